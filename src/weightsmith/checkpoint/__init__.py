@@ -1,0 +1,1 @@
+"""Checkpoint formats in and out. Knows no model and no layout."""

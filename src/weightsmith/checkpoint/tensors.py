@@ -1,0 +1,72 @@
+"""A stored tensor: what a header says of it, and a way to read its bytes."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
+from weightsmith.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+
+class Store(Protocol):
+    """Where tensors' row-major bytes live. Thread-safe, and picklable so that it can go to a Ray worker."""
+
+    @property
+    def path(self) -> str:
+        """The file to name in messages."""
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill `buffer` (flat bytes) from `offset`."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileStore:
+    """Plain byte ranges of a file. Holds no descriptor, so any number of shards may be in use."""
+
+    path: str
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            while len(buffer):
+                count = os.preadv(descriptor, [buffer], offset)
+                if not count:
+                    raise InputError(f"{self.path}: ends at byte {offset}; it was cut while being read")
+                offset, buffer = offset + count, buffer[count:]
+        finally:
+            os.close(descriptor)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTensor:
+    name: str
+    dtype: str
+    shape: Shape
+    store: Store
+    start: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill `buffer` (flat bytes) from byte `offset` of this tensor."""
+        self.store.read_into(self.start + offset, buffer)
+
+    def read(self, first: int = 0, count: int | None = None) -> NDArray[Any]:
+        """`count` elements from flat index `first`; with no count, the whole tensor in its shape."""
+        import numpy as np
+
+        size = ITEMSIZE[self.dtype]
+        raw = np.empty(self.nbytes if count is None else count * size, np.uint8)
+        self.read_into(first * size, raw.data)
+        values = raw.view(numpy_dtype(self.dtype))
+        return values.reshape(self.shape) if count is None else values

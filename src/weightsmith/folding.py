@@ -1,0 +1,37 @@
+"""Folds names that differ only by layer or expert index, so that reports stay short."""
+
+import re
+from collections.abc import Iterable
+
+_INDEX = re.compile(r"(?<![^.\s])\d{1,18}(?=\.[A-Za-z_])|(?<=[A-Za-z_]\.)\d{1,18}(?![\w.])")
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """`[0, 1, 2, 5]` as `0-2,5`."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def fold(texts: Iterable[str]) -> list[tuple[str, int]]:
+    """Merge texts that differ only in the indices of dotted names: (`layers.{0-29}.mlp`, how many)."""
+    groups: dict[tuple[str, ...], list[list[str]]] = {}
+    for text in texts:
+        groups.setdefault(tuple(_INDEX.split(text)), []).append(_INDEX.findall(text))
+    folded = []
+    for pieces, members in groups.items():
+        columns = [set(column) for column in zip(*members, strict=True)]
+        indices = [min(found) if len(found) == 1 else f"{{{spans(map(int, found))}}}" for found in columns]
+        folded.append(("".join(map(str.__add__, pieces, [*indices, ""])), len(members)))
+    return folded
+
+
+def summary(names: Iterable[str], most: int = 4) -> str:
+    """A one-line list of folded names, cut after `most`."""
+    folded = [text for text, _ in fold(names)]
+    rest = f" and {len(folded) - most} more" if len(folded) > most else ""
+    return ", ".join(folded[:most]) + rest
