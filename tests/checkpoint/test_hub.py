@@ -1,0 +1,114 @@
+"""The real hub client against a small hub on loopback."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from huggingface_hub import constants
+
+from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.errors import InputError
+
+COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        if "/acme/tiny" not in path:
+            return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        if path.startswith("/api/"):
+            revision, name = path.partition("/revision/")[2] or "main", None
+        else:
+            revision, _, name = path.partition("/resolve/")[2].partition("/")
+        commit = COMMITS.get(revision, revision)
+        if commit not in COMMITS.values():
+            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        files = {**self.server.files, "config.json": json.dumps({"commit": commit}).encode()}
+        if name is None:
+            info = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            return self.reply(200, json.dumps(info).encode(), {})
+        data = files[name]
+        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest()}
+        if wanted := self.headers["range"]:
+            first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            return self.reply(
+                206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+            )
+        if self.command == "GET":
+            self.server.downloaded.add(name)
+        return self.reply(200, data, headers)
+
+    do_HEAD = do_GET
+
+    def reply(self, status, data, headers):
+        self.send_response(status)
+        for key, value in {**headers, "Content-Length": len(data)}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, save, monkeypatch):
+    index = {}
+    save("a.safetensors", 0, 1, index=index)
+    save("b.safetensors", 2, 3, index=index)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    server.files |= dict.fromkeys(["tokenizer.json", "pytorch_model.bin", "onnx/model.onnx"], b"{}")
+    server.downloaded = set()
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    for name, value in {
+        "ENDPOINT": endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_only_the_needed_files_are_fetched(hub, holds):
+    checkpoint = open_checkpoint("acme/tiny", revision="v1")
+    assert holds(checkpoint) == "Ignored files: onnx/, pytorch_model.bin."
+    assert (checkpoint.location, checkpoint.revision) == ("acme/tiny", COMMITS["v1"])
+    assert checkpoint.config.values["commit"] == COMMITS["v1"]
+    assert checkpoint.side_files == {"tokenizer.json": checkpoint.folder / "tokenizer.json"}
+    assert hub.downloaded == {"config.json", *hub.files} - {"pytorch_model.bin", "onnx/model.onnx"}
+
+
+def test_headers_only_downloads_no_weights(hub, holds):
+    holds(open_checkpoint("acme/tiny", headers_only=True))
+    assert hub.downloaded == {"config.json", "model.safetensors.index.json"}
+    hub.files = {"pytorch_model.bin": b"{}"}
+    with pytest.raises(InputError, match="only pickled weights"):
+        open_checkpoint("acme/tiny", headers_only=True)
+
+
+def test_the_cache_serves_when_offline(hub, holds, monkeypatch):
+    open_checkpoint("acme/tiny")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    checkpoint = open_checkpoint("acme/tiny")
+    assert "cached" in holds(checkpoint) and checkpoint.revision == COMMITS["main"]
+
+
+def test_a_mistyped_path_or_revision(hub, tmp_path, monkeypatch):
+    (tmp_path / "models/llama").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"no such file or folder here.*Did you mean models/llama"):
+        open_checkpoint("models/lama")
+    with pytest.raises(InputError, match="no revision 'v9'"):
+        open_checkpoint("acme/tiny", revision="v9")
