@@ -22,6 +22,7 @@ def align_names(checkpoint: Checkpoint, expected: Collection[str]) -> Checkpoint
     if best_fit == len(expected):
         return checkpoint
     wanted = set(expected)
+    wanted_roots = {_root(name) for name in wanted}
     names = list(dict.fromkeys(name for rank in checkpoint.ranks for name in rank))
     bare = [_WRAPPER.sub("", name) for name in names]
     best_fit = len(wanted.intersection(names))
@@ -33,8 +34,8 @@ def align_names(checkpoint: Checkpoint, expected: Collection[str]) -> Checkpoint
         if inside & outside:
             continue  # only a part of the model has this prefix
         options = [(stripped, "")]
-        if "model" not in inside | outside and any(name.startswith(_BODY) for name in wanted):
-            beside = _BESIDE_THE_MODEL | {_root(name) for name in wanted}
+        if "model" not in inside | outside and not prefix.endswith(_BODY) and "model" in wanted_roots:
+            beside = _BESIDE_THE_MODEL | wanted_roots
             body = inside - beside
             options.append(([_BODY + name if _root(name) in body else name for name in stripped], _BODY))
         for renamed, added in options:
