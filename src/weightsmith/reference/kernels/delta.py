@@ -7,7 +7,7 @@ B sequences of T tokens, H heads, keys of size K and values of size V. From S = 
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink, pad
+from torch.nn.functional import pad
 
 from weightsmith.reference.kernels.dispatch import uses_triton
 
@@ -63,14 +63,15 @@ def _advance(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Te
     torch.mul(k, decay, out=readers[:, :, 1]).mul_(beta)
     writers = k.clone(memory_format=torch.contiguous_format)
     scores, decay = _pair_scores(readers, writers, decay)
-    scores = hardshrink(scores, _NEGLIGIBLE)
+    for decayed in (scores, readers, writers):
+        torch.hardshrink(decayed, _NEGLIGIBLE, out=decayed)
     scores[:, :, 0].diagonal(dim1=1, dim2=2).copy_(torch.linalg.vecdot(q, k))
 
-    recalled = torch.bmm(hardshrink(readers, _NEGLIGIBLE).flatten(1, 2), state).unflatten(1, (size, 2))
+    recalled = torch.bmm(readers.flatten(1, 2), state).view(heads, size, 2, -1)
     identity = torch.eye(size, dtype=k.dtype, device=k.device)
     inverse = torch.linalg.solve_triangular(scores[:, :, 1], identity, upper=False, unitriangular=True)
     u = torch.bmm(inverse, (beta * v).sub_(recalled[:, :, 1]))
-    state.mul_(decay.view(heads, keys, 1)).baddbmm_(hardshrink(writers, _NEGLIGIBLE).mT, u)
+    state.mul_(decay.view(heads, keys, 1)).baddbmm_(writers.mT, u)
     return torch.bmm(scores[:, :, 0], u).add_(recalled[:, :, 0])
 
 

@@ -4,7 +4,7 @@ There is no `tl.dot`, so no tensor core can round an operand to TF32.
 """
 
 # Triton kernels take pointers, which have no Python type.
-# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 
 import torch
 import triton

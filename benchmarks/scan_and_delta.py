@@ -1,0 +1,114 @@
+"""Times the selective scan and the delta rule beside their peers, at real head sizes.
+
+    python benchmarks/scan_and_delta.py [--tokens 4096] [--runs 5]
+
+Times are of the calls alone (importing torch would swamp them), interleaved, median of the runs.
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import inspect
+import statistics
+import sys
+import time
+from importlib.util import find_spec
+
+import torch
+from torch.nn.functional import normalize, softplus
+
+from weightsmith.reference.kernels import delta, scan
+
+
+def scan_inputs(tokens, device, heads=32, lanes=128, states=64):
+    x, dt = torch.randn(1, tokens, heads, lanes), softplus(torch.randn(1, tokens, heads) - 2)
+    b, c = torch.randn(2, 1, tokens, states)
+    return [tensor.to(device) for tensor in (x, dt, -torch.linspace(1, 16, heads), b, c)]
+
+
+def delta_inputs(tokens, device, heads=32, size=128):
+    q, k, v, g = torch.randn(4, 1, tokens, heads, size)
+    q, k, g = normalize(q, dim=-1) / size**0.5, normalize(k, dim=-1), -softplus(g - 2)
+    return [tensor.to(device) for tensor in (q, k, v, g, torch.rand(1, tokens, heads))]
+
+
+def transformers_delta(q, k, v, g, beta):
+    """Its PyTorch path, two heads at a time: all 32 at once would take over 12 GiB at 4,096 tokens."""
+    from transformers.models.kimi_linear.modeling_kimi_linear import chunk_kimi_delta_attention
+
+    pytorch_path = inspect.unwrap(chunk_kimi_delta_attention)
+    groups = zip(*(tensor.split(2, dim=2) for tensor in (q * q.shape[-1] ** 0.5, k, v, g, beta)), strict=True)
+    return torch.cat([pytorch_path(*group)[0] for group in groups], dim=2)
+
+
+def fla_delta(q, k, v, g, beta):
+    from fla.ops.kda import chunk_kda
+
+    return chunk_kda(q, k, v, g, beta, scale=1.0)[0]
+
+
+def timed(form, inputs):
+    start = time.perf_counter()
+    output = form(*inputs)
+    if output.is_cuda:
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, output
+
+
+def compare(title, ours, peers, inputs, runs):
+    """Prints a row per (name, form, speed-up wanted) in `peers`. True if every target holds."""
+    forms = [ours, *(form for _, form, _ in peers)]
+    outputs = [timed(form, inputs)[1] for form in forms]  # also warms up and compiles
+    rounds = [[timed(form, inputs)[0] for form in forms] for _ in range(runs)]
+    our_time, *peer_times = map(statistics.median, zip(*rounds, strict=True))
+    met = True
+    for (name, _, target), seconds, output in zip(peers, peer_times, outputs[1:], strict=True):
+        error = float((outputs[0] - output).norm() / output.norm())
+        holds = target is None or (seconds / our_time >= target and error < 1e-4)
+        verdict = "no target" if target is None else f"target {target} x {'met' if holds else 'MISSED'}"
+        print(
+            f"{title}: {our_time:.3f} s; {name}: {seconds:.3f} s; {seconds / our_time:.1f} x faster "
+            f"({verdict}); outputs differ by {error:.0e}",
+            flush=True,
+        )
+        met &= holds
+    return met
+
+
+def rows(tokens):
+    yield (
+        "scan, CPU",
+        scan.selective_scan,
+        [("recurrence", scan.recurrent_scan, 3)],
+        scan_inputs(tokens, "cpu"),
+    )
+    inputs = delta_inputs(tokens, "cpu")
+    yield "delta rule, CPU", delta.delta_rule, [("recurrence", delta.recurrent_delta, 3)], inputs
+    yield "delta rule, CPU", delta.delta_rule, [("transformers", transformers_delta, 1)], inputs
+    if not (torch.cuda.is_available() and find_spec("triton")):
+        print("Triton rows skipped: they need a CUDA GPU and Triton.")
+        return
+    yield (
+        "scan, Triton",
+        scan.selective_scan,
+        [("chunked", scan.chunked_scan, 3)],
+        scan_inputs(tokens, "cuda"),
+    )
+    peers = [("chunked", delta.chunked_delta, 3)]
+    if find_spec("fla"):
+        peers.append(("fla-core", fla_delta, None))
+    yield "delta rule, Triton", delta.delta_rule, peers, delta_inputs(tokens, "cuda")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tokens", type=int, default=4096)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    print(f"{options.tokens} tokens, {torch.get_num_threads()} threads, median of {options.runs}")
+    results = [compare(*row, options.runs) for row in rows(options.tokens)]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Renders a verification report as text or as a web page."""

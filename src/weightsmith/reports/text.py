@@ -1,0 +1,35 @@
+"""A report for the terminal. The result is plain text: print it with markup off."""
+
+from collections.abc import Iterable
+
+from weightsmith.reports.wording import counted, evidence, headline, outcome, statement, visible
+from weightsmith.verification.report import Report
+
+MOST_FINDINGS = 20
+
+
+def render_text(report: Report) -> str:
+    label = report.verdict.upper()
+    lines: list[str] = []
+    for finding in report.findings[:MOST_FINDINGS]:
+        lines += labelled(label, [headline(finding, report), statement(finding), *evidence(finding)])
+    if (hidden := len(report.findings) - MOST_FINDINGS) > 0:
+        lines += labelled(label, [f"and {counted(hidden, 'more finding')}: see --json or --html"])
+    if not report.findings:
+        lines += labelled(label, [outcome(report), report.reason or ""])
+    elif report.reason:
+        lines += labelled(label, [report.reason])
+
+    lines += ["", visible(f"Checked {report.folder} (layout {report.layout}) against {report.oracle}.")]
+    if report.relative_error is not None:
+        run = f"Ran {counted(report.tokens, 'token')} on {report.device} with {report.reference}"
+        lines.append(visible(f"{run}; {outcome(report)}." if report.findings else f"{run}."))
+    lines += [visible(f"Warning: {warning}") for warning in report.warnings]
+    lines += [visible(f"Not exercised: {gap}") for gap in report.unexercised]
+    return "\n".join(lines)
+
+
+def labelled(label: str, texts: Iterable[str]) -> list[str]:
+    """The non-empty texts, the first after `label` and the rest aligned under it."""
+    first, *rest = [visible(text) for text in texts if text]
+    return [f"{label}  {first}", *(" " * (len(label) + 2) + text for text in rest)]
