@@ -1,0 +1,1 @@
+"""Recipes as data: reading, validating, and evaluating their expressions."""

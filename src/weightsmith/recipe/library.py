@@ -1,0 +1,68 @@
+"""The bundled recipes, and the choice of one by architecture and layouts."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from weightsmith.checkpoint.config import Config
+from weightsmith.errors import InputError
+from weightsmith.recipe.document import read_document
+from weightsmith.recipe.loading import BUNDLED, Recipe, load_recipe
+
+
+@dataclass(frozen=True)
+class RecipeEntry:
+    name: str
+    path: Path
+    architectures: tuple[str, ...]
+    from_layout: str
+    to_layout: str
+    checked: str
+
+
+@cache
+def list_recipes() -> tuple[RecipeEntry, ...]:
+    """The bundled recipes. Each also runs backwards."""
+    entries = []
+    for path in sorted(BUNDLED.glob("*.yaml")):
+        head = read_document(path)
+        entries.append(
+            RecipeEntry(
+                path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"]
+            )
+        )
+    return tuple(entries)
+
+
+def open_recipe(name: str | Path) -> Recipe:
+    """A recipe file, or a bundled recipe by its name."""
+    if Path(name).exists():
+        return load_recipe(name)
+    for entry in list_recipes():
+        if str(name) in (entry.name, entry.path.name, f"recipes/{entry.path.name}"):
+            return load_recipe(entry.path)
+    raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those")
+
+
+def recipes_for(config: Config) -> list[RecipeEntry]:
+    entries = [entry for entry in list_recipes() if config.architecture in entry.architectures]
+    if not entries:
+        known = sorted({name for entry in list_recipes() for name in entry.architectures})
+        raise InputError(
+            f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. "
+            "Give your own with --recipe FILE; `weightsmith recipe draft` starts one."
+        )
+    return entries
+
+
+def find_recipe(config: Config, source: str, target: str) -> Recipe:
+    """The bundled recipe between two layouts, whichever way round it is written."""
+    entries = recipes_for(config)
+    for entry in entries:
+        if {entry.from_layout, entry.to_layout} == {source, target}:
+            return load_recipe(entry.path)
+    pairs = ", ".join(f"{entry.from_layout} <-> {entry.to_layout}" for entry in entries)
+    raise InputError(
+        f"no bundled recipe takes {config.architecture} from {source} to {target}; there are {pairs}. "
+        "Convert in two steps, or give --recipe FILE."
+    )

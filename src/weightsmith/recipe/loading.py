@@ -1,0 +1,167 @@
+"""Loads a recipe file and its includes into a tree of validated rules."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from weightsmith.errors import InputError
+from weightsmith.recipe import schema
+from weightsmith.recipe.document import Located, read_document, validate
+from weightsmith.recipe.limits import MAX_INCLUDE_DEPTH, MAX_RULES, MAX_YAML_DEPTH
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the recipes inside the package; a checkout holds them at its root.
+BUNDLED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1] / "recipes"
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    spec: schema.RuleSpec
+    where: str
+    children: tuple["Rule", ...] = ()
+    """The rules of a group or an include."""
+    piece: schema.PieceSpec | None = None
+    piece_where: str = ""
+    forms: Mapping[str, tuple["Rule", ...]] = field(default_factory=dict)
+    size: int = 1
+    """How many rules it stands for, itself included."""
+
+    def walk(self) -> Iterator["Rule"]:
+        yield self
+        for rules in (self.children, *self.forms.values()):
+            for rule in rules:
+                yield from rule.walk()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    path: Path
+    name: str
+    """`recipes/...` for a bundled recipe, else the path as given."""
+    spec: schema.RecipeSpec
+    document: Located
+    rules: tuple[Rule, ...]
+    files: tuple[Path, ...]
+    digest: str
+    """Of the data in all its files, so comments and line endings do not count."""
+
+
+def load_recipe(path: str | Path) -> Recipe:
+    loader = _Loader()
+    path = Path(path)
+    document = loader.read(path)
+    spec = validate(document, schema.RecipeSpec)
+    if spec.source == spec.target:
+        raise InputError(
+            f"{document.at('to')}: `from` and `to` are both {spec.source}; give the new layout a name"
+        )
+    rules = loader.rules(document, "rules", spec.rules, (path,), 0)
+    digest = xxhash.xxh3_128_hexdigest(json.dumps(list(loader.documents.values())).encode())
+    return Recipe(path, document.file, spec, document, rules, tuple(loader.documents), digest)
+
+
+def label_of(path: Path) -> str:
+    resolved = path.resolve()
+    return f"recipes/{resolved.relative_to(BUNDLED)}" if resolved.is_relative_to(BUNDLED) else str(path)
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self.documents: dict[Path, Located] = {}
+        self.count = 0
+
+    def read(self, path: Path) -> Located:
+        key = path.resolve()
+        if key not in self.documents:
+            document = self.documents[key] = read_document(path, label_of(path))
+            if document.get("format") != schema.RECIPE_FORMAT:
+                raise InputError(
+                    f"{document.at('format')}: expected `format: {schema.RECIPE_FORMAT}`, found "
+                    f"{document.get('format')!r}. A later format needs a later weightsmith."
+                )
+        return self.documents[key]
+
+    def rules(
+        self, holder: Located, key: str, items: list[Any], trail: tuple[Path, ...], depth: int
+    ) -> tuple[Rule, ...]:
+        self.count += len(items)
+        if self.count > MAX_RULES:
+            raise InputError(f"{holder.where}: more than the limit of {MAX_RULES} rules, includes expanded")
+        if depth > MAX_YAML_DEPTH:
+            raise InputError(f"{holder.where}: rules nest deeper than the limit of {MAX_YAML_DEPTH}")
+        for item in items:
+            if not isinstance(item, Located):
+                raise InputError(f"{holder.at(key)}: each rule must be a mapping, found {item!r:.60}")
+        return tuple(self._rule(item, trail, depth + 1) for item in items)
+
+    def _rule(self, item: Located, trail: tuple[Path, ...], depth: int) -> Rule:
+        kind = next((kind for key, kind in schema.RULE_KINDS.items() if key in item), None)
+        if kind is None:
+            raise InputError(
+                f"{item.where}: a rule needs one of {', '.join(schema.RULE_KINDS)}; found {', '.join(item) or 'no key'}"
+            )
+        spec, before = validate(item, kind), self.count
+        if isinstance(spec, schema.Group):
+            children = self.rules(item, "rules", spec.rules, trail, depth)
+            return Rule(spec, item.where, children, size=1 + self.count - before)
+        if isinstance(spec, schema.Forms):
+            forms = {
+                name: self.rules(item, "forms", rules, trail, depth) for name, rules in spec.forms.items()
+            }
+            return Rule(spec, item.where, forms=forms, size=1 + self.count - before)
+        if isinstance(spec, schema.Include):
+            path = _find_include(item, spec.include, trail)
+            document = self.read(path)
+            piece = validate(document, schema.PieceSpec)
+            children = self.rules(document, "rules", piece.rules, (*trail, path), depth)
+            return Rule(spec, item.where, children, piece, document.where, size=1 + self.count - before)
+        if isinstance(spec, schema.Move):
+            _check_move(item, spec)
+        if isinstance(spec, schema.Drop) and spec.restore and (not spec.equals or "*" in str(spec.drop)):
+            raise InputError(f"{item.at('restore')}: `restore` needs `equals`, and plain names in `drop`")
+        return Rule(spec, item.where)
+
+
+def _find_include(item: Located, name: str, trail: tuple[Path, ...]) -> Path:
+    where = item.at("include")
+    if len(trail) > MAX_INCLUDE_DEPTH:
+        raise InputError(f"{where}: includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
+    for path in (trail[-1].parent / name, BUNDLED / name):
+        if len(name) < 256 and path.is_file():
+            if any(path.samefile(outer) for outer in trail):
+                raise InputError(f"{where}: {name} includes itself")
+            return path
+    raise InputError(f"{where}: found no {name} beside this file or among the bundled recipes")
+
+
+def _check_move(item: Located, move: schema.Move) -> None:
+    """The combinations of keys that a schema cannot state."""
+    several = isinstance(move.source, dict) and len(move.source) > 1
+    cut = isinstance(move.target, dict)
+    faults = {
+        "`from` needs its `shape`": isinstance(move.source, str) and move.shape is None,
+        "with a mapping in `from`, shapes go there and not in `shape`": (
+            isinstance(move.source, dict) and move.shape is not None
+        ),
+        "several sources need `concat: AXIS`": several and move.concat is None,
+        "`concat` needs several sources": not several and move.concat is not None,
+        "joined, stacked or unstacked tensors need a `to`": (
+            bool(several or move.stack or move.unstack) and move.target is None
+        ),
+        "`split: AXIS` and a mapping of names to sizes in `to` go together": cut != (move.split is not None),
+    }
+    for message, found in faults.items():
+        if found:
+            raise InputError(f"{item.where}: {message}")
+    listed = [spec.ops for side in (move.source, move.target) if isinstance(side, dict) for spec in side.values()
+              if isinstance(spec, schema.SourceSpec | schema.TargetSpec)]  # fmt: skip
+    for op in (op for ops in (move.ops, *listed) for op in ops if isinstance(op, schema.OpSpec)):
+        given = [name for name in op.__struct_fields__ if name != "sizes" and getattr(op, name) is not None]
+        if len(given) != 1:
+            raise InputError(
+                f"{item.at('ops')}: each entry of `ops` is one operation; found {given or 'none'}"
+            )

@@ -1,0 +1,54 @@
+"""Name patterns of `drop` rules: `*` stays within a dotted segment, `**` is any run of whole segments."""
+
+import re
+from dataclasses import dataclass
+
+from weightsmith.errors import InputError
+from weightsmith.recipe.scope import Scope, template_pieces
+
+_MAX_WILDCARDS = 4  # Each one multiplies the time that a failing match can take.
+
+
+@dataclass(frozen=True)
+class NamePattern:
+    text: str
+    regex: re.Pattern[str] | None
+    """None when `text` is a plain name."""
+    captures: tuple[str, ...]
+
+    def match(self, name: str) -> dict[str, int] | None:
+        """The captured indices, or None."""
+        if self.regex is None:
+            return {} if name == self.text else None
+        found = self.regex.fullmatch(name)
+        return dict(zip(self.captures, map(int, found.groups()), strict=True)) if found else None
+
+
+def compile_pattern(template: str, scope: Scope, where: str, capture: bool) -> NamePattern:
+    """With `capture`, an `{index}` that no enclosing `each` sets matches any integer."""
+    pieces, captures = list(template_pieces(template)), []
+    for place in range(1, len(pieces), 2):
+        if capture and pieces[place].isidentifier() and pieces[place] not in scope.indices:
+            captures.append(pieces[place])
+            pieces[place] = f"{{{pieces[place]}}}"
+        else:
+            pieces[place] = str(scope.value(pieces[place], where))
+    text = "".join(pieces)
+    if "*" not in text and not captures:
+        return NamePattern(text, None, ())
+    if len(re.findall(r"\*+", text)) + len(captures) > _MAX_WILDCARDS:
+        raise InputError(f"{where}: {text} has more than the limit of {_MAX_WILDCARDS} wildcards")
+    segments = text.split(".")
+    regex = ""
+    for place, segment in enumerate(segments, 1):
+        last = place == len(segments)
+        if segment == "**":
+            regex += ".+" if last else r"(?:[^.]*\.)*"
+        elif "**" in segment:
+            raise InputError(f"{where}: in {text}, `**` must be a whole segment, between dots")
+        else:
+            escaped = re.escape(segment).replace(r"\*", "[^.]*")
+            for name in captures:
+                escaped = escaped.replace(re.escape(f"{{{name}}}"), "(0|[1-9][0-9]{0,17})")
+            regex += escaped if last else escaped + r"\."
+    return NamePattern(text, re.compile(regex), tuple(captures))

@@ -1,0 +1,215 @@
+"""The recipe grammar, format 1. These structs validate recipes and generate the JSON Schema."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+RECIPE_FORMAT = 1
+
+Size = int | str
+Number = int | float | str
+Condition = bool | str
+Value = bool | int | float | str | list[Any] | None
+Axis = Annotated[int, Meta(ge=0)]
+Text = Annotated[str, Meta(min_length=1)]
+Index = Annotated[dict[str, Size], Meta(min_length=1, max_length=1)]
+
+
+class Strict(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class OpSpec(Strict, frozen=True, kw_only=True):
+    """One operation. `sizes` gives the axis sizes that a pattern needs and no `let` names."""
+
+    cast: str | None = None
+    offset: Number | None = None
+    scale: Number | None = None
+    rearrange: str | None = None
+    repeat: str | None = None
+    pad: list[Size] | None = None
+    trim: list[Size] | None = None
+    sizes: dict[str, Size] = {}
+
+
+Ops = list[Literal["neg_exp"] | OpSpec]
+
+
+class SourceSpec(Strict, frozen=True, kw_only=True):
+    """One of several sources, with operations that run before it is joined to the others."""
+
+    shape: list[Size]
+    ops: Ops = []
+
+
+class TargetSpec(Strict, frozen=True, kw_only=True):
+    """One piece of a split: its size on the split axis, and operations that run after the cut."""
+
+    size: Size
+    ops: Ops = []
+
+
+class ShardPartSpec(Strict, frozen=True, kw_only=True):
+    """A part that is cut on its own, in `units` whole pieces; `replicate` lets ranks share a piece."""
+
+    size: Size | None = None
+    units: Size | None = None
+    replicate: bool = False
+
+
+class ShardSpec(Strict, frozen=True, kw_only=True):
+    """How tensor-parallel ranks divide a target."""
+
+    axis: Axis
+    parts: Annotated[list[ShardPartSpec], Meta(min_length=1)]
+
+
+class Prefixes(Strict, frozen=True, kw_only=True):
+    """Different name prefixes for the two layouts."""
+
+    source: str = field(name="from", default="")
+    target: str = field(name="to", default="")
+
+
+class RuleSpec(Strict, frozen=True, kw_only=True):
+    """What every rule may carry, in the order in which it applies."""
+
+    each: dict[str, str | list[int | str]] = {}
+    let: dict[str, Value] = {}
+    when: Condition = True
+    under: str | Prefixes = ""
+
+
+class Move(RuleSpec, frozen=True, kw_only=True):
+    """Sources to targets: stack, concat, ops, split, unstack, shard."""
+
+    source: Text | Annotated[dict[str, list[Size] | SourceSpec], Meta(min_length=1)] = field(name="from")
+    shape: list[Size] | None = None
+    stack: Index | None = None
+    concat: Axis | None = None
+    ops: Ops = []
+    split: Axis | None = None
+    unstack: Index | None = None
+    target: (
+        Text
+        | Annotated[list[Text], Meta(min_length=1)]
+        | Annotated[dict[str, Size | TargetSpec], Meta(min_length=1)]
+        | None
+    ) = field(name="to", default=None)
+    shard: Axis | ShardSpec | None = None
+    optional: bool = False
+    stored: str | None = None
+    init: tuple[Number, Number] | None = None
+
+
+class Fill(RuleSpec, frozen=True, kw_only=True):
+    """A target that holds one constant."""
+
+    target: Text = field(name="to")
+    fill: Number
+    shape: list[Size] = []
+    dtype: str = "model"
+
+
+class Drop(RuleSpec, frozen=True, kw_only=True):
+    """Tensors that are left out if present."""
+
+    drop: Text | list[Text]
+    why: Text
+    where: str | None = None
+    equals: str | None = None
+    restore: bool = False
+    side: Literal["from", "to"] = "from"
+
+
+class Require(RuleSpec, frozen=True, kw_only=True):
+    """Refuses a config that the recipe does not cover."""
+
+    require: Condition
+    why: Text
+
+
+class Warn(RuleSpec, frozen=True, kw_only=True):
+    """A warning about the target engine."""
+
+    warn: Text
+
+
+class Group(RuleSpec, frozen=True, kw_only=True):
+    """Rules that share a loop, a condition, names or a prefix."""
+
+    rules: list[Any]
+
+
+class Include(RuleSpec, frozen=True, kw_only=True):
+    """The rules of another file."""
+
+    include: Text
+
+
+class Forms(RuleSpec, frozen=True, kw_only=True):
+    """Alternative ways in which the source stores the same weights. The first is the default."""
+
+    forms: Annotated[dict[str, list[Any]], Meta(min_length=1)]
+
+
+# A rule's kind is the first of these keys that it holds.
+RULE_KINDS: dict[str, type[RuleSpec]] = {
+    "from": Move,
+    "fill": Fill,
+    "drop": Drop,
+    "require": Require,
+    "warn": Warn,
+    "rules": Group,
+    "include": Include,
+    "forms": Forms,
+}
+
+
+class PieceSpec(Strict, frozen=True, kw_only=True):
+    """A file of rules for recipes to include."""
+
+    format: Literal[1]
+    defaults: dict[str, Value] = {}
+    let: dict[str, Value] = {}
+    rules: list[Any]
+
+
+class QuantizedSpec(Strict, frozen=True, kw_only=True):
+    """What the target layout asks of quantised weights."""
+
+    scale_dtype: str | None = None
+    expert_input_scale: float | None = None
+
+
+class RecipeSpec(PieceSpec, frozen=True, kw_only=True):
+    """A mapping between two layouts of one model family."""
+
+    architectures: list[Text] = []
+    source: Text = field(name="from")
+    target: Text = field(name="to")
+    files: Literal["indexed", "ranks"] = "indexed"
+    checked: str = ""
+    serve: str = ""
+    partial: bool = False
+    tensor_parallel: Condition = False
+    quantized: QuantizedSpec = QuantizedSpec()
+    reverse_config: dict[str, Value] = {}
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of recipes and pieces, for editors."""
+    (recipe, piece, *kinds), definitions = msgspec.json.schema_components(
+        [RecipeSpec, PieceSpec, *RULE_KINDS.values()]
+    )
+    rules = {"type": "array", "items": {"anyOf": kinds}}
+    for holder in ("RecipeSpec", "PieceSpec", "Group"):
+        definitions[holder]["properties"]["rules"] = rules
+    definitions["Forms"]["properties"]["forms"]["additionalProperties"] = rules
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"weightsmith recipe, format {RECIPE_FORMAT}",
+        "anyOf": [recipe, piece],
+        "$defs": definitions,
+    }
