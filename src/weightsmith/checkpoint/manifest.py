@@ -45,10 +45,10 @@ class Manifest(msgspec.Struct, frozen=True):
     """What `--dtype` asked for."""
     dequantized: str | None
     """The dtype that dequantised weights were rounded to."""
-    forms: dict[str, str]
-    """The alternative form found in the source, by the first tensor that the form writes."""
+    forms: dict[str, list[str]]
+    """The alternative forms found in the source, by the first tensor that each writes."""
     source_dtypes: dict[str, str]
-    """The dtypes of the source tensors that a cast or arithmetic changed."""
+    """The dtypes of the source tensors that the recipe changed; `--dtype` is not undone."""
     dropped: dict[str, list[str]]
     """Source tensors left out, by reason."""
     files: dict[str, str]

@@ -23,6 +23,8 @@ class Quantization:
     fp8: Fp8Scheme | None
     nvfp4: bool
     """`weight_packed` x `weight_scale` (one per 16 columns) / `weight_global_scale`."""
+    nvfp4_inputs: bool = False
+    """Whether NVFP4 modules quantise their inputs too, and so hold an `input_global_scale`."""
 
 
 def read_quantization(config: Config) -> Quantization | None:
@@ -52,11 +54,13 @@ def _parse(settings: Any) -> Quantization:
         if settings.get(key):
             raise ValueError(key)
     groups = _mapping(settings.get("config_groups"), "config_groups").values()
-    schemes = {_group_scheme(_mapping(group, "a config group"), settings.get("format")) for group in groups}
-    fp8 = [scheme for scheme in schemes if isinstance(scheme, Fp8Scheme)]
+    schemes = [_group_scheme(_mapping(group, "a config group"), settings.get("format")) for group in groups]
+    fp8 = list({scheme for scheme in schemes if isinstance(scheme, Fp8Scheme)})
+    nvfp4 = [group for group, scheme in zip(groups, schemes, strict=True) if scheme == "nvfp4"]
     if len(fp8) > 1:
         raise ValueError("more than one FP8 strategy in a model")
-    return Quantization("compressed-tensors", fp8[0] if fp8 else None, nvfp4="nvfp4" in schemes)
+    inputs = any(group.get("input_activations") for group in nvfp4)
+    return Quantization("compressed-tensors", fp8[0] if fp8 else None, bool(nvfp4), inputs)
 
 
 def _group_scheme(group: dict[str, Any], default_format: Any) -> Fp8Scheme | Literal["nvfp4"]:

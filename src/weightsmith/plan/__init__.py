@@ -1,0 +1,1 @@
+"""Recipe + config + headers -> Plan. No weight is read until a plan runs."""

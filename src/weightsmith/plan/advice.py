@@ -1,0 +1,71 @@
+"""Likely causes of a checkpoint not fitting its recipe, and remarks on one that does."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.plan.problems import Claims
+
+
+def explain_misfit(
+    checkpoint: Checkpoint, claims: Claims, outputs: Collection[str], target: str
+) -> Iterator[str]:
+    yield from (f"Note: {note}" for note in checkpoint.notes)
+    if any(0 in found for _, _, found in claims.misshapen):
+        yield (
+            "Tensors of length zero come from a ZeRO-3 or FSDP run that saved without gathering its weights; "
+            "consolidate the checkpoint first (DeepSpeed: zero_to_fp32.py)."
+        )
+    vocabulary = checkpoint.optional_config and checkpoint.config.values.get("vocab_size")
+    for name, expected, found in claims.misshapen:
+        if expected[:1] == (vocabulary,) and found[1:] == expected[1:] and found[0]:
+            yield (
+                f"{name} has {found[0]} rows, vocab_size is {vocabulary}, and {_describe(tokenizer_size(checkpoint))}. "
+                "Correct vocab_size, or pad or trim by a rule in your own recipe, keeping every row that a token uses."
+            )
+            break
+    converted = sum(name in outputs for name in claims.unclaimed)
+    if converted and converted * 2 > len(claims.unclaimed) and len(claims.missing) >= converted / 4:
+        yield f"Its names are those of the {target} layout: it seems to be converted already."
+    else:
+        yield "Check that the config belongs to these weights. To cover other tensors, give --recipe FILE."
+
+
+def vocabulary_warnings(checkpoint: Checkpoint) -> Iterator[str]:
+    """More rows than tokens is ordinary; fewer leaves tokens with no row."""
+    vocabulary = checkpoint.optional_config and checkpoint.config.values.get("vocab_size")
+    tokens = tokenizer_size(checkpoint)
+    if isinstance(vocabulary, int) and tokens and tokens > vocabulary:
+        yield (
+            f"the embedding has {vocabulary} rows and vocab_size is {vocabulary}, but {_describe(tokens)}: "
+            "the last ones have no row"
+        )
+
+
+class _AddedToken(msgspec.Struct):
+    id: int
+
+
+class _Model(msgspec.Struct):
+    vocab: dict[str, int] | list[msgspec.Raw] = {}
+
+
+class _Tokenizer(msgspec.Struct):
+    model: _Model
+    added_tokens: list[_AddedToken] = []
+
+
+def tokenizer_size(checkpoint: Checkpoint) -> int | None:
+    """The highest token id plus one, if `tokenizer.json` tells."""
+    try:
+        tokenizer = msgspec.json.decode(checkpoint.side_files["tokenizer.json"].read_bytes(), type=_Tokenizer)
+    except (KeyError, msgspec.DecodeError, RecursionError):
+        return None
+    vocab = tokenizer.model.vocab
+    highest = max(vocab.values(), default=-1) if isinstance(vocab, dict) else len(vocab) - 1
+    return 1 + max([highest, *(token.id for token in tokenizer.added_tokens)])
+
+
+def _describe(tokens: int | None) -> str:
+    return f"the tokenizer has {tokens} ids" if tokens else "there is no readable tokenizer.json"

@@ -1,0 +1,19 @@
+"""A plan in words, with repeated layers folded."""
+
+from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.folding import fold
+from weightsmith.plan.model import Output, Plan
+
+
+def describe_plan(plan: Plan) -> str:
+    lines = []
+    for text, count in fold(map(_describe, plan.outputs)):
+        head, *origin = text.split("\n")
+        lines += [head + (f"  x{count}" if count > 1 else ""), *origin]
+    return "\n".join(lines)
+
+
+def _describe(output: Output) -> str:
+    node = output.nodes[0]
+    origin = [f"    {line}" for line in output.origin() if line != output.name]
+    return "\n".join([f"{output.name}  {LONG_NAME[node.dtype]} {list(node.shape)}", *origin])

@@ -1,0 +1,160 @@
+"""A rule with every name and size filled in, and how it runs in each direction."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from weightsmith.checkpoint.tensors import Shape
+from weightsmith.plan.nodes import Constant, Entry, Node, Stack, join, moved, take
+from weightsmith.plan.ops import Op
+from weightsmith.plan.sharding import Shard
+
+Promised = Callable[[Node, Node, str], None]
+"""Told of two nodes that must be equal, and what that means."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One source or target of a mapping: one tensor, or one for each index of a stack."""
+
+    names: tuple[str, ...]
+    shape: Shape
+    ops: tuple[Op, ...] = ()
+    size: int = 0
+    """A target's size on the split axis."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    """Source ops, stack, concat, ops, split, target ops, unstack, shard. With no split, targets are copies."""
+
+    where: str
+    sources: tuple[Part, ...]
+    targets: tuple[Part, ...]
+    stacked: bool = False
+    concat: int = 0
+    ops: tuple[Op, ...] = ()
+    split: int | None = None
+    unstacked: bool = False
+    shard: Shard | None = None
+    optional: bool = False
+    stored: str | None = None
+    """The source's dtype, where it is not the model's."""
+    init: tuple[float, float] | None = None
+    """Mean and deviation for `synth`."""
+    quantized: tuple[str, ...] = ()
+    """For codes and scales, the dtypes that they may have. `--dtype` leaves them alone."""
+    agree: str = ""
+    """If set, the sources must be equal, for this reason."""
+
+    def pins(self, target: Part) -> bool:
+        """Whether the recipe fixes this target's dtype."""
+        ops = (*(op for part in self.sources for op in part.ops), *self.ops, *target.ops)
+        return next((op.pins for op in reversed(ops) if op.pins is not None), False)
+
+    def prepare(self, sources: Sequence[Sequence[Node]]) -> list[Node]:
+        """The parts that get joined."""
+        parts = []
+        for part, nodes in zip(self.sources, sources, strict=True):
+            entries = [_apply(part.ops, node) for node in nodes] if part.ops else nodes
+            parts.append(Stack(entries) if self.stacked else entries[0])
+        return parts
+
+    def forward(self, parts: Sequence[Node]) -> list[list[Node]]:
+        """Each target's tensors, before sharding."""
+        whole = _apply(self.ops, self._join(parts))
+        targets = []
+        for part, piece in zip(self.targets, self._cut(whole), strict=True):
+            node = _apply(part.ops, piece)
+            if self.unstacked and node.shape[:1] != (len(part.names),):
+                raise ValueError(f"cannot unstack {list(node.shape)} into {len(part.names)} tensors")
+            targets.append([Entry(node, i) for i in range(len(part.names))] if self.unstacked else [node])
+        return targets
+
+    def outline(self) -> list[Node]:
+        """Stand-ins for `prepare`'s result, to work out shapes with."""
+        shapes = [(part, _apply(part.ops, _blank(part.shape)).shape) for part in self.sources]
+        return [_blank((len(part.names), *shape) if self.stacked else shape) for part, shape in shapes]
+
+    def backward(self, targets: Sequence[Sequence[Node]], promised: Promised) -> list[list[Node]]:
+        """Each source's tensors, from the targets with their ranks merged."""
+        parts = self.outline()
+        joined = self._join(parts)
+        pieces = [
+            _undo(part.ops, Stack(nodes) if self.unstacked else nodes[0], piece.shape, promised)
+            for part, nodes, piece in zip(
+                self.targets, targets, self._cut(_apply(self.ops, joined)), strict=True
+            )
+        ]
+        if self.split is None:
+            for copy in pieces[1:]:
+                promised(copy, pieces[0], "its copies must agree")
+        whole = _undo(
+            self.ops, pieces[0] if self.split is None else join(pieces, self.split), joined.shape, promised
+        )
+        cuts = [whole] if len(parts) == 1 else _cut(whole, self.concat, [p.shape[self.concat] for p in parts])
+        return [
+            [
+                _undo(part.ops, Entry(cut, index) if self.stacked else cut, part.shape, promised)
+                for index in range(len(part.names))
+            ]
+            for part, cut in zip(self.sources, cuts, strict=True)
+        ]
+
+    def _join(self, parts: Sequence[Node]) -> Node:
+        axis = self.concat
+        if len(parts) > 1 and (
+            any(len(part.shape) <= axis for part in parts)
+            or len({moved(p.shape, axis, 0) for p in parts}) > 1
+        ):
+            raise ValueError(
+                f"cannot join {', '.join(str(list(part.shape)) for part in parts)} on axis {axis}"
+            )
+        return join(parts, axis)
+
+    def _cut(self, whole: Node) -> list[Node]:
+        if self.split is None:
+            return [whole] * len(self.targets)
+        sizes = [part.size for part in self.targets]
+        if whole.shape[self.split : self.split + 1] != (sum(sizes),):
+            raise ValueError(f"pieces of {sizes} do not make up axis {self.split} of {list(whole.shape)}")
+        return _cut(whole, self.split, sizes)
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    """A target that holds one constant."""
+
+    where: str
+    name: str
+    value: float
+    shape: Shape
+    dtype: str
+
+
+def _blank(shape: Shape) -> Node:
+    return Constant(0, shape, "F32")
+
+
+def _cut(whole: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
+    return [take(whole, axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def _apply(ops: Sequence[Op], node: Node) -> Node:
+    for op in ops:
+        node = op.apply(node)
+    return node
+
+
+def _undo(ops: Sequence[Op], node: Node, shape: Shape, promised: Promised) -> Node:
+    """`shape` is that of the tensor before `ops`."""
+    if not ops:
+        return node
+    shapes = [shape]
+    for op in ops[:-1]:
+        shapes.append(op.apply(_blank(shapes[-1])).shape)
+    for op, before in zip(reversed(ops), reversed(shapes), strict=True):
+        result, node = node, op.invert(node, before)
+        if op.promise and result.shape != before:
+            promised(result, op.apply(node), op.promise)
+    return node

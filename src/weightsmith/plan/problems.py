@@ -1,0 +1,135 @@
+"""Matches a checkpoint's tensors to the rules that claim them, and reports everything amiss at once."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.tensors import Shape
+from weightsmith.errors import InputError
+from weightsmith.folding import fold
+from weightsmith.plan.expansion import Dropping
+from weightsmith.plan.nodes import Node
+
+_MOST_LINES = 20  # Of each kind.
+_MOST_CANDIDATES = 500
+
+
+class Claims:
+    """The ledger of one plan: each input is claimed once, and each output is written once."""
+
+    def __init__(self, ranks: Sequence[Mapping[str, Node]], files: Mapping[str, str]) -> None:
+        self.ranks, self.files = ranks, files
+        self.claimed: dict[str, str] = {}
+        self.missing: dict[str, str] = {}
+        self.unclaimed: list[str] = []
+        self.misshapen: list[tuple[str, Shape, Shape]] = []
+        self.lines: dict[str, list[str]] = defaultdict(list)
+
+    def report(self, kind: str, text: str) -> None:
+        self.lines[kind].append(text)
+
+    def claim(self, name: str, shape: Shape, where: str, dtypes: Collection[str] = ()) -> list[Node] | None:
+        """The tensor on every rank, or None once its problem is noted. `dtypes` is set for codes and scales."""
+        if name in self.claimed:
+            self.report("claimed twice", f"{name}: by {self.claimed[name]} and by {where}")
+            return None
+        self.claimed[name] = where
+        nodes = []
+        for rank, tensors in enumerate(self.ranks):
+            node = tensors.get(name)
+            place = f" on rank {rank}" if len(self.ranks) > 1 else ""
+            if node is None:
+                self.missing[name] = f"{list(shape)}{place}, wanted by {where}"
+            elif node.shape != shape:
+                self.misshapen.append((name, shape, node.shape))
+                file = f" in {self.files[name]}" if name in self.files and not place else place
+                self.report(
+                    "misshapen", f"{name}{file}: expected {list(shape)}, found {list(node.shape)} ({where})"
+                )
+            elif (expected := _other_dtype(node, dtypes, nodes)) is not None:
+                self.report(
+                    "wrong dtype", f"{name}{place}: expected {expected}, found {LONG_NAME[node.dtype]}"
+                )
+            else:
+                nodes.append(node)
+                continue
+            return None
+        return nodes
+
+    def drop_rest(self, drops: Sequence[Dropping]) -> dict[str, Dropping]:
+        """Apply the drop rules; what then has no rule at all is unclaimed."""
+        by_start: dict[str, list[Dropping]] = defaultdict(list)
+        for drop in drops:
+            by_start[re.split(r"[*{]", drop.pattern.text)[0]].append(drop)
+        lengths = sorted({len(start) for start in by_start})
+        dropped = {}
+        for name in dict.fromkeys(name for tensors in self.ranks for name in tensors):
+            starts = [name[:length] for length in lengths if length <= len(name)]
+            drop = next((d for start in starts for d in by_start.get(start, ()) if d.matches(name)), None)
+            if drop and name in self.claimed:
+                self.report(
+                    "claimed twice", f"{name}: by {self.claimed[name]} and by the drop at {drop.where}"
+                )
+            elif drop:
+                dropped[name] = drop
+            elif name not in self.claimed:
+                self.unclaimed.append(name)
+        return dropped
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.lines or self.missing or self.unclaimed)
+
+    def error(self, heading: str, advice: Iterable[str]) -> InputError:
+        missing = _with_hints(self.missing, self.unclaimed, "is stored")
+        unclaimed = _with_hints(
+            dict.fromkeys(self.unclaimed, "matches no rule"), self.missing or self.claimed, "a rule takes"
+        )
+        text = [heading]
+        for kind, lines in {"missing": missing, "unclaimed": unclaimed, **self.lines}.items():
+            folded = fold(lines)
+            text += [
+                f"  {kind}: {line}{f' (x{count})' if count > 1 else ''}"
+                for line, count in folded[:_MOST_LINES]
+            ]
+            if len(folded) > _MOST_LINES:
+                text.append(f"  {kind}: and {sum(count for _, count in folded[_MOST_LINES:])} more")
+        return InputError("\n".join([*text, *advice]))
+
+
+def _other_dtype(node: Node, dtypes: Collection[str], earlier_ranks: Sequence[Node]) -> str | None:
+    """What the dtype should have been, if it is wrong."""
+    if earlier_ranks and node.dtype != earlier_ranks[0].dtype:
+        return f"{LONG_NAME[earlier_ranks[0].dtype]} as on rank 0"
+    if dtypes:
+        return None if node.dtype in dtypes else " or ".join(LONG_NAME[dtype] for dtype in dtypes)
+    return (
+        "plain weights (no scheme in quantization_config covers it)" if node.dtype.startswith("F8") else None
+    )
+
+
+def _with_hints(details: Mapping[str, str], others: Collection[str], verb: str) -> list[str]:
+    """One line per name, with the nearest of `others`. The search runs once per name with its indices removed."""
+    templates: dict[str, str] = {}
+    for other in others if details else ():
+        templates.setdefault(_template(other), other)
+    candidates, known = list(templates)[:_MOST_CANDIDATES], set(others)
+    nearest: dict[str, list[str]] = {}
+    lines = []
+    for name, detail in details.items():
+        template = _template(name)
+        if template not in nearest and len(nearest) < _MOST_LINES:
+            nearest[template] = difflib.get_close_matches(template, candidates, 1, 0.7)
+        hint = ""
+        for near in nearest.get(template, ()):
+            indices = iter(re.findall(r"\b\d+\b", name))
+            sibling = ".".join(next(indices, "0") if part == "#" else part for part in near.split("."))
+            hint = f"; nearest that {verb}: {sibling if sibling in known else templates[near]}"
+        lines.append(f"{name} {detail}{hint}")
+    return lines
+
+
+def _template(name: str) -> str:
+    return re.sub(r"\b\d+\b", "#", name[:200])
