@@ -1,0 +1,1 @@
+"""Running a Plan: on threads here, or on Ray."""

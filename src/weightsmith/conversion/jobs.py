@@ -1,0 +1,161 @@
+"""The work on one tensor: write it in pieces, digest it, or check an assertion. Memory never depends on its size."""
+
+import contextlib
+import itertools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from weightsmith.checkpoint.dtypes import ITEMSIZE
+from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor
+from weightsmith.errors import InputError
+from weightsmith.plan.model import Assertion
+from weightsmith.plan.nodes import Array, Node, Source, bits
+from weightsmith.plan.ops import BadValueError
+
+PIECE_BYTES = 1 << 20
+"""Small enough that a piece is still in the processor's cache when it is digested and written."""
+TILE_BYTES = 16 << 20
+_TILES_IN_MEMORY = threading.Semaphore(2)
+
+Box = tuple[Shape, Shape]
+"""Start and extent."""
+Advance = Callable[[int], None]
+"""Told how many more bytes are done. It raises to stop the job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    name: str
+    rank: int
+    node: Node
+    path: str
+    offset: int
+
+
+def pieces(shape: Shape, elements: int) -> Iterator[Box]:
+    """Boxes of at most `elements`, each contiguous, in row-major order."""
+    if math.prod(shape) <= elements:
+        yield (0,) * len(shape), shape
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= elements)
+    inner = shape[axis + 1 :]
+    step = elements // math.prod(inner)
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for low in range(0, shape[axis], step):
+            yield (*outer, low, *(0,) * len(inner)), (*(1,) * axis, min(step, shape[axis] - low), *inner)
+
+
+def tiles(shape: Shape, elements: int) -> Iterator[Box]:
+    """Boxes of at most `elements` that are near square in the last two axes."""
+    if len(shape) < 2 or shape[-2] * shape[-1] <= elements:
+        yield from pieces(shape, elements)
+        return
+    rows, columns = shape[-2:]
+    width = min(columns, max(math.isqrt(elements), elements // rows))
+    height = elements // width
+    for *outer, row, column in itertools.product(
+        *map(range, shape[:-2]), range(0, rows, height), range(0, columns, width)
+    ):
+        yield (
+            (*outer, row, column),
+            (*(1,) * len(outer), min(height, rows - row), min(width, columns - column)),
+        )
+
+
+def write(job: Job, advance: Advance) -> str:
+    """Write the tensor at its offset, and return its digest."""
+    with open(os.open(job.path, os.O_WRONLY), "wb", buffering=0) as file, _naming(job.name):
+        if job.node.nbytes > PIECE_BYTES and job.node.transposes:
+            with _TILES_IN_MEMORY:
+                _write_tiles(job, file.fileno(), advance)
+            return stored_digest(job)
+        digest, offset = xxhash.xxh3_128(), job.offset
+        for piece in _stream(job.node):
+            digest.update(piece)
+            _write_all(file.fileno(), piece, offset)
+            offset += len(piece)
+            advance(len(piece))
+        return digest.hexdigest()
+
+
+def planned_digest(job: Job) -> str:
+    """The digest that `write` would return."""
+    with _naming(job.name):
+        return _digest(job.node)
+
+
+def stored_digest(job: Job) -> str:
+    """The digest of what the job's place in its file holds now."""
+    return _digest(
+        Source(StoredTensor(job.name, job.node.dtype, job.node.shape, FileStore(job.path), job.offset))
+    )
+
+
+def check(assertion: Assertion) -> None:
+    with _naming(assertion.message.partition(":")[0]):
+        _compare(assertion)
+
+
+def _compare(assertion: Assertion) -> None:
+    found, expected = assertion.found, assertion.expected
+    for start, extent in pieces(found.shape, PIECE_BYTES // 4):
+        if found.dtype == expected.dtype and np.array_equal(
+            found.raw(start, extent), expected.raw(start, extent)
+        ):
+            continue
+        left, right = (node.values(start, extent).astype(np.float64) for node in (found, expected))
+        differs = (left != right) & ~(np.isnan(left) & (np.isnan(right) | assertion.unset_is_equal))
+        if differs.any():
+            raise InputError(
+                f"{assertion.message} (found {left[differs][0]:.9g}, expected {right[differs][0]:.9g})"
+            )
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _digest(node: Node) -> str:
+    digest = xxhash.xxh3_128()
+    for piece in _stream(node):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _stream(node: Node) -> Iterator[memoryview]:
+    """The node's bytes in order. Each piece is valid until the next is asked for."""
+    size = ITEMSIZE[node.dtype]
+    buffer = np.empty(min(node.nbytes, PIECE_BYTES), np.uint8)
+    elements, data = buffer.view(bits(node.dtype)), buffer.data
+    for start, extent in pieces(node.shape, PIECE_BYTES // size):
+        count = math.prod(extent)
+        node.read(start, elements[:count].reshape(extent))
+        yield data[: count * size]
+
+
+def _write_tiles(job: Job, descriptor: int, advance: Advance) -> None:
+    """Rows in order would each read a column of the source, which takes quadratic time."""
+    shape, size = job.node.shape, ITEMSIZE[job.node.dtype]
+    for start, extent in tiles(shape, TILE_BYTES // size):
+        tile: Array = job.node.raw(start, extent)
+        offset = job.offset + int(np.ravel_multi_index(start, shape)) * size
+        runs = tile.reshape(1, -1) if extent[-1] == shape[-1] else tile.reshape(-1, extent[-1])
+        for row, run in enumerate(runs):
+            _write_all(descriptor, run.view(np.uint8).data, offset + row * shape[-1] * size)
+        advance(tile.nbytes)
+
+
+def _write_all(descriptor: int, data: memoryview, offset: int) -> None:
+    while len(data):
+        count = os.pwrite(descriptor, data, offset)
+        data, offset = data[count:], offset + count

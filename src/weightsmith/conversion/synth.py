@@ -1,0 +1,137 @@
+"""`synth`: a seeded random checkpoint, from what the recipes say of their source."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
+from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.tensors import Shape
+from weightsmith.checkpoint.writer import parse_size
+from weightsmith.conversion.choice import DEFAULT_SOURCE
+from weightsmith.conversion.destination import resolve_destination
+from weightsmith.conversion.folder import config_bytes
+from weightsmith.conversion.runner import Contents, Settings, write_folder
+from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.plan.expansion import expand, prefer
+from weightsmith.plan.model import Output
+from weightsmith.plan.nodes import Array, Node
+from weightsmith.plan.outconfig import edited_config
+from weightsmith.progress import Progress, silent
+from weightsmith.recipe.library import open_recipe, recipes_for
+from weightsmith.recipe.loading import Recipe, load_recipe
+from weightsmith.recipe.scope import Scope
+
+
+@dataclass(frozen=True)
+class Synthesis:
+    out: Path
+    layout: str
+    tensors: int
+    nbytes: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "out": str(self.out)}
+
+
+class Random(Node):
+    """Normal values. Each piece has a seed of its own, so the bytes do not depend on the threads."""
+
+    __slots__ = ("deviation", "mean", "seed")
+
+    def __init__(self, seed: int, shape: Shape, dtype: str, mean: float, deviation: float) -> None:
+        self.seed, self.shape, self.dtype, self.mean, self.deviation = seed, shape, dtype, mean, deviation
+
+    def read(self, start: Shape, out: Array) -> None:
+        source = np.random.SFC64([self.seed, *start])
+        if (
+            ITEMSIZE[self.dtype] == 2
+        ):  # Drawing from a table is several times faster, and as fine as 16 bits can be.
+            indices = source.random_raw(-(-out.size // 4)).view(np.uint16)[: out.size].reshape(out.shape)
+            out[...] = _table(self.dtype, self.mean, self.deviation).take(indices)
+        else:
+            values = (
+                np.random.Generator(source).standard_normal(out.shape, np.float32) * self.deviation
+                + self.mean
+            )
+            out[...] = np.asarray(values, numpy_dtype(self.dtype)).view(out.dtype)
+
+    def origin(self) -> list[str]:
+        return [f"normal({self.mean:g}, {self.deviation:g})"]
+
+
+@lru_cache(maxsize=32)
+def _table(dtype: str, mean: float, deviation: float) -> Array:
+    half = np.random.Generator(np.random.SFC64(0)).standard_normal(1 << 15, np.float32)
+    return (np.concatenate([half, -half]) * deviation + mean).astype(numpy_dtype(dtype)).view(np.uint16)
+
+
+@reporting_os_errors()
+def synth(
+    config: str | Path,
+    out: str | Path,
+    *,
+    seed: int = 0,
+    dtype: str | None = None,
+    layout: str = DEFAULT_SOURCE,
+    recipe: str | Path | None = None,
+    forms: Sequence[str] = (),
+    max_shard_size: int | str = "5GB",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Synthesis:
+    """Write a random checkpoint for `config` (a file, or a folder that holds one), in a recipe's `from` layout."""
+    settings = read_config(Path(config, CONFIG_NAME) if Path(config).is_dir() else Path(config))
+    if settings.values.get("quantization_config") is not None:
+        raise InputError(
+            f"{settings.path}: synth writes plain weights; remove quantization_config from the config"
+        )
+    recipes = [open_recipe(recipe)] if recipe is not None else _bundled(settings, layout)
+    known = {name for each in recipes for top in each.rules for rule in top.walk() for name in rule.forms}
+    if unknown := set(forms) - known:
+        raise InputError(
+            f"--form: no form {min(unknown)!r}; the recipe has {', '.join(sorted(known)) or 'none'}"
+        )
+    stated = settings.values.get("dtype")
+    model_dtype = parse_dtype(
+        dtype or (stated if isinstance(stated, str) and stated != "auto" else "bfloat16")
+    )
+    outputs: dict[str, Output] = {}
+    for each in recipes:  # Each target may take a part of the source only, as a draft model does.
+        scope = Scope(settings, {"ranks": 1, "quantization": ""})
+        for mapping in expand(each, scope, model_dtype, prefer(lambda _: forms)).mappings:
+            for part in mapping.sources:
+                # A matrix keeps its input's size; a vector is taken for a gain unless the rule says otherwise.
+                init = mapping.init or (
+                    (0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1)
+                )
+                for name in part.names:
+                    key = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())
+                    node = Random(key, part.shape, mapping.stored or model_dtype, *init)
+                    outputs.setdefault(name, Output(name, mapping.where, node, (node,)))
+    if not outputs:
+        raise InputError(f"{recipes[0].name}: describes no tensor for {settings.path}")
+    files = {CONFIG_NAME: config_bytes(settings, edited_config(settings, dtype and model_dtype, False, {}))}
+    contents = Contents(list(outputs.values()), False, parse_size(max_shard_size), files, lambda _: {})
+    folder = resolve_destination(
+        out, None, [settings.path, *(file for each in recipes for file in each.files)]
+    )
+    write_folder(contents, folder, Settings(overwrite=overwrite, progress=progress))
+    nbytes = sum(output.whole.nbytes for output in outputs.values())
+    return Synthesis(Path(out), recipes[0].spec.source, len(outputs), nbytes)
+
+
+def _bundled(config: Config, layout: str) -> list[Recipe]:
+    entries = recipes_for(config)
+    if recipes := [load_recipe(entry.path) for entry in entries if entry.from_layout == layout]:
+        return recipes
+    layouts = ", ".join(sorted({entry.from_layout for entry in entries}))
+    raise InputError(
+        f"--layout: synth writes {layouts} for {config.architecture}; for {layout}, convert its result"
+    )
