@@ -1,0 +1,42 @@
+"""`check`: the release gate."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.gate.cases import find_cases
+from weightsmith.gate.release import read_release
+from weightsmith.gate.results import CheckResult
+from weightsmith.progress import Progress, silent
+
+
+@reporting_os_errors()
+def check(
+    path: str | Path,
+    *,
+    mutate: bool = False,
+    device: str = "auto",
+    plugin: str | Path | None = None,
+    progress: Progress = silent,
+) -> CheckResult:
+    """Convert and verify every case under a folder, or in a YAML release list.
+
+    A case that fails, or cannot be run, does not stop the others. With `mutate`, faults are then planted in
+    each case that passed, and one that goes unnoticed fails the case.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path}: does not exist. Give a folder of cases or a YAML release list.")
+    jobs = find_cases(path) if path.is_dir() else read_release(path)
+
+    from weightsmith.gate.runner import Runner  # imports torch, which a mistyped path need not wait for
+
+    results = []
+    with TemporaryDirectory(prefix="weightsmith-check-") as scratch:
+        runner = Runner(Path(scratch), device, mutate, progress)
+        for done, job in enumerate(jobs):
+            progress("check", done, len(jobs))
+            results.append(runner.run(replace(job, plugin=job.plugin or (Path(plugin) if plugin else None))))
+    progress("check", len(jobs), len(jobs))
+    return CheckResult(str(path), tuple(results))

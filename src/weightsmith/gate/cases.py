@@ -1,0 +1,60 @@
+"""Finds the cases under a folder. A case is a folder with `source/` and `expected.safetensors`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from weightsmith.errors import InputError
+from weightsmith.gate.job import Job
+from weightsmith.gate.targets import TARGETS_NAME, read_targets
+
+SOURCE_NAME = "source"
+GOLDEN_NAME = "expected.safetensors"
+
+
+def find_cases(root: Path) -> list[Job]:
+    """One job for each target of each case, in name order."""
+    jobs = [
+        job
+        for case in _case_folders(root, set())
+        for job in _jobs(case, root.resolve().name if case == root else case.relative_to(root).as_posix())
+    ]
+    if not jobs:
+        raise InputError(
+            f"{root}: holds no case, so nothing was checked. A case is a folder with {SOURCE_NAME}/ and "
+            f"{GOLDEN_NAME}; for a release list, give the YAML file itself."
+        )
+    return jobs
+
+
+def _case_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:  # a link back up the tree
+        return
+    seen.add(folder.resolve())
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be listed: {error.strerror}") from None
+    # Any part marks a case, so that one which has lost the others is an error and not left out.
+    if {entry.name for entry in entries} & {SOURCE_NAME, GOLDEN_NAME, TARGETS_NAME}:
+        yield folder
+        return
+    for entry in entries:
+        if entry.is_symlink() and not entry.exists():
+            raise InputError(f"{entry}: is a broken link, perhaps to a case. Repair or remove it.")
+        if entry.is_dir() and not entry.name.startswith("."):
+            yield from _case_folders(entry, seen)
+
+
+def _jobs(case: Path, name: str) -> list[Job]:
+    for part in (SOURCE_NAME, GOLDEN_NAME):
+        if not (case / part).exists():
+            raise InputError(f"{case}: this case has no {part}. Add it, or move the case elsewhere.")
+    source, golden = str((case / SOURCE_NAME).absolute()), case / GOLDEN_NAME
+    others = [entry.name for entry in sorted(case.iterdir()) if entry.is_dir() and entry.name != SOURCE_NAME]
+    notes = (f"Folders of this case that the gate does not read: {', '.join(others)}.",) if others else ()
+    if not (case / TARGETS_NAME).exists():
+        return [Job(f"{name}/vllm", source, golden, "vllm", notes=notes)]
+    return [
+        Job(f"{name}/{label}", source, golden, target.layout, tp=target.tp, target=target, notes=notes)
+        for label, target in read_targets(case / TARGETS_NAME).items()
+    ]

@@ -1,0 +1,134 @@
+"""Every fault that can be planted, by the kind of mistake that causes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from weightsmith.gate.faults import order, ranks, settings, values
+from weightsmith.gate.faults.specimen import Damage, Specimen
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    description: str
+    damage: Callable[[Specimen], Damage]
+
+
+_KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
+    "dropped tensor": {
+        "a tensor left out": values.drop_tensor,
+        "a bias left at zero": values.zero_bias,
+        "a bias that the engine will not load": values.add_stray_bias,
+    },
+    "unfilled target": {
+        "a tensor of zeros": values.zero_tensor,
+        "the v part left at zero": values.zero_v,
+        "one expert's up part left at zero": values.zero_experts_up,
+        "one NaN": values.write_nan,
+        "a matrix one column short": values.cut_short,
+    },
+    "bad rename": {
+        "a rename applied twice": values.misname,
+        "two tensors of a layer exchanged": order.exchange_in_layer,
+        "a tensor exchanged with another layer's": order.exchange_across_layers,
+        "a tensor overwritten by another layer's": order.copy_across_layers,
+    },
+    "swapped halves": {
+        "gate and up swapped": order.swap_gate_and_up,
+        "gate and up swapped in every layer": order.swap_gate_and_up_everywhere,
+        "the experts' gate and up swapped": order.swap_experts_gate_and_up,
+        "k and v swapped": order.swap_k_and_v,
+        "the halves of a mixer's input swapped": order.swap_mixer_halves,
+        "the draft's two inputs swapped": order.swap_draft_inputs,
+    },
+    "interleaving": {
+        "gate and up rows alternating": order.alternate_gate_and_up,
+        "q, k and v grouped by KV head": order.group_qkv_by_head,
+        "a mixer's input grouped by head": order.group_mixer_by_head,
+        "tiled instead of repeated": order.tile_instead_of_repeat,
+    },
+    "RoPE permutation": {
+        "q and k rows permuted": order.permute_rope,
+        "only k rows permuted": order.permute_rope_of_k,
+    },
+    "transpose": {
+        "a square matrix transposed": order.transpose_square,
+        "a matrix transposed, then reshaped to fit": order.transpose_and_reshape,
+    },
+    "norm offset": {
+        "a constant added to one norm": values.offset_norm,
+        "1 added to every norm": values.offset_every_norm,
+    },
+    "arithmetic": {
+        "a matrix scaled": values.rescale,
+        "-exp left out": values.omit_neg_exp,
+        "-exp applied once too often": values.extra_neg_exp,
+    },
+    "precision: offset": {"a float32 norm rounded to bfloat16": values.narrow_norm},
+    "precision: router": {"a float32 router tensor rounded to bfloat16": values.narrow_router},
+    "tied head": {
+        "a distinct head overwritten by the embedding": values.tie_distinct_head,
+        "a different embedding beside a tied head": values.untie_embedding,
+        "a head of zeros": values.empty_head,
+        "the head left out": values.drop_head,
+        "the tying flag flipped": settings.flip_tying,
+    },
+    "draft head": {
+        "the draft given another head": values.replace_draft_head,
+        "a draft tensor left out": values.drop_draft_tensor,
+    },
+    "expert or layer order": {
+        "experts sorted as text": order.sort_experts_as_text,
+        "two experts exchanged": order.exchange_experts,
+        "two layers exchanged": order.exchange_layers,
+    },
+    "scales: lost": {
+        "a scale left out": values.drop_scale,
+        "a scale left at 1": values.reset_scale,
+        "a scale inverted": values.invert_scale,
+        "gate's scales used for up": values.share_scale,
+    },
+    "scales: blocks": {
+        "a wrong block size": settings.infer_block_size,
+        "a grid of scales transposed": values.transpose_scale_grid,
+    },
+    "vocabulary padding": {
+        "padding that is not zero": values.dirty_padding,
+        "the last real row zeroed": values.zero_last_token,
+        "real rows cut": values.cut_vocabulary,
+    },
+    "TP split": {
+        "a fused tensor cut whole": ranks.cut_fused_whole,
+        "every rank given the first slice": ranks.first_slice_everywhere,
+        "every rank given the first slice of a bias": ranks.forget_bias,
+        "slices in reverse rank order": ranks.reverse_ranks,
+    },
+    "TP replication": {
+        "one rank's copy half empty": ranks.spoil_replica,
+        "KV heads dealt round the ranks": ranks.deal_kv_heads,
+        "KV heads cut instead of copied": ranks.cut_kv_heads,
+    },
+    "config: positions": {
+        "another RoPE base": settings.default_rope_base,
+        "RoPE scaling lost": settings.drop_rope_scaling,
+        "the partial rotary factor lost": settings.rotate_whole_head,
+        "a window twice as long": settings.widen_window,
+    },
+    "config: epsilon": {"another norm epsilon": settings.default_epsilon},
+    "config: clamp": {"a clamp lost": settings.drop_clamp},
+    "config: stale": {"a quantization_config that does not fit the weights": settings.stale_quantization},
+    "tokenizer and side files": {
+        "the config's stop token changed": settings.change_config_stop_token,
+        "a generation stop token lost or changed": settings.change_generation_stop_token,
+        "a special token changed": settings.change_special_token,
+        "the chat template lost or changed": settings.change_chat_template,
+        "a side file left out": settings.lose_side_file,
+    },
+    "one row": {
+        "one row of a matrix zeroed": values.zero_row,
+        "one wrong row in one expert": values.reverse_expert_row,
+        "a wrong embedding for a token outside the prompt": values.spoil_unused_token,
+    },
+}
+
+FAULTS = tuple(Fault(kind, *entry) for kind, entries in _KINDS.items() for entry in entries.items())

@@ -1,0 +1,108 @@
+"""A correct converted folder, and the means to describe a damaged copy of it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.tensors import Shape
+
+T = TypeVar("T")
+Array = NDArray[Any]
+
+_BOOKKEEPING = re.compile(r"scale|zero_point")
+
+
+class NotApplicable(Exception):
+    """The folder has nothing that this fault could be planted in."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    tensors: Mapping[str, Callable[[int], Array] | None] = field(default_factory=dict)
+    """For each name, its new value on a given rank; None removes it."""
+    files: Mapping[str, bytes | None] = field(default_factory=dict)
+
+    def __or__(self, other: "Damage") -> "Damage":
+        return Damage({**self.tensors, **other.tensors}, {**self.files, **other.files})
+
+
+@dataclass(frozen=True)
+class Specimen:
+    checkpoint: Checkpoint
+    random: Random
+    prompt_ids: frozenset[int] = frozenset()
+
+    @property
+    def ranks(self) -> int:
+        return len(self.checkpoint.ranks)
+
+    def shape(self, name: str) -> Shape:
+        return self.checkpoint.tensors[name].shape
+
+    def read(self, name: str, rank: int = 0) -> Array:
+        return self.checkpoint.ranks[rank][name].read()
+
+    def setting(self, *keys: str) -> Any:
+        """The first of these config values that is set."""
+        values = self.checkpoint.config.values
+        return next((values[key] for key in keys if values.get(key) is not None), None)
+
+    def names(self, pattern: str) -> list[str]:
+        return sorted(filter(re.compile(pattern).search, self.checkpoint.tensors))
+
+    def weights(self, pattern: str = "") -> list[str]:
+        """Plain floating-point weights: no quantisation codes, scales or engine buffers."""
+        plain = (name for name in self.names(pattern) if self.checkpoint.tensors[name].dtype in FLOATS)
+        return [name for name in plain if not _BOOKKEEPING.search(name)]
+
+    def matrices(self) -> list[str]:
+        return [
+            name
+            for name in self.weights(r"\.\d+\.")
+            if min(self.shape(name)[-2:]) > 1 < len(self.shape(name))
+        ]
+
+    def choose(self, options: Sequence[T]) -> T:
+        require(options)
+        return self.random.choice(options)
+
+    def edit(self, names: Iterable[str] | str, change: Callable[[Array], Array]) -> Damage:
+        """The same change to each named tensor, on every rank."""
+
+        def edited(name: str) -> Callable[[int], Array]:
+            return lambda rank: change(self.read(name, rank))
+
+        edits = {name: edited(name) for name in ([names] if isinstance(names, str) else names)}
+        require(edits)
+        return Damage(edits)
+
+    def compute(self, names: Iterable[str] | str, formula: Callable[[Array], Array]) -> Damage:
+        """Arithmetic in float32, rounded back to the stored dtype as a converter would."""
+        return self.edit(names, lambda stored: formula(stored.astype(np.float32)).astype(stored.dtype))
+
+    def fill(self, name: str, where: Any, value: float, only_rank: int | None = None) -> Damage:
+        def filled(rank: int) -> Array:
+            stored = self.read(name, rank)
+            if only_rank in (None, rank):
+                stored[where] = value
+            return stored
+
+        return Damage({name: filled})
+
+    def copy(self, source: str, target: str) -> Damage:
+        return Damage({target: lambda rank: self.read(source, rank)})
+
+    def exchange(self, first: str, second: str) -> Damage:
+        return self.copy(first, second) | self.copy(second, first)
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise NotApplicable

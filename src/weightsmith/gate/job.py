@@ -1,0 +1,29 @@
+"""One conversion that the gate must pass."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from weightsmith.gate.targets import Target
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    source: str | None
+    """A path or a hub id. None only when `converted` and `golden` are both given."""
+    golden: Path | None
+    layout: str | None = None
+    """None stands for the recipe's or the folder's own layout, else `vllm`."""
+    converted: Path | None = None
+    """A folder to verify as it is, in place of converting the source."""
+    from_layout: str | None = None
+    recipe: Path | None = None
+    config: Path | None = None
+    revision: str | None = None
+    plugin: Path | None = None
+    tp: int = 1
+    dtype: str | None = None
+    dequantize: bool = False
+    target: Target | None = None
+    """The parameters that the engine itself held."""
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,94 @@
+"""Plants faults in copies of a correct folder and asks verification about each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+from safetensors import safe_open
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.errors import InputError
+from weightsmith.gate.faults.kinds import FAULTS, Fault
+from weightsmith.gate.faults.planting import plant
+from weightsmith.gate.faults.specimen import Damage, NotApplicable, Specimen
+from weightsmith.gate.results import Mutant
+from weightsmith.progress import Progress
+from weightsmith.verification.report import Report
+
+
+@dataclass
+class Trial:
+    checkpoint: Checkpoint
+    goldens: Sequence[Path]
+    """Tried in order until one fails the folder."""
+    verify: Callable[..., Report]
+    """Called as verify(folder, golden=file)."""
+    scratch: Path
+
+    def every_fault(self, seed: str, progress: Progress) -> list[Mutant]:
+        """Each fault that the folder can take, once."""
+        self.control()
+        mutants = []
+        for done, fault in enumerate(FAULTS, 1):
+            if mutant := self.attempt(fault, seed):
+                mutants.append(mutant)
+            progress("plant faults", done, len(FAULTS))
+        return mutants
+
+    def control(self) -> None:
+        """An undamaged copy must pass, or a failure would say nothing about the fault."""
+        with TemporaryDirectory(dir=self.scratch) as copy:
+            plant(self.checkpoint, Damage(), Path(copy))
+            if (verdict := self._verdict(Path(copy)).verdict) != "pass":
+                raise InputError(
+                    f"with no fault planted, a copy without the manifest gets the verdict `{verdict}`, "
+                    "so planted faults would prove nothing. Check this case without --mutate."
+                )
+
+    def attempt(self, fault: Fault, seed: object) -> Mutant | None:
+        """None if the folder has no place for this fault, or if planting it changed nothing."""
+        specimen = Specimen(self.checkpoint, Random(f"{seed} {fault.description}"), self._prompt_ids)
+        try:
+            damage = fault.damage(specimen)
+        except NotApplicable:
+            return None
+        with TemporaryDirectory(dir=self.scratch) as copy:
+            changed = plant(self.checkpoint, damage, Path(copy))
+            if not changed:
+                return None
+            try:
+                report = self._verdict(Path(copy))
+            except InputError as error:
+                return Mutant(fault.kind, fault.description, changed, "refused", explanation=str(error))
+        first, logits_error = next(iter(report.findings), None), report.relative_error
+        return Mutant(
+            fault.kind,
+            fault.description,
+            changed,
+            report.verdict,
+            suspect=first.tensor if first else None,
+            explanation=first.explanation if first else report.reason,
+            confirmed=first is not None and first.confirmed,
+            visible_in_logits=None if logits_error is None else not logits_error <= report.tolerance,
+        )
+
+    def _verdict(self, folder: Path) -> Report:
+        doubt = None
+        for golden in self.goldens:
+            report = self.verify(folder, golden=golden)
+            if report.verdict == "fail":
+                return report
+            if report.verdict != "pass":
+                doubt = report
+        return doubt or report
+
+    @cached_property
+    def _prompt_ids(self) -> frozenset[int]:
+        ids: set[int] = set()
+        for golden in self.goldens:
+            with safe_open(golden, "numpy") as file:
+                ids.update(file.get_tensor("input_ids").ravel().tolist())
+        return frozenset(ids)

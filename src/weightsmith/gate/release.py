@@ -1,0 +1,105 @@
+"""Reads a release list: a YAML file that names a team's checkpoints, recipes and goldens."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from weightsmith.errors import InputError
+from weightsmith.gate.job import Job
+from weightsmith.recipe.document import Located, read_document, validate
+
+RELEASE_FORMAT = 1
+_CONVERSION_KEYS = ("recipe", "tp", "dequantize")
+
+_Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
+
+
+class _List(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    cases: list[Any]
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    """An optional key defaults to "" and takes no null, so that `golden:` left blank is an error."""
+
+    name: _Text = ""
+    source: _Text = ""
+    converted: _Text = ""
+    golden: _Text = ""
+    to: _Text = ""
+    from_layout: _Text = msgspec.field(name="from", default="")
+    recipe: _Text = ""
+    config: _Text = ""
+    revision: _Text = ""
+    plugin: _Text = ""
+    tp: Annotated[int, msgspec.Meta(ge=1)] = 1
+    dtype: _Text = ""
+    dequantize: bool = False
+
+
+def read_release(path: Path) -> list[Job]:
+    document = read_document(path)
+    if document.get("format") != RELEASE_FORMAT:
+        raise InputError(
+            f"{document.at('format')}: expected `format: {RELEASE_FORMAT}`, found {document.get('format')!r}"
+        )
+    if not document.get("cases") and document.keys() <= {"format", "cases"}:
+        raise InputError(f"{document.at('cases')}: `cases` lists nothing, so nothing was checked")
+    validate(document, _List)
+    jobs: dict[str, Job] = {}
+    for mapping in document["cases"]:
+        if not isinstance(mapping, Located):
+            raise InputError(
+                f"{document.at('cases')}: expected entries like `- source: PATH`, found {mapping!r}"
+            )
+        job = _job(mapping, path.absolute().parent)
+        if jobs.setdefault(job.name, job) is not job:
+            raise InputError(
+                f"{mapping.where}: a case is already called {job.name!r}. Give each its own `name`."
+            )
+    return list(jobs.values())
+
+
+def _job(mapping: Located, folder: Path) -> Job:
+    entry = validate(mapping, _Entry)
+    if not (entry.source or (entry.converted and entry.golden)):
+        raise InputError(f"{mapping.where}: give `source`, or `converted` with `golden`")
+    for key in _CONVERSION_KEYS:
+        if entry.converted and key in mapping:
+            raise InputError(
+                f"{mapping.at(key)}: `{key}` has no effect on a folder that is already `converted`"
+            )
+
+    def existing(key: str) -> Path | None:
+        if key not in mapping:
+            return None
+        path = _beside(folder, mapping[key])
+        if not path.exists():
+            raise InputError(f"{mapping.at(key)}: {path} does not exist. Paths are relative to this file.")
+        return path
+
+    is_hub_id = entry.source.count("/") == 1 and entry.source[0].isalnum()
+    remote = is_hub_id and not _beside(folder, entry.source.partition("/")[0]).exists()
+    source = entry.source if remote else existing("source")
+    variant = [entry.to, f"tp{entry.tp}" if entry.tp > 1 else "", entry.dtype]
+    return Job(
+        name=entry.name or " ".join(filter(None, [entry.converted or entry.source, *variant])),
+        source=str(source) if source else None,
+        golden=existing("golden"),
+        layout=entry.to or None,
+        converted=existing("converted"),
+        from_layout=entry.from_layout or None,
+        recipe=existing("recipe"),
+        config=existing("config"),
+        revision=entry.revision or None,
+        plugin=existing("plugin"),
+        tp=entry.tp,
+        dtype=entry.dtype or None,
+        dequantize=entry.dequantize,
+    )
+
+
+def _beside(folder: Path, text: str) -> Path:
+    return folder / os.path.expanduser(text)
