@@ -11,7 +11,6 @@ import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.manifest import (
     MANIFEST_FORMAT,
     MANIFEST_NAME,

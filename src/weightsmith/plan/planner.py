@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from collections.abc import Mapping as Table
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.contents import Checkpoint
@@ -12,7 +10,7 @@ from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.errors import InputError
-from weightsmith.folding import spans, summary
+from weightsmith.folding import summary
 from weightsmith.plan.advice import explain_misfit, vocabulary_warnings
 from weightsmith.plan.dequantize import dequantize
 from weightsmith.plan.directions import Backwards, Direction, Forwards

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.errors import InputError
 from weightsmith.recipe.document import read_document
-from weightsmith.recipe.loading import BUNDLED, Recipe, load_recipe
+from weightsmith.recipe.loading import BUNDLED, Recipe, label_of, load_recipe
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class RecipeEntry:
     from_layout: str
     to_layout: str
     checked: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "path": str(self.path), "architectures": list(self.architectures)}
 
 
 @cache
@@ -42,6 +46,11 @@ def open_recipe(name: str | Path) -> Recipe:
         if str(name) in (entry.name, entry.path.name, f"recipes/{entry.path.name}"):
             return load_recipe(entry.path)
     raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those")
+
+
+def show_recipe(name: str | Path) -> dict[str, str]:
+    """The text of a recipe and then of each file that it includes, by name."""
+    return {label_of(path): path.read_text("utf-8-sig", "replace") for path in open_recipe(name).files}
 
 
 def recipes_for(config: Config) -> list[RecipeEntry]:

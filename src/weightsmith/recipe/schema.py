@@ -198,7 +198,7 @@ class RecipeSpec(PieceSpec, frozen=True, kw_only=True):
     reverse_config: dict[str, Value] = {}
 
 
-def json_schema() -> dict[str, Any]:
+def recipe_schema() -> dict[str, Any]:
     """The JSON Schema of recipes and pieces, for editors."""
     (recipe, piece, *kinds), definitions = msgspec.json.schema_components(
         [RecipeSpec, PieceSpec, *RULE_KINDS.values()]

@@ -1,0 +1,99 @@
+"""Times whole processes beside each other: interleaved, with the median time and the peak memory of each."""
+
+import contextlib
+import json
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+WEIGHTSMITH = [str(Path(sys.executable).with_name("weightsmith"))]
+
+# A child's peak memory starts from its parent's, so a parent of a few MiB starts each command.
+_LAUNCHER = """
+import os, sys, time
+begin = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - begin, usage.ru_maxrss)
+"""
+
+
+@dataclass(frozen=True)
+class Measure:
+    seconds: float
+    mebibytes: float
+    spread: tuple[float, float] = (0, 0)
+    """The fastest and the slowest run."""
+
+    def __str__(self):
+        spread = f" ({self.spread[0]:.2f}-{self.spread[1]:.2f})" if self.spread[1] else ""
+        return f"{self.seconds:.2f} s{spread}, {self.mebibytes:.0f} MiB"
+
+
+def measure(command, exit_code=0):
+    """Run a command once."""
+    launched = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], capture_output=True, text=True
+    )
+    code, seconds, peak = launched.stdout.split() or (None, 0, 0)
+    if code != str(exit_code):
+        raise RuntimeError(f"{command} exited {code}:\n{launched.stderr[-2000:]}")
+    return Measure(float(seconds), int(peak) / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+
+
+def compare(commands, repeats=5, before=lambda: None):
+    """`commands` maps labels to argument lists. `before` runs, untimed, ahead of every run."""
+    runs = {label: [] for label in commands}
+    for _ in range(repeats):
+        for label, command in commands.items():
+            before()
+            runs[label].append(measure(command))
+    before()
+    results = {}
+    for label, found in runs.items():
+        times = [run.seconds for run in found]
+        results[label] = Measure(
+            statistics.median(times), max(run.mebibytes for run in found), (min(times), max(times))
+        )
+        print(f"  {label}: {results[label]}", flush=True)
+    return results
+
+
+def judge(what, value, most, unit="x"):
+    print(
+        f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else 'MISSED'})", flush=True
+    )
+
+
+def synth(config, folder, *options):
+    """A random checkpoint for a config given as a dict."""
+    file = folder.with_suffix(".json")
+    file.write_text(json.dumps(config))
+    subprocess.run(
+        [*WEIGHTSMITH, "synth", file, folder, "--overwrite", *options], check=True, stdout=subprocess.DEVNULL
+    )
+    os.sync()  # Or writing it back would slow the first runs.
+    return folder
+
+
+def size_of(folder):
+    return sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+
+
+def remove(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def scratch():
+    """A folder under TMPDIR that is deleted afterwards."""
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {time.strftime('%Y-%m-%d')}")
+    with tempfile.TemporaryDirectory(prefix="weightsmith-bench-") as folder:
+        yield Path(folder)

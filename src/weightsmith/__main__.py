@@ -1,0 +1,3 @@
+from weightsmith.cli.app import main
+
+main()

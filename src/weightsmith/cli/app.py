@@ -1,0 +1,74 @@
+"""Assembles the commands, and turns every outcome into an exit code."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from weightsmith.cli import authoring, converting, verifying
+from weightsmith.cli.output import fail
+from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.version import __version__
+
+
+def _group(description: str) -> typer.Typer:
+    # Plain help: importing rich to draw it would double the start-up time.
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _group(
+    "Convert model weights between layouts, verify the result, and name the faulty tensor.\n\n"
+    "Exit codes: 0 done or pass; 1 a mismatch was found; 2 bad input, or it cannot be judged."
+)
+golden, recipe = _group("Record golden files."), _group("List, show, lint and draft recipes.")
+app.command()(converting.convert)
+app.command()(verifying.verify)
+app.command()(verifying.check)
+app.command()(authoring.inspect)
+app.command()(authoring.diff)
+app.command()(converting.synth)
+app.add_typer(golden, name="golden")
+golden.command()(verifying.record)
+app.add_typer(recipe, name="recipe")
+recipe.command("list")(authoring.list_recipes)
+recipe.command()(authoring.show)
+recipe.command()(authoring.lint)
+recipe.command()(authoring.draft)
+recipe.command()(authoring.schema)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"weightsmith {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        with reporting_os_errors():
+            app(arguments, prog_name="weightsmith")
+    except InputError as error:
+        fail(str(error), "--json" in arguments)
+    except Exception as error:  # Python would exit 1, which means a mismatch.
+        if os.environ.get("WEIGHTSMITH_TRACEBACK"):
+            raise
+        advice = "Please report it, with the traceback that WEIGHTSMITH_TRACEBACK=1 shows."
+        fail(f"unexpected {type(error).__name__}: {error}\n{advice}", "--json" in arguments)

@@ -1,0 +1,164 @@
+"""`convert` and `synth`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import weightsmith
+from weightsmith.cli import options
+from weightsmith.cli.output import finish, log, progress_bar, say
+from weightsmith.errors import InputError
+from weightsmith.folding import summary
+
+if TYPE_CHECKING:
+    from weightsmith import Conversion
+
+
+def convert(
+    source: options.Source,
+    out: Annotated[str | None, Argument(metavar="OUT", help="The folder to write.")] = None,
+    to: Annotated[
+        str | None, Option(metavar="LAYOUT", help="Default: vllm, or the target of --recipe.")
+    ] = None,
+    from_layout: Annotated[
+        str | None, Option("--from", metavar="LAYOUT", help="Default: the manifest's layout, else hf.")
+    ] = None,
+    recipe: options.Recipe = None,
+    tp: Annotated[int, Option(metavar="N", help="Split over N tensor-parallel ranks.")] = 1,
+    dtype: Annotated[
+        str | None, Option(metavar="D", help="Cast all but the tensors that the recipe pins.")
+    ] = None,
+    dequantize: Annotated[
+        bool, Option("--dequantize", help="Write plain weights from quantised ones.")
+    ] = False,
+    config: options.Config = None,
+    revision: options.Revision = None,
+    max_shard_size: options.MaxShardSize = "5GB",
+    overwrite: options.Overwrite = False,
+    resume: Annotated[bool, Option("--resume", help="Keep what an interrupted run finished.")] = False,
+    fsync: Annotated[bool, Option("--fsync", help="Make the result survive a power loss.")] = False,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster, or on `local`.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, from headers alone.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Then record a golden from SRC and verify OUT.")] = False,
+    device: options.Device = "auto",
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    plugin: options.Plugin = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    as_json: options.Json = False,
+) -> None:
+    """Convert a checkpoint to another layout."""
+    token_input = options.parse_tokens(tokens)
+    if not verify and (prompt is not None or tokens is not None):
+        raise InputError("--prompt and --tokens are the input of a verification: add --verify")
+    with progress_bar() as progress:
+        done = weightsmith.convert(
+            source,
+            out,
+            to=to,
+            from_layout=from_layout,
+            recipe=recipe,
+            config=config,
+            revision=revision,
+            tp=tp,
+            dtype=dtype,
+            dequantize=dequantize,
+            max_shard_size=max_shard_size,
+            overwrite=overwrite,
+            resume=resume,
+            fsync=fsync,
+            ray=ray,
+            dry_run=dry_run,
+            progress=progress,
+        )
+    _log_remarks(done)
+    serve = f"\nServe it with:\n  {done.serve}" if done.serve and not dry_run else ""
+    if dry_run and verify:
+        log("note: a dry run writes nothing, so nothing is verified")
+    if dry_run or not verify or out is None:
+        finish(
+            as_json,
+            done.to_json,
+            lambda: (done.describe() + "\n\n" if dry_run else "") + _summary(done) + serve,
+        )
+
+    from weightsmith.reports.text import render_text
+
+    (log if as_json else say)(_summary(done))
+    with progress_bar() as progress:
+        report = weightsmith.verify(
+            out,
+            device=device,
+            prompt=prompt,
+            tokens=token_input,
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            progress=progress,
+        )
+    warnings = list(dict.fromkeys(done.warnings + report.warnings))
+    finish(
+        as_json,
+        lambda: {**done.to_json(), **report.to_json(), "warnings": warnings},
+        lambda: render_text(report).rstrip("\n") + ("" if report.exit_code else serve),
+        report.exit_code,
+    )
+
+
+def _log_remarks(done: "Conversion") -> None:
+    for note in done.notes:
+        log(f"note: {note}")
+    for verb, groups in (("dropped", done.dropped), ("not restored", done.not_restored)):
+        for why, names in groups.items():
+            log(f"{verb} ({why}): {summary(names, most=24)}")
+    for warning in done.warnings:
+        log(f"warning: {warning}")
+
+
+def _summary(done: "Conversion") -> str:
+    ranks = f" on each of {done.ranks} ranks" if done.ranks > 1 else ""
+    reused = f", {done.reused} kept from the earlier run" if done.reused else ""
+    return (
+        f"{'Would convert' if done.dry_run else 'Converted'} {done.source_tensors} tensors ({done.from_layout}) to "
+        f"{done.tensors}{ranks} ({done.to_layout}) by {done.recipe}: {_size(done.nbytes)}"
+        f"{f' in {done.out}' if done.out else ''}{reused}"
+    )
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.2f} MB"
+
+
+def synth(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A config.json, or a folder that holds one.")],
+    out: Annotated[str, Argument(metavar="OUT", help="The folder to write.")],
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same bytes.")] = 0,
+    dtype: Annotated[str | None, Option(metavar="D", help="Default: the config's, else bfloat16.")] = None,
+    layout: Annotated[str, Option(metavar="NAME", help="The source layout of a bundled recipe.")] = "hf",
+    recipe: options.Recipe = None,
+    form: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A source form, such as per_expert. May be repeated.")
+    ] = None,
+    max_shard_size: options.MaxShardSize = "5GB",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a seeded random checkpoint for a config."""
+    with progress_bar() as progress:
+        done = weightsmith.synth(
+            config,
+            out,
+            seed=seed,
+            dtype=dtype,
+            layout=layout,
+            recipe=recipe,
+            forms=form or (),
+            max_shard_size=max_shard_size,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    finish(
+        as_json,
+        done.to_json,
+        lambda: f"Wrote {done.tensors} tensors ({done.layout}): {_size(done.nbytes)} in {out}",
+    )

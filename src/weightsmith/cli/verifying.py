@@ -1,0 +1,112 @@
+"""`verify`, `golden record` and `check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import weightsmith
+from weightsmith.cli import options
+from weightsmith.cli.output import finish, log, progress_bar, report_writer
+
+Layout = Annotated[str | None, Option(metavar="NAME", help="Default: the manifest's layout, else hf.")]
+
+
+def verify(
+    folder: Annotated[str, Argument(metavar="DIR", help="The checkpoint to judge.")],
+    golden: Annotated[Path | None, Option(metavar="FILE", help="What to compare with.")] = None,
+    source: Annotated[
+        str | None,
+        Option(metavar="SRC", help="With no golden, record one from here. Default: the manifest's source."),
+    ] = None,
+    layout: Layout = None,
+    config: options.Config = None,
+    dtype: Annotated[str | None, Option(metavar="D", help="Says that a cast to D was meant.")] = None,
+    device: options.Device = "auto",
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    plugin: options.Plugin = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as a page.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run the reference on a checkpoint, compare with a golden, and name any faulty tensor."""
+    from weightsmith.reports.page import render_html
+    from weightsmith.reports.text import render_text
+
+    write_html = report_writer(html)
+    with progress_bar() as progress:
+        report = weightsmith.verify(
+            folder,
+            golden=golden,
+            source=source,
+            layout=layout,
+            config=config,
+            dtype=dtype,
+            device=device,
+            prompt=prompt,
+            tokens=options.parse_tokens(tokens),
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            progress=progress,
+        )
+    write_html(lambda: render_html(report))
+    finish(as_json, report.to_json, lambda: render_text(report), report.exit_code)
+
+
+def record(
+    source: options.Source,
+    file: Annotated[Path, Argument(metavar="FILE", help="The golden to write.")],
+    layout: Layout = None,
+    config: options.Config = None,
+    revision: options.Revision = None,
+    dtype: Annotated[str | None, Option(metavar="D", help="Round SRC as `convert --dtype D` does.")] = None,
+    oracle: Annotated[str, Option(metavar="auto|transformers|reference", help="Who computes it.")] = "auto",
+    device: options.Device = "auto",
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    plugin: options.Plugin = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a golden file from a checkpoint that is known to be right."""
+    with progress_bar() as progress:
+        done = weightsmith.record_golden(
+            source,
+            file,
+            layout=layout,
+            config=config,
+            revision=revision,
+            dtype=dtype,
+            oracle=oracle,
+            device=device,
+            prompt=prompt,
+            tokens=options.parse_tokens(tokens),
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            progress=progress,
+        )
+    for warning in done.warnings:
+        log(f"warning: {warning}")
+    text = f"Recorded {done.tokens} tokens with {done.oracle}: {done.size / 1e6:.2f} MB in {file}"
+    finish(as_json, done.to_json, lambda: text)
+
+
+def check(
+    path: Annotated[Path, Argument(metavar="PATH", help="A folder of cases, or a release list in YAML.")],
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit report.")] = None,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="Write a job summary.")] = None,
+    mutate: Annotated[bool, Option("--mutate", help="Plant faults, and report how many are caught.")] = False,
+    device: options.Device = "auto",
+    plugin: options.Plugin = None,
+    as_json: options.Json = False,
+) -> None:
+    """The release gate: convert and verify every case."""
+    from weightsmith.gate.rendering import render_junit, render_markdown, render_text
+
+    write_junit, write_markdown = report_writer(junit), report_writer(markdown)
+    with progress_bar() as progress:
+        result = weightsmith.check(path, mutate=mutate, device=device, plugin=plugin, progress=progress)
+    write_junit(lambda: render_junit(result))
+    write_markdown(lambda: render_markdown(result))
+    finish(as_json, result.to_json, lambda: render_text(result), result.exit_code)
