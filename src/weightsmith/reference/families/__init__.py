@@ -1,0 +1,1 @@
+"""One file for each family: its equations, and what each layout stores."""

@@ -1,0 +1,85 @@
+"""Qwen2 (biased q, k and v), Qwen3 (normed q and k) and Qwen3-MoE (softmax routing)."""
+
+from torch import Tensor
+
+from weightsmith.reference import decoder, layouts
+from weightsmith.reference.binding import Binding
+from weightsmith.reference.blocks import Experts, Linear
+from weightsmith.reference.decoder import Decoder, Defaults, layer_windows
+from weightsmith.reference.layouts import DOWN, GATE, UP
+from weightsmith.reference.model import Model, Module
+from weightsmith.reference.registry import Registry
+from weightsmith.reference.run import Run
+from weightsmith.reference.settings import MOST_EXPERTS, Settings
+
+
+def qwen2(config: Settings) -> Model:
+    stack = Decoder(config, Defaults(151936, 22016, 32768, key_heads=32), qkv_bias=True)
+    return stack.build(_late_windows(config, stack.layers))
+
+
+def qwen3(config: Settings) -> Model:
+    stack = _normed_decoder(config, Defaults(151936, 22016, 32768, key_heads=32, head_size=128))
+    return stack.build(_late_windows(config, stack.layers))
+
+
+def qwen3_moe(config: Settings) -> Model:
+    stack = _normed_decoder(config, Defaults(151936, 6144, 32768, key_heads=4, width=2048, layers=24))
+    config.only(shared_expert_intermediate_size=0)
+    # transformers 5 saves the count under a second name.
+    count = config.size("num_experts", config.size("num_local_experts", 128, MOST_EXPERTS), MOST_EXPERTS)
+    del config.used["num_local_experts"]
+    per_token, inner = config.size("num_experts_per_tok", 8, count), config.size("moe_intermediate_size", 768)
+    dense, period = config.indices("mlp_only_layers"), config.size("decoder_sparse_step", 1)
+    renormalise = config.flag("norm_topk_prob", False)
+
+    def mlp(layer: int, at: str) -> tuple[str, Module]:
+        if layer in dense or (layer + 1) % period:
+            return "mlp", stack.mlp(at)
+        router = Linear(stack.model, f"{at}.mlp.gate", count, stack.width)
+        experts = Experts(stack.model, f"{at}.mlp.experts", count, stack.width, inner)
+
+        def mixture(run: Run, x: Tensor) -> Tensor:
+            tokens = x.flatten(0, 1)
+            scores = router(run, tokens).softmax(-1)
+            chosen = run.route(scores, min(per_token, count))
+            shares = scores.gather(1, chosen)
+            if renormalise:
+                shares = shares / shares.sum(-1, keepdim=True)
+            return experts(run, tokens, chosen, shares).view_as(x)
+
+        return "moe", mixture
+
+    return stack.build([_window(config)] * stack.layers, mlp)
+
+
+def _normed_decoder(config: Settings, defaults: Defaults) -> Decoder:
+    bias = config.flag("attention_bias", False)
+    return Decoder(config, defaults, qkv_bias=bias, output_bias=bias, head_norms=True)
+
+
+def _window(config: Settings) -> int | None:
+    return config.optional_size("sliding_window", 4096) if config.flag("use_sliding_window", False) else None
+
+
+def _late_windows(config: Settings, layers: int) -> list[int | None]:
+    window = _window(config)
+    first = config.count("max_window_layers", 28) if window else layers
+    return layer_windows(config, window, [i >= first for i in range(layers)])
+
+
+def moe_hf(binding: Binding) -> None:
+    decoder.hf(binding)
+    layouts.packed_experts(binding, {"experts.gate_up_proj": (GATE, UP), "experts.down_proj": (DOWN,)}, False)
+
+
+def moe_vllm(binding: Binding) -> None:
+    binding.store("mlp.experts.gate.weight", "mlp.gate.weight")
+    decoder.vllm(binding)
+
+
+def register(registry: Registry) -> None:
+    dense = {"hf": decoder.hf, "vllm": decoder.vllm}
+    registry.add_family("Qwen2ForCausalLM", qwen2, dense, transformers=True)
+    registry.add_family("Qwen3ForCausalLM", qwen3, dense, transformers=True)
+    registry.add_family("Qwen3MoeForCausalLM", qwen3_moe, {"hf": moe_hf, "vllm": moe_vllm}, transformers=True)

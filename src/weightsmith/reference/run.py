@@ -1,0 +1,65 @@
+"""What a step computes with: weights streamed through a reader, and the choice of experts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from weightsmith.reference.model import Weight
+from weightsmith.reference.reader import Reader
+
+TIE = 2e-5
+"""Selection scores this close, relative to the best score, may be ordered either way by float32 noise."""
+
+
+@dataclass
+class Run:
+    """One execution of one step. Every result is float32, on the reader's device."""
+
+    reader: Reader
+    follow: Tensor | None = None
+    """[tokens, k]: the experts that the golden chose."""
+    precision: torch.dtype | None = None
+    """Rounds the operands and results of products, to measure the noise of a narrower type."""
+    chosen: Tensor | None = None
+    ties: Tensor | None = None
+    """[tokens]: where the last expert chosen and the first one left out were within noise."""
+
+    def tensor(self, weight: Weight) -> Tensor:
+        """A whole weight. For small ones: matrices go through `linear` and `lookup`."""
+        return torch.cat([rows.clone() for _, rows in self.reader.slices(weight)]).view(weight.shape)
+
+    def lookup(self, weight: Weight, indices: Tensor) -> Tensor:
+        """The rows at `indices`."""
+        wanted, places = indices.unique(return_inverse=True)
+        return torch.cat([self.reader.rows(weight, 0, row, row + 1) for row in wanted.tolist()])[places]
+
+    def linear(self, x: Tensor, weight: Weight, expert: int = 0) -> Tensor:
+        """x @ weight.T"""
+        products = [product for _, product in self.products(x, weight, expert)]
+        return products[0] if len(products) == 1 else torch.cat(products, -1)
+
+    def products(self, x: Tensor, weight: Weight, expert: int = 0) -> Iterator[tuple[int, Tensor]]:
+        """x @ weight.T as (first column, columns), a slice at a time."""
+        x = self.rounded(x).contiguous()
+        for start, rows in self.reader.slices(weight, expert):
+            yield start, self.rounded(torch.nn.functional.linear(x, rows))
+
+    def rounded(self, x: Tensor) -> Tensor:
+        return x if self.precision is None else x.to(self.precision).float()
+
+    def route(self, scores: Tensor, count: int) -> Tensor:
+        """The `count` best experts for each row of `scores`, siding with the golden in a near-tie."""
+        best, chosen = scores.topk(min(count + 1, scores.shape[-1]))
+        margin = TIE * best[:, 0].abs()
+        last, chosen = best[:, count - 1], chosen[:, :count]
+        if count < scores.shape[-1]:
+            self.ties = last - best[:, count] <= margin
+        follow = self.follow
+        if follow is not None and follow.shape == chosen.shape and follow.max() < scores.shape[-1]:
+            # Deep in a model the scores carry the noise of every earlier block, hence the wider margin.
+            close = last - scores.gather(1, follow).amin(1) <= 5 * margin
+            chosen = torch.where(close[:, None], follow, chosen)
+        self.chosen = chosen
+        return chosen

@@ -1,0 +1,95 @@
+"""Compares a folder's config with its golden's, and tells a changed value from another model."""
+
+import json
+from dataclasses import dataclass, replace
+
+from weightsmith.checkpoint.config import CONFIG_NAME, Config, normalise
+from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.errors import InputError
+from weightsmith.reference.loading import Loaded, Loader
+from weightsmith.verification.fingerprints import fingerprint_shape
+from weightsmith.verification.golden import Facts, Golden
+from weightsmith.verification.report import Finding
+
+_DRAFT_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+
+
+@dataclass(frozen=True)
+class ConfigCheck:
+    meant: Loaded
+    """The folder under the golden's config, if its tensors fit that as well; otherwise under its own."""
+    findings: tuple[Finding, ...] = ()
+
+
+def check_config(loader: Loader, loaded: Loaded, golden: Golden, facts: Facts) -> ConfigCheck:
+    own, config = loaded.checkpoint.config, _config(golden, facts, loaded)
+    used = json.loads(json.dumps(loaded.binding.config.used))
+    changed = {
+        key: (value, facts.settings[key])
+        for key, value in used.items()
+        if key in facts.settings and value != facts.settings[key] and not (key in _DRAFT_COUNTS and not value)
+    }
+    if own.architecture != config.architecture:
+        changed["architectures"] = own.architecture, config.architecture
+    schemes = (read_quantization(own), read_quantization(config)) if loaded.model.stepwise else (None, None)
+    scheme_changed = schemes[1] is not None and schemes[0] != schemes[1]
+    meant = loaded
+    if changed or (scheme_changed and (loaded.problems or schemes[0])):
+        if schemes[0] is None and not any(problem.fault == "dtype" for problem in loaded.problems):
+            config = replace(
+                config, values={**config.values, "quantization_config": None}
+            )  # It was dequantised.
+        try:
+            other = loader.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
+        except InputError:
+            other = loaded
+        more_weights = other.model.weights.keys() - loaded.model.weights.keys()
+        if len(other.problems) <= len(loaded.problems) or (more_weights and not _difference(loaded, facts)):
+            meant = other
+        if scheme_changed and meant is not loaded and read_quantization(meant.checkpoint.config):
+            changed["quantization_config"] = (
+                own.values.get("quantization_config"),
+                config.values["quantization_config"],
+            )
+    if difference := _difference(meant, facts):
+        raise InputError(f"{golden.name}: is another model's golden: {difference}.")
+    for weight in meant.weights:
+        if weight.name in golden.fingerprints and golden.fingerprints[weight.name].shape != fingerprint_shape(
+            weight
+        ):
+            raise InputError(
+                f"{golden.name}: is another model's golden: it has another number of {weight.name}."
+            )
+    findings = [
+        Finding(CONFIG_NAME, "config", f"{key} is {_shown(found)}, where the golden's is {_shown(wanted)}")
+        for key, (found, wanted) in changed.items()
+    ]
+    return ConfigCheck(meant, tuple(findings))
+
+
+def _config(golden: Golden, facts: Facts, loaded: Loaded) -> Config:
+    try:
+        raw = dict(json.loads(facts.config))
+    except (ValueError, TypeError):
+        raise InputError(f"{golden.name}: is damaged: the config in it is not JSON.") from None
+    path = loaded.checkpoint.config.path
+    return Config(path, raw, normalise(raw, path))
+
+
+def _difference(loaded: Loaded, facts: Facts) -> str | None:
+    """How the model's geometry differs from the golden's, if it does."""
+    steps = [step.key for step in loaded.model.steps if not step.draft]
+    if len(steps) != len(facts.steps):
+        return f"it has {len(facts.steps)} blocks, and this model has {len(steps)}"
+    for theirs, ours in zip(facts.steps, steps, strict=True):
+        if theirs != ours:
+            return f"it has the block {theirs} where this model has {ours}"
+    for name, weight in loaded.model.weights.items():
+        if name in facts.weights and tuple(facts.weights[name][0]) != weight.shape:
+            return f"its {name} is {facts.weights[name][0]}, and this model's is {list(weight.shape)}"
+    return None
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 160 else text[:157] + "..."

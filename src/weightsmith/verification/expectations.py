@@ -1,0 +1,76 @@
+"""What a golden may say of one step's output, and how far an actual output is from it.
+
+A residual is [batch, positions, n], scaled so that its norm over n is the relative error at that position.
+An output may cover only the first positions.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from weightsmith.verification.projections import multipliers
+
+BLOCK_SKETCH = 16
+LOGITS_SKETCH = 128
+
+Pieces = Iterable[tuple[int, Tensor]]
+"""An output as (first channel, channels). Each piece starts at a multiple of any sketch's size."""
+
+
+def errors(residual: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(residual, dim=-1).nan_to_num(math.inf, math.inf)
+
+
+def _fold(start: int, piece: Tensor, size: int) -> Tensor:
+    """Each channel times its own random multiplier, added into one of `size` sums. It keeps norms on average."""
+    stop = start + piece.shape[-1]
+    mixed = piece * multipliers(1 << (stop - 1).bit_length(), 1, piece.device)[start:stop]
+    return torch.nn.functional.pad(mixed, (0, -piece.shape[-1] % size)).unflatten(-1, (-1, size)).sum(-2)
+
+
+@dataclass(frozen=True)
+class Sketch:
+    values: Tensor
+    """[batch, positions, size + 1]: the projection, and then the output's norm."""
+
+    @staticmethod
+    def of(output: Pieces, size: int) -> "Sketch":
+        sums = squares = torch.zeros(())
+        for start, piece in output:
+            sums = sums + _fold(start, piece, size)
+            squares = squares + torch.linalg.vector_norm(piece, dim=-1, keepdim=True).square()
+        return Sketch(torch.cat([sums, squares.sqrt()], -1).cpu())
+
+    def residual(self, output: Pieces) -> Tensor:
+        found = Sketch.of(output, self.values.shape[-1] - 1).values
+        expected = self.values[:, : found.shape[1]]
+        # An output that all but cancels at one position still carries the noise of an ordinary one.
+        floor = (self.values[..., -1].median() / 10).clamp(min=1e-30)
+        return (found - expected)[..., :-1] / expected[..., -1:].clamp(min=floor)
+
+
+@dataclass(frozen=True)
+class Dense:
+    values: Tensor
+    """[batch, positions, width]. Minus infinity marks an entry that the golden does not give."""
+    log_softmax: bool = False
+    of_stream: bool = False
+    """Whether it gives the state after the step rather than the step's own output."""
+
+    def residual(self, output: Pieces) -> Tensor:
+        found = torch.cat([piece.cpu() for _, piece in output], -1)
+        expected = self.values[:, : found.shape[1]].float()
+        absent = expected == -math.inf
+        if self.log_softmax:
+            # The norm of the logits, over as many entries as are given: log-softmax itself shifts them far.
+            size = (found.square().mean(-1) * (~absent).sum(-1)).sqrt()
+            found = found.log_softmax(-1)
+        else:
+            size = torch.linalg.vector_norm(expected.masked_fill(absent, 0), dim=-1)
+        return found.sub_(expected).masked_fill_(absent, 0).div_(size[..., None].clamp(min=1e-30))
+
+
+Expectation = Sketch | Dense

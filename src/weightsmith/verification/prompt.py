@@ -1,0 +1,78 @@
+"""The tokens that a golden is recorded on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.errors import InputError
+from weightsmith.reference.model import Model
+from weightsmith.verification.golden import MOST_TOKENS
+from weightsmith.verification.projections import random_bits
+
+DEFAULT_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Input:
+    ids: list[list[int]]
+    """[batch][positions]"""
+    prompt: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def choose_input(
+    checkpoint: Checkpoint, model: Model, prompt: str | None, tokens: int | Sequence[int] | None, trust: bool
+) -> Input:
+    """`tokens` is the ids themselves, or how many to take of the text."""
+    if tokens is not None and not isinstance(tokens, int):
+        if prompt is not None:
+            raise InputError("give either --prompt or token ids in --tokens, not both.")
+        return Input([_checked(list(tokens), model, "--tokens")])
+    if tokens is not None and not 2 <= tokens <= MOST_TOKENS:
+        raise InputError(f"--tokens: expected a count from 2 to {MOST_TOKENS}, found {tokens}.")
+    if prompt is not None:
+        return Input([_checked(_encode(checkpoint, prompt, trust)[:tokens], model, "--prompt")], prompt)
+    count, warnings = tokens or min(DEFAULT_TOKENS, model.positions or DEFAULT_TOKENS), []
+    if any(name.startswith(("tokenizer", "vocab")) for name in checkpoint.side_files):
+        text = files(__package__).joinpath("prompt.txt").read_text("utf-8")
+        try:
+            ids = _encode(checkpoint, text * (count // 200 + 1), trust)[:count]
+            return Input([_checked(ids, model, "the default text")], text)
+        except InputError as error:
+            warnings.append(f"seeded token ids were used instead of text. {error}")
+    ids = [int(bits) % model.vocabulary for bits in random_bits(count, 2)]
+    ids[count // 2] = model.vocabulary - 1  # The row that wrong padding or trimming hits first.
+    return Input([_checked(ids, model, "--tokens")], None, tuple(warnings))
+
+
+def _encode(checkpoint: Checkpoint, text: str, trust: bool) -> list[int]:
+    if not any(name.startswith(("tokenizer", "vocab")) for name in checkpoint.side_files):
+        raise InputError(
+            f"{checkpoint.location}: has no tokenizer to read --prompt with. Give ids with --tokens."
+        )
+    try:
+        if path := checkpoint.side_files.get("tokenizer.json"):
+            from tokenizers import Tokenizer
+
+            tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            return list(tokenizer.encode(text).ids)
+        from transformers import AutoTokenizer
+
+        return list(AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust).encode(text))
+    except Exception as error:  # Both libraries raise bare Exceptions.
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{checkpoint.location}: its tokenizer cannot be used ({reason}).") from None
+
+
+def _checked(ids: list[int], model: Model, origin: str) -> list[int]:
+    most = min(MOST_TOKENS, model.positions or MOST_TOKENS)
+    if not 2 <= len(ids) <= most:
+        raise InputError(f"{origin}: gives {len(ids)} tokens, and this model is verified on 2 to {most}.")
+    if outside := [i for i in ids if not 0 <= i < model.vocabulary]:
+        raise InputError(
+            f"{origin}: gives the token id {outside[0]}, outside the vocabulary of {model.vocabulary}."
+        )
+    return ids

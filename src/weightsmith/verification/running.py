@@ -1,0 +1,45 @@
+"""Runs a model's steps in order, with the next step's weights on their way from disk."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+
+import torch
+from torch import Tensor
+
+from weightsmith.progress import Progress
+from weightsmith.reference.loading import Loaded
+from weightsmith.reference.model import State, Step
+from weightsmith.reference.run import Run
+from weightsmith.verification.expectations import Pieces
+
+_READ_AHEAD_BYTES = 1 << 30
+
+
+def first_state(loaded: Loaded, tokens: Tensor, hidden: Tensor | None = None) -> State:
+    device = loaded.reader.device
+    start = torch.zeros(*tokens.shape, 0) if hidden is None else hidden.float()
+    return State(tokens.to(device), start.to(device))
+
+
+def advance(step: Step, state: State, run: Run) -> tuple[State, Pieces]:
+    """The next state and the step's output; `state` is left as it was. A head is read as the output is."""
+    state = copy(state)
+    output = step.forward(run, state)
+    state.hidden = run.rounded(state.hidden)
+    return state, run.products(output, step.head) if step.head else [(0, output)]
+
+
+def reading_ahead(loaded: Loaded, steps: list[Step], stage: str, progress: Progress) -> Iterator[Step]:
+    def names(step: Step) -> list[str]:
+        quantized = [loaded.reader.quantized.get(weight.name) for weight in step.weights]
+        weights = [*step.weights, *(found.scale for found in quantized if found)]
+        return [name for stored in dict.fromkeys(map(loaded.stored, weights)) for name in stored.names()]
+
+    with ThreadPoolExecutor(1, "read-ahead") as pool:
+        for index, step in enumerate(steps):
+            progress(stage, index, len(steps))
+            for coming in steps[index + 1 : index + 2]:
+                pool.submit(loaded.reader.storage.read_ahead, names(coming), _READ_AHEAD_BYTES)
+            yield step
+    progress(stage, len(steps), len(steps))
