@@ -57,8 +57,10 @@ def timed(form, inputs):
 def compare(title, ours, peers, inputs, runs):
     """Prints a row per (name, form, speed-up wanted) in `peers`. True if every target holds."""
     forms = [ours, *(form for _, form, _ in peers)]
-    outputs = [timed(form, inputs)[1] for form in forms]  # also warms up and compiles
-    rounds = [[timed(form, inputs)[0] for form in forms] for _ in range(runs)]
+    rounds = []
+    for _ in range(runs):  # the median sets aside the first, in which Triton compiles
+        times, outputs = zip(*(timed(form, inputs) for form in forms), strict=True)
+        rounds.append(times)
     our_time, *peer_times = map(statistics.median, zip(*rounds, strict=True))
     met = True
     for (name, _, target), seconds, output in zip(peers, peer_times, outputs[1:], strict=True):
@@ -81,9 +83,12 @@ def rows(tokens):
         [("recurrence", scan.recurrent_scan, 3)],
         scan_inputs(tokens, "cpu"),
     )
-    inputs = delta_inputs(tokens, "cpu")
-    yield "delta rule, CPU", delta.delta_rule, [("recurrence", delta.recurrent_delta, 3)], inputs
-    yield "delta rule, CPU", delta.delta_rule, [("transformers", transformers_delta, 1)], inputs
+    yield (
+        "delta rule, CPU",
+        delta.delta_rule,
+        [("recurrence", delta.recurrent_delta, 3)],
+        delta_inputs(tokens, "cpu"),
+    )
     if not (torch.cuda.is_available() and find_spec("triton")):
         print("Triton rows skipped: they need a CUDA GPU and Triton.")
         return
@@ -107,6 +112,8 @@ def main():
     torch.manual_seed(0)
     print(f"{options.tokens} tokens, {torch.get_num_threads()} threads, median of {options.runs}")
     results = [compare(*row, options.runs) for row in rows(options.tokens)]
+    peer = [("transformers, one run", transformers_delta, 1)]  # it takes a minute or more
+    results.append(compare("delta rule, CPU", delta.delta_rule, peer, delta_inputs(options.tokens, "cpu"), 1))
     return 0 if all(results) else 1
 
 

@@ -22,8 +22,8 @@ from weightsmith.verification.report import Report
 @dataclass
 class Trial:
     checkpoint: Checkpoint
-    goldens: Sequence[Path]
-    """Tried in order until one fails the folder."""
+    goldens: Sequence[Path | None]
+    """Tried in order until one fails the folder. None has `verify` record its own."""
     verify: Callable[..., Report]
     """Called as verify(folder, golden=file)."""
     scratch: Path
@@ -88,7 +88,7 @@ class Trial:
     @cached_property
     def _prompt_ids(self) -> frozenset[int]:
         ids: set[int] = set()
-        for golden in self.goldens:
+        for golden in filter(None, self.goldens):
             with safe_open(golden, "numpy") as file:
                 ids.update(file.get_tensor("input_ids").ravel().tolist())
         return frozenset(ids)

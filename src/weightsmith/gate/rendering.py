@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 from weightsmith.folding import fold, summary
 from weightsmith.gate.results import CaseResult, CheckResult, Mutant
 from weightsmith.reports import text as report_text
-from weightsmith.reports.wording import counted, number, outcome, statement, visible
+from weightsmith.reports.wording import counted, number, outcome, statement
+from weightsmith.visible import visible
 
 MOST_DIFFERENCES = 20
 

@@ -16,6 +16,7 @@ from weightsmith.gate.results import CaseResult
 from weightsmith.gate.targets import differences
 from weightsmith.progress import Progress
 from weightsmith.verification.api import verify
+from weightsmith.verification.golden import read_golden
 from weightsmith.verification.record import record_golden
 
 _PART_SIZE = "500MB"  # planting a fault rewrites one part, in memory
@@ -72,15 +73,22 @@ class Runner:
             goldens.append(golden)
             report = judge(folder, golden=golden, progress=self.progress)
             result.reports.append(report if job.converted else replace(report, folder=job.name))
+            if report.verdict == "fail":
+                return
         if self.mutate and result.status == "pass":
+            if manifest and None in goldens:  # a damaged copy has no manifest to say this
+                judge = partial(judge, source=job.source, dtype=dtype or manifest.dequantized)
             trial = Trial(checkpoint, goldens[::-1], judge, self.scratch)
             result.mutants = trial.every_fault(job.name, self.progress)
 
-    def _goldens(self, job: Job) -> Iterator[Path]:
-        """The job's golden, then one recorded from the source to cover whatever logits alone cannot."""
+    def _goldens(self, job: Job) -> Iterator[Path | None]:
+        """The job's golden, then one from the source to cover whatever logits alone cannot."""
         if job.golden is not None:
             yield job.golden
-        if job.source is None or (job.golden is not None and covers_everything(job.golden)):
+        if job.source is None or (job.golden is not None and read_golden(job.golden).facts):
+            return
+        if job.converted is None and (job.dtype or job.dequantize):
+            yield None  # verify records its own, rounding the source as the manifest says
             return
         key = (job.source, job.revision, job.config, job.from_layout, job.dtype, job.plugin)
         if key not in self._recorded:
@@ -98,7 +106,3 @@ class Runner:
             )
             self._recorded[key] = file
         yield self._recorded[key]
-
-
-def covers_everything(golden: Path) -> bool:
-    return False

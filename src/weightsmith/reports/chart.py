@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from weightsmith.reports.wording import number, place, visible
+from weightsmith.reports.wording import number, place
 from weightsmith.verification.report import BlockError, Report
+from weightsmith.visible import visible
 
 WIDTH, HEIGHT = 880, 346
 LEFT, RIGHT, TOP, BOTTOM = 56, 868, 26, 282

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from weightsmith.reports.wording import counted, evidence, headline, outcome, statement, visible
+from weightsmith.reports.wording import counted, evidence, headline, outcome, statement
 from weightsmith.verification.report import Report
+from weightsmith.visible import visible
 
 MOST_FINDINGS = 20
 

@@ -6,14 +6,6 @@ from collections.abc import Iterator
 from weightsmith.folding import summary
 from weightsmith.verification.report import Finding, Report
 
-_SPACES_AND_JOINERS = "\u00a0\u202f\u3000\u200c\u200d"  # ordinary in many scripts, yet not `isprintable`
-
-
-def visible(text: str, keep: str = "") -> str:
-    """`text` with control characters spelt out, so that it cannot move a cursor or break XML."""
-    keep += _SPACES_AND_JOINERS
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
-
 
 def number(error: float) -> str:
     """Two digits at most: `1.2e-1`, `7e-7`."""
