@@ -1,0 +1,1 @@
+"""Looking at checkpoints, and writing recipes."""

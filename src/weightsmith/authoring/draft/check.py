@@ -1,0 +1,80 @@
+"""Runs a draft through the real planner, and compares every value that it would write with the target's."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from weightsmith.authoring.draft.relations import within_rounding
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.conversion.jobs import pieces, tiles
+from weightsmith.errors import InputError
+from weightsmith.plan.model import Options
+from weightsmith.plan.nodes import Node, Source
+from weightsmith.plan.ops import BadValueError
+from weightsmith.plan.planner import make_plan
+from weightsmith.recipe.loading import load_recipe
+
+_PIECE_ELEMENTS = 1 << 19
+
+
+@dataclass
+class Outcome:
+    exact: int = 0
+    rounded: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_draft(
+    text: str, source: Checkpoint, target: Checkpoint | None, computed: dict[str, str]
+) -> Outcome:
+    """`computed` has the precision of each target that arithmetic made; only those may differ by rounding."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "draft.yaml")
+        path.write_text(text, "utf-8")
+        try:
+            recipe = load_recipe(path)
+            plan = make_plan(source, recipe, Options(recipe.spec.source, recipe.spec.target))
+        except InputError as error:
+            return Outcome(
+                problems=[f"the draft does not run: {str(error).replace(str(path), 'this recipe')}"]
+            )
+    outcome = Outcome()
+    if target is None:
+        return outcome
+    for output in plan.outputs:
+        try:
+            wrong, inexact = _compare(output.whole, target.tensors[output.name], computed.get(output.name))
+        except BadValueError as error:
+            wrong, inexact = str(error), False
+        if wrong:
+            outcome.problems.append(f"{output.name} is not reproduced by its rule: {wrong}")
+        elif inexact:
+            outcome.rounded.append(output.name)
+        else:
+            outcome.exact += 1
+    return outcome
+
+
+def _compare(node: Node, tensor: StoredTensor, precision: str | None) -> tuple[str, bool]:
+    """What is wrong, if anything, and whether rounding differs."""
+    if (node.dtype, node.shape) != (tensor.dtype, tensor.shape):
+        return f"it gives {LONG_NAME[node.dtype]} {list(node.shape)}", False
+    wrong, inexact = 0, False
+    for start, extent in (tiles if node.transposes else pieces)(node.shape, _PIECE_ELEMENTS):
+        found, expected = node.values(start, extent), Source(tensor).values(start, extent)
+        differing = int(
+            np.count_nonzero(found.view(f"u{found.itemsize}") != expected.view(f"u{found.itemsize}"))
+        )
+        if (
+            differing
+            and precision
+            and within_rounding(found.astype(float), expected.astype(float), precision)
+        ):
+            inexact = True
+        else:
+            wrong += differing
+    return (f"{wrong:,} values differ" if wrong else ""), inexact

@@ -1,0 +1,210 @@
+"""Explains a target checkpoint's tensors by a source's, from their values."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from weightsmith.authoring.draft.arrangement import arrange
+from weightsmith.authoring.draft.embedding import Embedder, Finding, Placement
+from weightsmith.authoring.draft.names import Affinity
+from weightsmith.authoring.draft.probes import SMALL, Likeness, Probe, equal
+from weightsmith.authoring.draft.relations import Fitter, Kind, apply, could_hold
+from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.tensors import Shape
+
+_MOST_EXACT_CANDIDATES = 24
+_MOST_ARITHMETIC_CANDIDATES = 5
+# A constant that is fitted to fewer different values than this explains nothing.
+_LEAST_DISTINCT: dict[Kind, int] = {"same": 1, "neg_exp": 1, "offset": 2, "scale": 2, "affine": 5}
+
+
+class _Side:
+    """The tensors of one checkpoint, as candidates for being parts of the other's."""
+
+    def __init__(self, probes: list[Probe]) -> None:
+        self.probes, self.likeness = probes, Likeness(probes)
+        self.place = {probe: n for n, probe in enumerate(probes)}
+        self.firsts = np.array([probe.first for probe in probes])
+        self.sizes = np.array([probe.size for probe in probes])
+        self.precisions = np.array([probe.precision for probe in probes])
+        self.varied_floats = np.array([not p.constant and p.dtype in FLOATS for p in probes], bool)
+        self.used = np.zeros(len(probes), bool)
+        self.twins = defaultdict(list)
+        for probe in probes:
+            self.twins[probe.signature].append(probe)
+
+    def unused(self) -> list[Probe]:
+        return [self.probes[n] for n in np.flatnonzero(~self.used)]
+
+
+class Search:
+    def __init__(
+        self, sources: list[Probe], targets: list[Probe], affinity: Affinity, fitter: Fitter
+    ) -> None:
+        self.sources, self.targets = _Side(sources), _Side(targets)
+        self.affinity, self.fitter = affinity, fitter
+        self.findings: list[Finding] = []
+        self.guessed: list[str] = []
+        """Targets for which equal values left a choice."""
+        self._only_part_of_one_target: set[Probe] = set()
+
+    def run(self) -> None:
+        """Plain moves first, as they are cheap to find and leave few candidates for arithmetic."""
+        for arithmetic in (False, True):
+            for split, wholes in ((False, self.targets), (True, self.sources)):
+                # Duplicates last: by then it is known which layers go together.
+                for whole in sorted(
+                    wholes.unused(), key=lambda probe: len(wholes.twins[probe.signature]) > 1
+                ):
+                    if not whole.constant and (finding := self._explain(whole, split, arithmetic)):
+                        self.accept(finding)
+        self._share_constants()
+
+    def accept(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        for side, probes in ((self.sources, finding.sources), (self.targets, finding.targets)):
+            side.used[[side.place[probe] for probe in probes]] = True
+        if len(finding.placements) == 1 and not finding.split:
+            self._only_part_of_one_target.update(finding.sources)
+        rivals = [twin for probe in finding.sources for twin in self.sources.twins[probe.signature][:2]]
+        if len(rivals) == len(finding.sources):
+            self.affinity.learn(finding.sources[0].name, finding.targets[0].name)
+        elif [probe.name for probe in finding.sources] != [probe.name for probe in finding.targets]:
+            self.guessed += [probe.name for probe in finding.targets]
+
+    def _explain(self, whole: Probe, split: bool, arithmetic: bool) -> Finding | None:
+        """Place a part at the origin, then at each corner where a part ends."""
+        side = self.targets if split else self.sources
+        placements: list[Placement] = []
+        free = ~side.used
+        corners = [((0,) * len(whole.shape), 0)]
+        while corners:
+            corner, axis = heapq.heappop(corners)
+            if any(placement.covers(corner) for placement in reversed(placements)):
+                continue
+            if placed := self._place(whole, corner, split, arithmetic, free):
+                placements.append(placed)
+                free[side.place[placed.part]] = False
+                ends = [(placed.run(axis), axis) for axis in range(len(corner))]
+            elif not placements:
+                return None
+            elif whole.at(np.array([whole.offset(corner)]))[0] == 0:  # padding, perhaps between two parts
+                ends = [(int(distance), axis) for distance in np.flatnonzero(whole.line(corner, axis))[:1]]
+            elif split and arithmetic:  # at the last attempt, the rest of a source may be trimmed off
+                ends = []
+            else:
+                return None
+            for distance, axis in ends:
+                if corner[axis] + distance < whole.shape[axis]:
+                    heapq.heappush(
+                        corners, ((*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]), axis)
+                    )
+        finding = Finding(whole, tuple(placements), split)
+        if len(placements) > 1 and any(side.used[side.place[placed.part]] for placed in placements):
+            return None
+        return finding if arrange(finding, self.affinity.split) else None
+
+    def _place(
+        self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray
+    ) -> Placement | None:
+        for part, kind in self._candidates(whole, corner, split, arithmetic, free):
+            source, target = (whole, part) if split else (part, whole)
+            embedder = Embedder(part, whole, corner, kind, split)
+            for digits in islice(embedder.embeddings(), 3):
+                if not (split or part.constant or self._has_free_twin(part, free)):
+                    digits = embedder.with_repeats(digits)
+                count = SMALL // 8 if whole.size <= SMALL else 64 if kind == "same" else 2048
+                values, expected = embedder.sample(digits, count)
+                if kind != "same" and len(np.unique(expected)) < _LEAST_DISTINCT[kind]:
+                    break
+                if (steps := self.fitter.fit(kind, values, expected, source, target)) is not None:
+                    return Placement(part, corner, digits, steps)
+        return None
+
+    def _has_free_twin(self, part: Probe, free: np.ndarray) -> bool:
+        """Equal neighbours are then more likely duplicates, such as upcycled experts, than repeats."""
+        twins = self.sources.twins[part.signature]
+        return any(twin is not part and free[self.sources.place[twin]] for twin in twins)
+
+    def _candidates(
+        self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray
+    ) -> Iterator[tuple[Probe, Kind]]:
+        side = self.targets if split else self.sources
+        possible = free.copy()
+        if not split and not any(corner):  # a source may be copied, as a tied embedding is
+            possible[[side.place[probe] for probe in self._only_part_of_one_target]] = True
+        possible &= side.sizes <= whole.size
+        heads = whole.heads_at(corner)
+
+        def by_name(n: int) -> tuple[object, ...]:
+            names = (whole.name, side.probes[n].name)
+            return bool(free[n]), *self.affinity(*(names if split else names[::-1]))
+
+        floats = side.varied_floats & (whole.dtype in FLOATS)
+        kind: Kind
+        for kind in ("same", "neg_exp"):
+            hits = self._first_value_fits(kind, whole, float(heads[0][0]), split) & possible
+            hits &= floats | (kind == "same")
+            if hits.any():
+                scores = side.likeness.scores(heads, hits)
+                ranked = sorted(
+                    np.flatnonzero(hits).tolist(), key=lambda n: (scores[n], by_name(n)), reverse=True
+                )
+                fitting = (side.probes[n] for n in ranked if _may_be_part(side.probes[n], whole))
+                yield from ((part, kind) for part in islice(fitting, _MOST_EXACT_CANDIDATES))
+        if arithmetic:
+            among = np.flatnonzero(possible & floats).tolist()
+            scores = side.likeness.scores(heads, possible & floats)
+            alike = heapq.nlargest(_MOST_ARITHMETIC_CANDIDATES, among, key=lambda n: (scores[n], by_name(n)))
+            named = heapq.nlargest(_MOST_ARITHMETIC_CANDIDATES, among, key=by_name)
+            for n in dict.fromkeys(alike + named):
+                yield from ((side.probes[n], "offset"), (side.probes[n], "scale"))
+            yield from ((side.probes[n], "affine") for n in dict.fromkeys(alike[:1] + named[:1]))
+
+    def _first_value_fits(self, kind: Kind, whole: Probe, value: float, split: bool) -> np.ndarray:
+        side = self.targets if split else self.sources
+        firsts, here = side.firsts[:, None], np.full((len(side.probes), 1), value)
+        source, target = (here, firsts) if split else (firsts, here)
+        fits = np.zeros(len(side.probes), bool)
+        for precision in np.unique(side.precisions) if split else [whole.precision]:
+            if kind == "same" or precision in FLOATS:
+                holds = could_hold(kind, source, target, precision)
+                fits |= holds & (side.precisions == precision) if split else holds
+        return fits
+
+    def _share_constants(self) -> None:
+        """Rounding leaves a constant some freedom. Prefer one that serves every layer, so that rules fold."""
+        families = defaultdict(list)
+        for number, finding in enumerate(self.findings):
+            for place, placed in enumerate(finding.placements):
+                if any(step.amount for step in placed.steps):
+                    key = self.affinity.split(placed.part.name)[0], placed.part.dtype, finding.whole.dtype
+                    families[key].append((number, place))
+        for members in families.values():
+            pairs = [
+                (self.findings[number], self.findings[number].placements[place]) for number, place in members
+            ]
+            options = list(dict.fromkeys(placed.steps for _, placed in pairs))
+            for finding, placed in pairs if len(options) > 1 else ():
+                embedder = Embedder(placed.part, finding.whole, placed.base, "same", finding.split)
+                values, expected = embedder.sample(placed.digits, SMALL // 8)
+                options = [steps for steps in options if equal(apply(steps, values), expected).all()]
+                if not options:
+                    break
+            for number, place in members if options else ():
+                placements = list(self.findings[number].placements)
+                placements[place] = replace(placements[place], steps=options[0])
+                self.findings[number] = replace(self.findings[number], placements=tuple(placements))
+
+
+def _may_be_part(part: Probe, whole: Probe) -> bool:
+    """A constant fits into any padding, so it needs the shape of a part as well."""
+    if not part.constant or (part.size == 1 and part.first):
+        return True
+    if len(part.shape) != len(whole.shape):
+        return False
+    return sum(a != b for a, b in zip(part.shape, whole.shape, strict=True)) <= 1

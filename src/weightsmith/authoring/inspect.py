@@ -1,0 +1,150 @@
+"""`inspect`: what a checkpoint holds. From headers, unless statistics or digests are asked for."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
+from weightsmith.authoring.tree import Group, Tree, size_text
+from weightsmith.authoring.trial import reads, unroll, writes
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.folding import fold
+from weightsmith.recipe.library import RecipeEntry, recipes_for
+from weightsmith.recipe.loading import load_recipe
+
+
+@dataclass(frozen=True)
+class Route:
+    """A bundled recipe that applies, and the layout that it leads to."""
+
+    name: str
+    to: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    source: str
+    revision: str | None
+    architecture: str | None
+    layout: str | None
+    layout_evidence: Literal["manifest", "names"] | None
+    recipes: list[Route]
+    ranks: int
+    tensors: int
+    """On each rank."""
+    elements: int
+    nbytes: int
+    groups: list[Group]
+    origin: Origin | None
+    digests: DigestCheck | None
+    notes: list[str]
+    _tree: Tree = field(repr=False, compare=False)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.digests and self.digests.mismatches else 0
+
+    def to_json(self) -> dict[str, Any]:
+        public = {name: value for name, value in vars(self).items() if name != "_tree"}
+        return msgspec.json.decode(msgspec.json.encode(public), type=dict)
+
+    def render(self) -> str:
+        lines = self._origin_lines(self.origin) if self.origin else self._overview()
+        if self.digests:
+            lines += ["", *(text for text, _ in fold(self.digests.mismatches))]
+            wrong = len(self.digests.mismatches)
+            lines.append(
+                f"digests: {wrong} do not match" if wrong else f"digests: all {self.digests.checked} match"
+            )
+        return "\n".join(lines)
+
+    def _origin_lines(self, origin: Origin) -> list[str]:
+        steps = [f"  {step}" for step in origin.steps]
+        return [origin.tensor, *steps, f"written by {origin.rule}", f"from {origin.source}"]
+
+    def _overview(self) -> list[str]:
+        evidence = {"manifest": "from its manifest", "names": "judging by its names", None: ""}[
+            self.layout_evidence
+        ]
+        ranks = f" on each of {self.ranks} ranks" * (self.ranks > 1)
+        routes = ", ".join(f"{route.name} (--to {route.to})" for route in self.recipes)
+        return [
+            self.source + (f" at {self.revision}" if self.revision else ""),
+            f"architecture  {self.architecture or 'not stated in a config'}",
+            f"layout        {f'{self.layout}, {evidence}' if self.layout else 'not known'}",
+            f"recipes       {routes or 'none bundled; `weightsmith recipe draft` starts one'}",
+            f"tensors       {self.tensors:,}{ranks}; {self.elements:,} values, {size_text(self.nbytes)}",
+            *(f"note          {note}" for note in self.notes),
+            "",
+            *self._tree.lines(),
+        ]
+
+
+@reporting_os_errors()
+def inspect(
+    source: str | Path,
+    *,
+    config: str | Path | None = None,
+    revision: str | None = None,
+    stats: bool = False,
+    digests: bool = False,
+    origin: str | None = None,
+) -> Inspection:
+    """`stats` reads the values; `digests` rechecks the manifest; `origin` names a tensor to trace."""
+    checkpoint = open_checkpoint(
+        source, config=config, revision=revision, headers_only=not (stats or digests)
+    )
+    traced = None if origin is None else find_origin(checkpoint, origin)
+    checked = check_digests(checkpoint) if digests else None
+    architecture, entries = None, []
+    with suppress(InputError):  # a checkpoint needs neither a config nor a recipe to be looked at
+        architecture = checkpoint.config.architecture
+        entries = recipes_for(checkpoint.config)
+    notes = list(checkpoint.notes)
+    layout = (
+        checkpoint.manifest.layout if checkpoint.manifest else _likeliest_layout(checkpoint, entries, notes)
+    )
+    tree = Tree(checkpoint.ranks, stats)
+    return Inspection(
+        source=checkpoint.location,
+        revision=checkpoint.revision,
+        architecture=architecture,
+        layout=layout,
+        layout_evidence="manifest" if checkpoint.manifest else "names" if layout else None,
+        recipes=[
+            Route(entry.name, entry.from_layout if layout == entry.to_layout else entry.to_layout)
+            for entry in entries
+            if layout in (None, entry.from_layout, entry.to_layout)
+        ],
+        ranks=len(checkpoint.ranks),
+        tensors=len(checkpoint.tensors),
+        elements=sum(math.prod(tensor.shape) for rank in checkpoint.ranks for tensor in rank.values()),
+        nbytes=sum(group.nbytes for group in tree.groups),
+        groups=tree.groups,
+        origin=traced,
+        digests=checked,
+        notes=notes,
+        _tree=tree,
+    )
+
+
+def _likeliest_layout(checkpoint: Checkpoint, entries: list[RecipeEntry], notes: list[str]) -> str | None:
+    """The layout with most of its names here, if that is more than half of them. For display only."""
+    fits = []
+    for entry in entries:
+        try:
+            expansion, _ = unroll(load_recipe(entry.path), checkpoint.config, checkpoint.tensors)
+        except InputError as error:
+            notes.append(f"{entry.name} cannot take this config: {error}")
+            continue
+        for layout, places in ((entry.from_layout, reads(expansion)), (entry.to_layout, writes(expansion))):
+            found = [name in checkpoint.tensors for name, _ in places]
+            if 2 * sum(found) > len(found):
+                fits.append((2 * sum(found) - len(found), layout))
+    return max(fits, key=lambda fit: fit[0])[1] if fits else None

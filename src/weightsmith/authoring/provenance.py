@@ -1,0 +1,80 @@
+"""What a manifest tells: where a tensor came from, and whether the bytes are still the same."""
+
+import difflib
+from dataclasses import dataclass
+
+import xxhash
+
+from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.files import inside_folder
+from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest
+from weightsmith.errors import InputError
+
+
+@dataclass(frozen=True)
+class Origin:
+    tensor: str
+    source: str
+    rule: str
+    """The recipe's file and line."""
+    steps: list[str]
+    """Source slices and operations, in words."""
+
+
+@dataclass(frozen=True)
+class DigestCheck:
+    checked: int
+    """Tensors on all ranks, and files."""
+    mismatches: list[str]
+
+
+def _manifest(checkpoint: Checkpoint, option: str) -> Manifest:
+    if checkpoint.manifest is None:
+        raise InputError(
+            f"{checkpoint.location}: {option} needs {MANIFEST_NAME}, which only `weightsmith convert` writes."
+        )
+    return checkpoint.manifest
+
+
+def find_origin(checkpoint: Checkpoint, name: str) -> Origin:
+    manifest = _manifest(checkpoint, "--origin")
+    if record := manifest.tensors.get(name):
+        return Origin(name, manifest.source.location, record.rule, record.origin)
+    reasons = [why for why, names in manifest.dropped.items() if name in names]
+    users = [
+        target for target, record in manifest.tensors.items() if any(name in line for line in record.origin)
+    ]
+    if reasons:
+        hint = f" The source's tensor of that name was dropped: {reasons[0]}."
+    elif near := users or difflib.get_close_matches(name, list(manifest.tensors)[:5000], 1):
+        hint = f" Did you mean {near[0]}?"
+    else:
+        hint = ""
+    raise InputError(f"{checkpoint.location}: its manifest has no tensor {name}.{hint}")
+
+
+def check_digests(checkpoint: Checkpoint) -> DigestCheck:
+    manifest = _manifest(checkpoint, "--digests")
+    mismatches = []
+    for rank, tensors in enumerate(checkpoint.ranks):
+        place = f" on rank {rank}" * (manifest.ranks > 1)
+        mismatches += [
+            f"{name}{place} is not in the manifest" for name in tensors if name not in manifest.tensors
+        ]
+        for name, record in manifest.tensors.items():
+            if name not in tensors:
+                mismatches.append(f"{name}{place} is missing")
+                continue
+            digest = xxhash.xxh3_128()
+            for piece in flat_pieces(tensors[name]):
+                digest.update(piece.view("u1").data)
+            if record.digests[rank : rank + 1] != [digest.hexdigest()]:
+                mismatches.append(f"{name}{place} has changed")
+    for name, expected in manifest.files.items():
+        path = checkpoint.folder / inside_folder(checkpoint.folder / MANIFEST_NAME, name)
+        if not path.is_file():
+            mismatches.append(f"the file {name} is missing")
+        elif xxhash.xxh3_128_hexdigest(path.read_bytes()) != expected:
+            mismatches.append(f"the file {name} has changed")
+    return DigestCheck(len(checkpoint.ranks) * len(manifest.tensors) + len(manifest.files), mismatches)

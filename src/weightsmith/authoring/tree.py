@@ -1,0 +1,157 @@
+"""A checkpoint's tensors with repeated layers and experts folded, as groups and as a tree."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
+from weightsmith.checkpoint.tensors import Shape, StoredTensor
+from weightsmith.folding import spans, summary
+
+_INDEX = "\0"
+_MOST_LEVELS = 24
+
+
+@dataclass(frozen=True)
+class Stats:
+    """`min` and `max` are over the finite values, and None if there are none."""
+
+    min: float | None
+    max: float | None
+    nan: int
+    inf: int
+    not_finite_in: list[str]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tensors of one dtype and shape whose names differ only in their indices."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    count: int
+    nbytes: int
+    stats: Stats | None
+
+
+@dataclass
+class _Node:
+    children: dict[str, "_Node"] = field(default_factory=lambda: defaultdict(_Node))
+    indices: set[int] = field(default_factory=set)
+    """The values of this segment, if it is an index."""
+    layers: set[int] = field(default_factory=set)
+    """The first indices of the names below."""
+    groups: list[tuple[Group, set[int]]] = field(default_factory=list)
+    nbytes: int = 0
+
+
+class Tree:
+    def __init__(self, ranks: Sequence[Mapping[str, StoredTensor]], stats: bool) -> None:
+        members: dict[tuple[tuple[str, ...], str, Shape], list[StoredTensor]] = defaultdict(list)
+        for rank in ranks:
+            for name, tensor in rank.items():
+                path = tuple([_INDEX if _is_index(part) else part for part in name.split(".", _MOST_LEVELS)])
+                members[path, tensor.dtype, tensor.shape].append(tensor)
+        self.root = _Node()
+        self.groups: list[Group] = []
+        for (path, dtype, shape), tensors in sorted(members.items()):
+            names = {tensor.name for tensor in tensors}
+            columns = zip(*(name.split(".", _MOST_LEVELS) for name in names), strict=True)
+            indices = [
+                set(map(int, set(c))) if p == _INDEX else set() for p, c in zip(path, columns, strict=True)
+            ]
+            name = ".".join(_label(*pair) for pair in zip(path, indices, strict=True))
+            nbytes = len(tensors) * math.prod(shape) * ITEMSIZE[dtype]
+            group = Group(name, LONG_NAME[dtype], shape, len(names), nbytes, None)
+            self.groups.append(replace(group, stats=_measure(tensors)) if stats else group)
+            node, layers = self.root, set[int]()
+            for part, found in zip(path, indices, strict=True):
+                node, layers = node.children[part], layers or found
+                node.indices |= found
+                node.layers |= layers
+                node.nbytes += nbytes
+            node.groups.append((self.groups[-1], layers))
+
+    def lines(self) -> list[str]:
+        rows = list(_rows(self.root, ""))
+        widths = [min(max(map(len, column)), 72) for column in zip(*rows, strict=True)]
+        aligners = (str.ljust, str.ljust, str.ljust, str.rjust, str.rjust, str.ljust)
+        return [
+            "  ".join(
+                align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)
+            ).rstrip()
+            for row in rows
+        ]
+
+
+def _is_index(part: str) -> bool:
+    return part.isdecimal() and part.isascii() and len(part) < 10 and (part[0] != "0" or part == "0")
+
+
+def _label(part: str, indices: set[int]) -> str:
+    if part != _INDEX:
+        return part
+    return spans(indices) if len(indices) == 1 else f"{{{spans(indices)}}}"
+
+
+def _rows(parent: _Node, indent: str) -> Iterator[tuple[str, ...]]:
+    for part, node in parent.children.items():
+        label, layers = _label(part, node.indices), parent.layers or node.layers
+        while len(node.children) == 1 and not node.groups:
+            ((part, node),) = node.children.items()
+            label, layers = f"{label}.{_label(part, node.indices)}", layers or node.layers
+        for group, found in node.groups:
+            count = f"x{group.count}" if group.count > 1 else ""
+            cells = (
+                group.dtype,
+                str(list(group.shape)),
+                count,
+                size_text(group.nbytes),
+                _stats_text(group.stats),
+            )
+            yield indent + label + _only(found, layers), *cells
+        if node.children:
+            yield indent + label + _only(node.layers, layers), "", "", "", size_text(node.nbytes), ""
+            yield from _rows(node, indent + "  ")
+
+
+def _only(found: set[int], layers: set[int]) -> str:
+    return f" (in {spans(found)})" if found != layers else ""
+
+
+def size_text(nbytes: int) -> str:
+    power = min((len(str(nbytes)) - 1) // 3, 4)
+    return f"{nbytes / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{nbytes} B"
+
+
+def _stats_text(stats: Stats | None) -> str:
+    if stats is None:
+        return ""
+    text = "no finite value" if stats.min is None else f"{stats.min:.4g} .. {stats.max:.4g}"
+    if stats.not_finite_in:
+        text += f"  {stats.nan:,} NaN, {stats.inf:,} infinite in {summary(stats.not_finite_in)}"
+    return text
+
+
+def _measure(tensors: Iterable[StoredTensor]) -> Stats:
+    low, high, nan, inf = math.inf, -math.inf, 0, 0
+    names: dict[str, None] = {}
+    for tensor in tensors:
+        for piece in flat_pieces(tensor):
+            with np.errstate(invalid="ignore"):
+                values = piece.real.astype(np.float32 if piece.itemsize < 4 else np.float64)
+                ends = values.min(), values.max()
+            if not np.isfinite(ends).all():
+                nan, inf = nan + int(np.isnan(values).sum()), inf + int(np.isinf(values).sum())
+                names[tensor.name] = None
+                values = values[np.isfinite(values)]
+                ends = values.min(initial=math.inf), values.max(initial=-math.inf)
+            low, high = min(low, float(ends[0])), max(high, float(ends[1]))
+    return (
+        Stats(low, high, nan, inf, list(names)) if low <= high else Stats(None, None, nan, inf, list(names))
+    )
