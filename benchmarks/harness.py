@@ -67,9 +67,7 @@ def compare(commands, repeats=5, before=lambda: None):
 
 
 def judge(what, value, most, unit="x"):
-    print(
-        f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else 'MISSED'})", flush=True
-    )
+    print(f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else 'MISSED'})", flush=True)
 
 
 def synth(config, folder, *options):

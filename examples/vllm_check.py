@@ -51,9 +51,7 @@ def save_golden(llm, ids, file):
     from safetensors.numpy import save_file
 
     width = llm.llm_engine.model_config.get_vocab_size()
-    ask = vllm.SamplingParams(
-        max_tokens=1, temperature=0, prompt_logprobs=width, logprobs=width, detokenize=False
-    )
+    ask = vllm.SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=width, logprobs=width, detokenize=False)
     (result,) = llm.generate([{"prompt_token_ids": ids}], ask, use_tqdm=False)
     # Entry t of prompt_logprobs is the prediction made at position t - 1; the last position's comes with the output.
     rows = [*result.prompt_logprobs[1:], result.outputs[0].logprobs[0]]

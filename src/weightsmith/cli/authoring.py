@@ -22,9 +22,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a checkpoint's tensors, its layout and the recipes that apply."""
-    found = weightsmith.inspect(
-        source, config=config, revision=revision, stats=stats, digests=digests, origin=origin
-    )
+    found = weightsmith.inspect(source, config=config, revision=revision, stats=stats, digests=digests, origin=origin)
     finish(as_json, found.to_json, found.render, found.exit_code)
 
 
@@ -44,9 +42,7 @@ def list_recipes(as_json: options.Json = False) -> None:
     """List the bundled recipes."""
     entries = weightsmith.list_recipes()
     rows = [("NAME", "ARCHITECTURE", "LAYOUTS", "CHECKED AGAINST")]
-    rows += [
-        (e.name, ", ".join(e.architectures), f"{e.from_layout} <-> {e.to_layout}", e.checked) for e in entries
-    ]
+    rows += [(e.name, ", ".join(e.architectures), f"{e.from_layout} <-> {e.to_layout}", e.checked) for e in entries]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     finish(as_json, lambda: {"recipes": [entry.to_json() for entry in entries]}, lambda: table)

@@ -18,20 +18,14 @@ if TYPE_CHECKING:
 def convert(
     source: options.Source,
     out: Annotated[str | None, Argument(metavar="OUT", help="The folder to write.")] = None,
-    to: Annotated[
-        str | None, Option(metavar="LAYOUT", help="Default: vllm, or the target of --recipe.")
-    ] = None,
+    to: Annotated[str | None, Option(metavar="LAYOUT", help="Default: vllm, or the target of --recipe.")] = None,
     from_layout: Annotated[
         str | None, Option("--from", metavar="LAYOUT", help="Default: the manifest's layout, else hf.")
     ] = None,
     recipe: options.Recipe = None,
     tp: Annotated[int, Option(metavar="N", help="Split over N tensor-parallel ranks.")] = 1,
-    dtype: Annotated[
-        str | None, Option(metavar="D", help="Cast all but the tensors that the recipe pins.")
-    ] = None,
-    dequantize: Annotated[
-        bool, Option("--dequantize", help="Write plain weights from quantised ones.")
-    ] = False,
+    dtype: Annotated[str | None, Option(metavar="D", help="Cast all but the tensors that the recipe pins.")] = None,
+    dequantize: Annotated[bool, Option("--dequantize", help="Write plain weights from quantised ones.")] = False,
     config: options.Config = None,
     revision: options.Revision = None,
     max_shard_size: options.MaxShardSize = "5GB",

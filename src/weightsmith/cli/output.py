@@ -28,9 +28,7 @@ def log(text: str) -> None:
     _print(text, sys.stderr)
 
 
-def finish(
-    as_json: bool, data: Callable[[], Mapping[str, Any]], text: Callable[[], str], code: int = 0
-) -> NoReturn:
+def finish(as_json: bool, data: Callable[[], Mapping[str, Any]], text: Callable[[], str], code: int = 0) -> NoReturn:
     if as_json:
         print(json.dumps(data(), indent=2))
     else:
@@ -74,10 +72,6 @@ def progress_bar() -> Iterator[Progress]:
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=visible(stage), completed=done, total=total
-        )
+        yield lambda stage, done, total: bar.update(task, description=visible(stage), completed=done, total=total)

@@ -135,10 +135,6 @@ def convert(
 def _serve_command(checkpoint: Checkpoint, plan: Plan, out: Path) -> str | None:
     spec, folder = plan.recipe.spec, shlex.quote(str(out))
     if plan.options.target_layout != spec.target:
-        return (
-            f"vllm serve {folder}"
-            if plan.options.target_layout == DEFAULT_SOURCE and not spec.partial
-            else None
-        )
+        return f"vllm serve {folder}" if plan.options.target_layout == DEFAULT_SOURCE and not spec.partial else None
     scope = Scope(checkpoint.optional_config, {"out": folder, "ranks": plan.options.ranks})
     return scope.text(spec.serve, plan.recipe.document.at("serve")) or None

@@ -17,9 +17,7 @@ def choose_recipe(
     recipe = None if file is None else open_recipe(file)
     recorded = checkpoint.manifest and checkpoint.manifest.layout
     if source and recorded and source != recorded:
-        raise InputError(
-            f"{checkpoint.location}: its manifest says that it is in the {recorded} layout, not {source}"
-        )
+        raise InputError(f"{checkpoint.location}: its manifest says that it is in the {recorded} layout, not {source}")
     stated = source or recorded
     if recipe is None:
         source, target = stated or DEFAULT_SOURCE, target or DEFAULT_TARGET

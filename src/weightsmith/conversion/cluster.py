@@ -3,7 +3,10 @@
 import contextlib
 import logging
 import os
+import site
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from weightsmith.conversion import jobs
@@ -14,6 +17,13 @@ from weightsmith.errors import InputError
 _BATCH_BYTES = 256 << 20
 _BATCH_JOBS = 256
 _RETRIES = 5
+_LOCAL: dict[str, Any] = {
+    "_node_ip_address": "127.0.0.1",
+    "include_dashboard": False,
+    "object_store_memory": 128 << 20,
+    "num_gpus": 0,
+    "resources": {"TPU": 0},  # Finding a TPU also makes Ray ask a metadata server.
+}
 
 
 def write_on_ray(address: str, todo: Sequence[Job], advance: Advance, finished: Finished) -> None:
@@ -30,7 +40,7 @@ def write_on_ray(address: str, todo: Sequence[Job], advance: Advance, finished: 
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
             if isinstance(cause, InputError):
-                raise InputError(str(cause)) from None
+                raise cause from None
             raise InputError(
                 f"--ray {address}: a task failed: {cause}. Every node needs this weightsmith, and the source "
                 "and OUT at the same paths. Add --resume to keep what is written."
@@ -64,30 +74,40 @@ def _batches(todo: Sequence[Job]) -> Iterator[list[Job]]:
 
 @contextlib.contextmanager
 def _connected(address: str) -> Iterator[Any]:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if (
-        address == "local"
-    ):  # Read at import. Despite its name it holds on Linux too, and keeps Ray on loopback.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    try:
-        import ray
-    except ImportError:
-        raise InputError("--ray needs Ray: install weightsmith with its `ray` extra") from None
-    if ray.is_initialized():  # The caller's own connection stays open.
-        yield ray
-        return
-    local: dict[str, Any] = {
-        "include_dashboard": False,
-        "_node_ip_address": "127.0.0.1",
-        "object_store_memory": 1 << 27,
-    }
-    try:
-        ray.init(
-            address, logging_level=logging.ERROR, log_to_driver=False, **(local if address == "local" else {})
-        )
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"--ray {address}: cannot connect: {error}") from None
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
+    with _environment(address == "local"):
+        try:
+            import ray
+        except ImportError:
+            raise InputError("--ray needs Ray: install weightsmith with its `ray` extra") from None
+        if ray.is_initialized():  # The caller's own connection stays open.
+            yield ray
+            return
+        try:
+            options = _LOCAL if address == "local" else {}
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise InputError(f"--ray {address}: cannot connect: {error}") from None
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _environment(local: bool) -> Iterator[None]:
+    """Usage statistics are off, and a local Ray talks to nothing but loopback."""
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+        if local:
+            # Even with statistics off, Ray asks the clouds' metadata servers where it runs, unless it finds
+            # this file in the home folder. The cluster switch holds on Linux too, and is read at import.
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            settings |= {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        before = {name: os.environ[name] for name in settings if name in os.environ}
+        os.environ.update(settings)
+        try:
+            yield
+        finally:
+            for name in settings:
+                del os.environ[name]
+            os.environ.update(before)

@@ -31,9 +31,7 @@ def resolve_destination(out: str | Path, source_folder: Path | None, inputs: Ite
 
 def require_replaceable(out: Path, overwrite: bool) -> None:
     if has_entries(out) and not overwrite:
-        raise InputError(
-            f"{out}: is not empty. Choose another folder, or replace all of it with --overwrite."
-        )
+        raise InputError(f"{out}: is not empty. Choose another folder, or replace all of it with --overwrite.")
 
 
 def require_space(out: Path, needed: int) -> None:

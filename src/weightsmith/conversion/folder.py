@@ -37,9 +37,7 @@ def weight_paths(checkpoint: Checkpoint) -> list[Path]:
     return sorted(map(Path, {tensor.store.path for rank in checkpoint.ranks for tensor in rank.values()}))
 
 
-def folder_contents(
-    checkpoint: Checkpoint, plan: Plan, config_option: bool, max_shard_bytes: int
-) -> Contents:
+def folder_contents(checkpoint: Checkpoint, plan: Plan, config_option: bool, max_shard_bytes: int) -> Contents:
     files = {name: path.read_bytes() for name, path in sorted(checkpoint.side_files.items())}
     if checkpoint.optional_config:
         files[CONFIG_NAME] = config_bytes(checkpoint.config, plan.config)
@@ -63,9 +61,7 @@ def folder_contents(
 
     def closing_files(digests: Digests) -> dict[str, bytes]:
         tensors = {
-            out.name: TensorRecord(
-                [digests[rank, out.name] for rank in range(options.ranks)], out.rule, out.origin()
-            )
+            out.name: TensorRecord([digests[rank, out.name] for rank in range(options.ranks)], out.rule, out.origin())
             for out in plan.outputs
         }
         return {MANIFEST_NAME: msgspec.structs.replace(manifest, tensors=tensors).encode()}
@@ -75,6 +71,4 @@ def folder_contents(
     stamps = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
     places = [(name, tensor.store.path, tensor.start) for name, tensor in checkpoint.tensors.items()]
     identity = manifest.encode() + msgspec.json.encode([stamps, places])
-    return Contents(
-        plan.outputs, plan.rank_files, max_shard_bytes, files, closing_files, identity, plan.assertions
-    )
+    return Contents(plan.outputs, plan.rank_files, max_shard_bytes, files, closing_files, identity, plan.assertions)

@@ -29,6 +29,10 @@ Advance = Callable[[int], None]
 """Told how many more bytes are done. It raises to stop the job."""
 
 
+class UnwritableError(InputError):
+    """A tensor holds a value that its operations cannot take."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     name: str
@@ -92,9 +96,7 @@ def planned_digest(job: Job) -> str:
 
 def stored_digest(job: Job) -> str:
     """The digest of what the job's place in its file holds now."""
-    return _digest(
-        Source(StoredTensor(job.name, job.node.dtype, job.node.shape, FileStore(job.path), job.offset))
-    )
+    return _digest(Source(StoredTensor(job.name, job.node.dtype, job.node.shape, FileStore(job.path), job.offset)))
 
 
 def check(assertion: Assertion) -> None:
@@ -105,16 +107,12 @@ def check(assertion: Assertion) -> None:
 def _compare(assertion: Assertion) -> None:
     found, expected = assertion.found, assertion.expected
     for start, extent in pieces(found.shape, PIECE_BYTES // 4):
-        if found.dtype == expected.dtype and np.array_equal(
-            found.raw(start, extent), expected.raw(start, extent)
-        ):
+        if found.dtype == expected.dtype and np.array_equal(found.raw(start, extent), expected.raw(start, extent)):
             continue
         left, right = (node.values(start, extent).astype(np.float64) for node in (found, expected))
         differs = (left != right) & ~(np.isnan(left) & (np.isnan(right) | assertion.unset_is_equal))
         if differs.any():
-            raise InputError(
-                f"{assertion.message} (found {left[differs][0]:.9g}, expected {right[differs][0]:.9g})"
-            )
+            raise InputError(f"{assertion.message} (found {left[differs][0]:.9g}, expected {right[differs][0]:.9g})")
 
 
 @contextlib.contextmanager
@@ -122,7 +120,7 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except BadValueError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise UnwritableError(f"{name}: {error}") from None
 
 
 def _digest(node: Node) -> str:

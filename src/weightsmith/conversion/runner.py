@@ -15,7 +15,7 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.writer import INDEX_NAME, FileLayout, index_file, lay_out
 from weightsmith.conversion import jobs
 from weightsmith.conversion.destination import require_replaceable, require_space
-from weightsmith.conversion.jobs import Job
+from weightsmith.conversion.jobs import Job, UnwritableError
 from weightsmith.conversion.staging import Digests, Staging, has_entries
 from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.errors import InputError
@@ -62,9 +62,7 @@ def write_folder(contents: Contents, out: Path, settings: Settings) -> Written:
             return _Run(contents, staging, settings).run()
     except OSError as error:
         advice = " Free some space, then add --resume." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        raise InputError(
-            f"{out}: not written: {error.strerror or error} ({error.filename or out}).{advice}"
-        ) from None
+        raise InputError(f"{out}: not written: {error.strerror or error} ({error.filename or out}).{advice}") from None
 
 
 class _Run:
@@ -87,24 +85,22 @@ class _Run:
         names = tuple(file.name for file in self.weight_files)
         if settings.resume and journaled is None and self._already_published():
             staging.discard()
-            return Written(
-                names, sum(len(file.offsets) for file in self.weight_files), ("it was already complete",)
-            )
+            return Written(names, sum(len(file.offsets) for file in self.weight_files), ("it was already complete",))
         require_replaceable(staging.out, settings.overwrite)
         for_each(self.contents.assertions, lambda assertion, _: jobs.check(assertion))
         if journaled is None and staging.interrupted:
-            reason = (
-                "the source, recipe or options have changed since"
-                if settings.resume
-                else "--resume was not given"
-            )
+            reason = "the source, recipe or options have changed since" if settings.resume else "--resume was not given"
             self.notes.append(f"started over, discarding an interrupted run: {reason}")
         staging.start(self.fingerprint, resumed=journaled is not None)
         self._allocate()
         everything = self._jobs(self._staged)
         digests = self._still_whole(everything, journaled or {})
         reused = len(digests)
-        self._write([job for job in everything if (job.rank, job.name) not in digests], digests)
+        try:
+            self._write([job for job in everything if (job.rank, job.name) not in digests], digests)
+        except UnwritableError:  # Resuming would only fail again.
+            staging.discard()
+            raise
         self._finish(digests)
         require_replaceable(staging.out, settings.overwrite)
         staging.publish(settings.fsync)
@@ -135,9 +131,7 @@ class _Run:
         for path in set(self.staging.new.iterdir()) - staged.keys():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         held = sum(path.stat().st_blocks * 512 for path in staged if path.exists())
-        needed = sum(file.size for file in staged.values()) + sum(
-            map(len, self.contents.small_files.values())
-        )
+        needed = sum(file.size for file in staged.values()) + sum(map(len, self.contents.small_files.values()))
         try:
             require_space(self.staging.out, needed - held)
         except InputError:
@@ -212,9 +206,7 @@ class _Run:
                     return False
         everything = self._jobs(lambda file: out / file.name)
         wanted: Digests = {}
-        for_each(
-            everything, lambda job, _: wanted.__setitem__((job.rank, job.name), jobs.planned_digest(job))
-        )
+        for_each(everything, lambda job, _: wanted.__setitem__((job.rank, job.name), jobs.planned_digest(job)))
         return self._still_whole(everything, wanted) == wanted and all(
             (out / name).is_file() and (out / name).read_bytes() == data
             for name, data in self._other_files(wanted).items()

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.errors import InputError
 
 Digests = dict[tuple[int, str], str]
@@ -34,9 +35,7 @@ class Staging:
                 if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):  # Its owner just finished.
                     raise BlockingIOError
             except (BlockingIOError, FileNotFoundError):
-                raise InputError(
-                    f"{self.out}: another run is writing it. Wait, or choose another OUT."
-                ) from None
+                raise InputError(f"{self.out}: another run is writing it. Wait, or choose another OUT.") from None
             if self._old.exists() and not self.out.exists():  # Killed between the two renames of `publish`.
                 self._old.rename(self.out)
             try:
@@ -88,7 +87,9 @@ class Staging:
         for folder in (self.new, self._old):
             if folder.exists():
                 for parent, _, _ in os.walk(folder):  # A replaced OUT may hold read-only folders.
-                    os.chmod(parent, 0o700)
+                    with contextlib.suppress(PermissionError):
+                        os.chmod(parent, 0o700)
+                (folder / CONFIG_NAME).unlink(missing_ok=True)  # First, so that a remnant never looks whole.
                 shutil.rmtree(folder)
 
     def publish(self, fsync: bool) -> None:

@@ -50,16 +50,11 @@ class Random(Node):
 
     def read(self, start: Shape, out: Array) -> None:
         source = np.random.SFC64([self.seed, *start])
-        if (
-            ITEMSIZE[self.dtype] == 2
-        ):  # Drawing from a table is several times faster, and as fine as 16 bits can be.
+        if ITEMSIZE[self.dtype] == 2:  # Drawing from a table is several times faster, and as fine as 16 bits can be.
             indices = source.random_raw(-(-out.size // 4)).view(np.uint16)[: out.size].reshape(out.shape)
             out[...] = _table(self.dtype, self.mean, self.deviation).take(indices)
         else:
-            values = (
-                np.random.Generator(source).standard_normal(out.shape, np.float32) * self.deviation
-                + self.mean
-            )
+            values = np.random.Generator(source).standard_normal(out.shape, np.float32) * self.deviation + self.mean
             out[...] = np.asarray(values, numpy_dtype(self.dtype)).view(out.dtype)
 
     def origin(self) -> list[str]:
@@ -89,28 +84,20 @@ def synth(
     """Write a random checkpoint for `config` (a file, or a folder that holds one), in a recipe's `from` layout."""
     settings = read_config(Path(config, CONFIG_NAME) if Path(config).is_dir() else Path(config))
     if settings.values.get("quantization_config") is not None:
-        raise InputError(
-            f"{settings.path}: synth writes plain weights; remove quantization_config from the config"
-        )
+        raise InputError(f"{settings.path}: synth writes plain weights; remove quantization_config from the config")
     recipes = [open_recipe(recipe)] if recipe is not None else _bundled(settings, layout)
     known = {name for each in recipes for top in each.rules for rule in top.walk() for name in rule.forms}
     if unknown := set(forms) - known:
-        raise InputError(
-            f"--form: no form {min(unknown)!r}; the recipe has {', '.join(sorted(known)) or 'none'}"
-        )
+        raise InputError(f"--form: no form {min(unknown)!r}; the recipe has {', '.join(sorted(known)) or 'none'}")
     stated = settings.values.get("dtype")
-    model_dtype = parse_dtype(
-        dtype or (stated if isinstance(stated, str) and stated != "auto" else "bfloat16")
-    )
+    model_dtype = parse_dtype(dtype or (stated if isinstance(stated, str) and stated != "auto" else "bfloat16"))
     outputs: dict[str, Output] = {}
     for each in recipes:  # Each target may take a part of the source only, as a draft model does.
         scope = Scope(settings, {"ranks": 1, "quantization": ""})
         for mapping in expand(each, scope, model_dtype, prefer(lambda _: forms)).mappings:
             for part in mapping.sources:
                 # A matrix keeps its input's size; a vector is taken for a gain unless the rule says otherwise.
-                init = mapping.init or (
-                    (0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1)
-                )
+                init = mapping.init or ((0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1))
                 for name in part.names:
                     key = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())
                     node = Random(key, part.shape, mapping.stored or model_dtype, *init)
@@ -119,9 +106,7 @@ def synth(
         raise InputError(f"{recipes[0].name}: describes no tensor for {settings.path}")
     files = {CONFIG_NAME: config_bytes(settings, edited_config(settings, dtype and model_dtype, False, {}))}
     contents = Contents(list(outputs.values()), False, parse_size(max_shard_size), files, lambda _: {})
-    folder = resolve_destination(
-        out, None, [settings.path, *(file for each in recipes for file in each.files)]
-    )
+    folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
     write_folder(contents, folder, Settings(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())
     return Synthesis(Path(out), recipes[0].spec.source, len(outputs), nbytes)
@@ -132,6 +117,4 @@ def _bundled(config: Config, layout: str) -> list[Recipe]:
     if recipes := [load_recipe(entry.path) for entry in entries if entry.from_layout == layout]:
         return recipes
     layouts = ", ".join(sorted({entry.from_layout for entry in entries}))
-    raise InputError(
-        f"--layout: synth writes {layouts} for {config.architecture}; for {layout}, convert its result"
-    )
+    raise InputError(f"--layout: synth writes {layouts} for {config.architecture}; for {layout}, convert its result")

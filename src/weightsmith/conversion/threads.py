@@ -39,9 +39,7 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
             failures.append(error)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = [
-        threading.Thread(target=drain) for _ in range(min(max(cores, 2), _MOST_THREADS, len(items)) - 1)
-    ]
+    threads = [threading.Thread(target=drain) for _ in range(min(max(cores, 2), _MOST_THREADS, len(items)) - 1)]
     try:
         for thread in threads:
             thread.start()

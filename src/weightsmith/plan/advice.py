@@ -8,9 +8,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.plan.problems import Claims
 
 
-def explain_misfit(
-    checkpoint: Checkpoint, claims: Claims, outputs: Collection[str], target: str
-) -> Iterator[str]:
+def explain_misfit(checkpoint: Checkpoint, claims: Claims, outputs: Collection[str], target: str) -> Iterator[str]:
     yield from (f"Note: {note}" for note in checkpoint.notes)
     if any(0 in found for _, _, found in claims.misshapen):
         yield (

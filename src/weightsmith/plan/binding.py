@@ -56,9 +56,7 @@ class Binder:
         try:
             parts = mapping.outline()
             shapes = [nodes[0].shape for nodes in mapping.forward(parts)]
-            targets = [
-                Part(t.names, shape, t.ops, t.size) for t, shape in zip(mapping.targets, shapes, strict=True)
-            ]
+            targets = [Part(t.names, shape, t.ops, t.size) for t, shape in zip(mapping.targets, shapes, strict=True)]
             mapping = replace(mapping, targets=tuple(targets))
             if move.shard is not None:
                 joined = [part.shape[mapping.concat] for part in parts] if len(parts) > 1 else []
@@ -77,9 +75,7 @@ class Binder:
         if not isinstance(move.target, dict):
             names = move.target if isinstance(move.target, list) else [move.target or source]
             return tuple([Part(self._names(name, 1, move.unstack), ()) for name in names])
-        specs = [
-            s if isinstance(s, schema.TargetSpec) else schema.TargetSpec(size=s) for s in move.target.values()
-        ]
+        specs = [s if isinstance(s, schema.TargetSpec) else schema.TargetSpec(size=s) for s in move.target.values()]
         return tuple(
             Part(
                 self._names(name, 1, move.unstack),
@@ -102,9 +98,7 @@ class Binder:
                 scopes = (self.scope.child(self.where, indices={variable: number}) for number in numbers)
                 columns.append([str(scope.value(piece, self.where)) for scope in scopes])
             else:
-                columns.append(
-                    [str(self.scope.value(piece, self.where)) if place % 2 else piece] * len(numbers)
-                )
+                columns.append([str(self.scope.value(piece, self.where)) if place % 2 else piece] * len(numbers))
         return tuple(map("".join, zip(*columns, strict=True)))
 
     def _reads(self, expression: str, variable: str) -> bool:
@@ -134,9 +128,7 @@ class Binder:
         except ValueError as error:
             raise InputError(f"{where}: `{text}`: {error}") from None
         # A loop index is never a size, so that `i` stays free as an axis name.
-        named = {
-            n: n for n in flat(pattern.left + pattern.right) if n not in scope.indices and scope.optional(n)
-        }
+        named = {n: n for n in flat(pattern.left + pattern.right) if n not in scope.indices and scope.optional(n)}
         sizes = {name: scope.size(size, where) for name, size in {**named, **spec.sizes}.items()}
         return (ops.Repeat if spec.repeat else ops.Rearrange)(pattern, sizes)
 
@@ -155,9 +147,7 @@ class Binder:
         parts = []
         for place, part in enumerate(specs):
             if part.size is None and len(specs) != len(sizes):
-                raise ValueError(
-                    f"`shard` lists {len(specs)} parts where {len(sizes)} are joined; give their sizes"
-                )
+                raise ValueError(f"`shard` lists {len(specs)} parts where {len(sizes)} are joined; give their sizes")
             size = sizes[place] if part.size is None else self.scope.size(part.size, self.where)
             units = size if part.units is None else self.scope.size(part.units, self.where)
             if size % units:

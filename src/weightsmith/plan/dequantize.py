@@ -52,13 +52,10 @@ class Scaled(Derived):
 
     def read(self, start: Shape, out: Array) -> None:
         places = [
-            np.arange(low, low + size) // step
-            for low, size, step in zip(start, out.shape, self.block, strict=True)
+            np.arange(low, low + size) // step for low, size, step in zip(start, out.shape, self.block, strict=True)
         ]
         corner = tuple(int(place[0]) for place in places)
-        grid = self.scales.values(corner, tuple(int(place[-1] - place[0]) + 1 for place in places)).astype(
-            np.float32
-        )
+        grid = self.scales.values(corner, tuple(int(place[-1] - place[0]) + 1 for place in places)).astype(np.float32)
         for axis, place in reversed(list(enumerate(places))):
             if grid.shape[axis] not in (1, len(place)):
                 grid = grid.take(place - place[0], axis)
@@ -120,9 +117,7 @@ def _by_blocks(values: Node, scales: Node, block: tuple[int, int]) -> Node:
     steps = (1,) * (len(values.shape) - 2) + block
     grid = tuple(-(-size // step) for size, step in zip(values.shape, steps, strict=True))
     if scales.shape != grid:
-        raise ValueError(
-            f"expected scales of {list(grid)} for blocks of {list(block)}, found {list(scales.shape)}"
-        )
+        raise ValueError(f"expected scales of {list(grid)} for blocks of {list(block)}, found {list(scales.shape)}")
     return Scaled(values, scales, steps, np.multiply)
 
 
@@ -130,9 +125,7 @@ def _by_module(values: Node, scale: Node, function: np.ufunc) -> Node:
     """One number for the module, or one for each packed expert."""
     experts = values.shape[:-2]
     if scale.shape not in ((), (1,), experts):
-        raise ValueError(
-            f"expected one scale{' or one per expert' if experts else ''}, found {list(scale.shape)}"
-        )
+        raise ValueError(f"expected one scale{' or one per expert' if experts else ''}, found {list(scale.shape)}")
     each = ("e",) if scale.shape not in ((), (1,)) else ()
     pattern = Pattern((each,) * len(scale.shape), (each,) + ((),) * (len(values.shape) - 1))
     grid = Rearranged(scale, pattern, {"e": values.shape[0]})

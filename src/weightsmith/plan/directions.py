@@ -65,9 +65,7 @@ class Forwards(Direction):
         if self.absent(mapping, mapping.sources):
             return
         claim, where = self.claims.claim, mapping.where
-        claimed = [
-            [claim(n, part.shape, where, mapping.quantized) for n in part.names] for part in mapping.sources
-        ]
+        claimed = [[claim(n, part.shape, where, mapping.quantized) for n in part.names] for part in mapping.sources]
         stored = [[nodes[0] for nodes in found if nodes] for found in claimed]
         if any(None in found for found in claimed):
             return
@@ -96,9 +94,7 @@ class Forwards(Direction):
 class Backwards(Direction):
     """`recorded` has the source's dtypes from the manifest; with None, the recipe's defaults are written."""
 
-    def __init__(
-        self, claims: Claims, options: Options, model_dtype: str, recorded: Table[str, str] | None
-    ) -> None:
+    def __init__(self, claims: Claims, options: Options, model_dtype: str, recorded: Table[str, str] | None) -> None:
         super().__init__(claims, options, model_dtype)
         self.recorded = recorded
 
@@ -121,9 +117,7 @@ class Backwards(Direction):
     def fill(self, filled: Filled) -> None:
         if filled.name in self.claims.ranks[0]:
             for node in self.claims.claim(filled.name, filled.shape, filled.where) or ():
-                message = (
-                    f"{filled.name}: it must be {filled.value:g}, as the other layout has no place for it."
-                )
+                message = f"{filled.name}: it must be {filled.value:g}, as the other layout has no place for it."
                 expected = Constant(filled.value, filled.shape, node.dtype)
                 self.assertions.append(Assertion(node, expected, message, unset_is_equal=True))
 
@@ -135,9 +129,7 @@ class Backwards(Direction):
         return mapping.stored or self.model_dtype
 
     def _promise(self, name: str, found: Node, expected: Node, meaning: str) -> None:
-        self.assertions.append(
-            Assertion(found, expected, f"{name}: {meaning}, or converting back would lose data.")
-        )
+        self.assertions.append(Assertion(found, expected, f"{name}: {meaning}, or converting back would lose data."))
 
     def _merge(self, name: str, shape: Shape, mapping: Mapping) -> Node | None:
         shard, ranks = mapping.shard, len(self.claims.ranks)
@@ -147,9 +139,7 @@ class Backwards(Direction):
         if nodes is None or ranks == 1:
             return nodes[0] if nodes else None
         whole, replicas = (
-            shard.merge(nodes)
-            if shard
-            else (nodes[0], [(rank, nodes[rank], nodes[0]) for rank in range(1, ranks)])
+            shard.merge(nodes) if shard else (nodes[0], [(rank, nodes[rank], nodes[0]) for rank in range(1, ranks)])
         )
         for rank, replica, original in replicas:
             self._promise(name, replica, original, f"its replica on rank {rank} must equal the others")

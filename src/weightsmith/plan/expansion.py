@@ -95,22 +95,16 @@ class _Expander:
         for rule in rules:
             spec, where = rule.spec, rule.where
             if not spec.each:
-                self._instance(
-                    rule, scope.child(where, let=spec.let) if spec.let else scope, prefixes, repeats, found
-                )
+                self._instance(rule, scope.child(where, let=spec.let) if spec.let else scope, prefixes, repeats, found)
                 continue
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
             inner_repeats = repeats * math.prod(map(len, ranges))
-            _check_count(
-                inner_repeats * rule.size // 2, where
-            )  # About half of all rules are moves that apply.
+            _check_count(inner_repeats * rule.size // 2, where)  # About half of all rules are moves that apply.
             for values in itertools.product(*ranges):
                 inner = scope.child(where, indices=dict(zip(spec.each, values, strict=True)), let=spec.let)
                 self._instance(rule, inner, prefixes, inner_repeats, found)
 
-    def _instance(
-        self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion
-    ) -> None:
+    def _instance(self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion) -> None:
         spec, where = rule.spec, rule.where
         if spec.when is not True and not scope.holds(spec.when, where):
             return
@@ -141,9 +135,7 @@ class _Expander:
                 found.drops.append(Dropping(where, pattern, spec, scope, equals))
         elif isinstance(spec, schema.Require):
             if not scope.holds(spec.require, where):
-                found.refusals.append(
-                    f"{where}: {scope.text(spec.why, where)}{scope.config_values(spec.require)}"
-                )
+                found.refusals.append(f"{where}: {scope.text(spec.why, where)}{scope.config_values(spec.require)}")
         elif isinstance(spec, schema.Warn):
             found.warnings.append(scope.text(spec.warn, where))
         elif rule.forms:
@@ -153,9 +145,7 @@ class _Expander:
                 scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
             self.rules(rule.children, scope, prefixes, repeats, found)
 
-    def _forms(
-        self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion
-    ) -> None:
+    def _forms(self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion) -> None:
         def expanded() -> Candidates:
             for name, rules in rule.forms.items():
                 self.rules(rules, scope, prefixes, repeats, inner := Expansion())

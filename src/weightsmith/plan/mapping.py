@@ -82,16 +82,12 @@ class Mapping:
         joined = self._join(parts)
         pieces = [
             _undo(part.ops, Stack(nodes) if self.unstacked else nodes[0], piece.shape, promised)
-            for part, nodes, piece in zip(
-                self.targets, targets, self._cut(_apply(self.ops, joined)), strict=True
-            )
+            for part, nodes, piece in zip(self.targets, targets, self._cut(_apply(self.ops, joined)), strict=True)
         ]
         if self.split is None:
             for copy in pieces[1:]:
                 promised(copy, pieces[0], "its copies must agree")
-        whole = _undo(
-            self.ops, pieces[0] if self.split is None else join(pieces, self.split), joined.shape, promised
-        )
+        whole = _undo(self.ops, pieces[0] if self.split is None else join(pieces, self.split), joined.shape, promised)
         cuts = [whole] if len(parts) == 1 else _cut(whole, self.concat, [p.shape[self.concat] for p in parts])
         return [
             [
@@ -104,12 +100,9 @@ class Mapping:
     def _join(self, parts: Sequence[Node]) -> Node:
         axis = self.concat
         if len(parts) > 1 and (
-            any(len(part.shape) <= axis for part in parts)
-            or len({moved(p.shape, axis, 0) for p in parts}) > 1
+            any(len(part.shape) <= axis for part in parts) or len({moved(p.shape, axis, 0) for p in parts}) > 1
         ):
-            raise ValueError(
-                f"cannot join {', '.join(str(list(part.shape)) for part in parts)} on axis {axis}"
-            )
+            raise ValueError(f"cannot join {', '.join(str(list(part.shape)) for part in parts)} on axis {axis}")
         return join(parts, axis)
 
     def _cut(self, whole: Node) -> list[Node]:

@@ -85,9 +85,7 @@ class Source(Node):
             self._gather(offset, strides[::-1], out)
 
     def _gather(self, offset: int, strides: list[int], out: Array) -> None:
-        span = out.itemsize + sum(
-            [(size - 1) * stride for size, stride in zip(out.shape, strides, strict=True)]
-        )
+        span = out.itemsize + sum([(size - 1) * stride for size, stride in zip(out.shape, strides, strict=True)])
         if span == out.nbytes and out.flags.c_contiguous:
             self.tensor.read_into(offset, out.reshape(-1).view(np.uint8).data)
             return

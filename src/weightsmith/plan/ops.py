@@ -51,9 +51,7 @@ def _round(dtype: str, values: Array) -> Array:
     else:
         suspect = values.itemsize > result.itemsize
     if suspect and (overflow := np.isinf(result) & np.isfinite(values)).any():
-        raise BadValueError(
-            f"{float(values[overflow][0]):g} overflows {LONG_NAME[dtype]}. Choose a wider dtype."
-        )
+        raise BadValueError(f"{float(values[overflow][0]):g} overflows {LONG_NAME[dtype]}. Choose a wider dtype.")
     return result
 
 
@@ -94,9 +92,7 @@ class Scale(Op):
     def invert(self, node: Node, shape: Shape) -> Node:
         if not self.factor:
             raise ValueError("a scale of 0 cannot be reversed")
-        return Elementwise(
-            cast(node, "F32"), partial(_divide, self.factor), "F32", f"divide by {self.factor:.9g}"
-        )
+        return Elementwise(cast(node, "F32"), partial(_divide, self.factor), "F32", f"divide by {self.factor:.9g}")
 
 
 def _divide(divisor: float, values: Array) -> Array:

@@ -66,9 +66,7 @@ class _Planner:
         self.model_dtype = options.dtype or self.stored_dtype
         self.quantization = read_quantization(self.config) if self.config else None
         if options.dequantize and not self.quantization:
-            raise InputError(
-                f"{checkpoint.location}: --dequantize needs a quantization_config; the config has none"
-            )
+            raise InputError(f"{checkpoint.location}: --dequantize needs a quantization_config; the config has none")
         self.moving = None if options.dequantize and not self.backwards else self.quantization
         if self.quantization and not self.moving:
             ranks[0] = dequantize(ranks[0], self.quantization, self.model_dtype, self.claims.report)
@@ -80,9 +78,7 @@ class _Planner:
         self._check_ranks()
         self.direction = self._build()
         side = "to" if self.backwards else "from"
-        self.dropped = self.claims.drop_rest(
-            [drop for drop in self.expansion.drops if drop.spec.side == side]
-        )
+        self.dropped = self.claims.drop_rest([drop for drop in self.expansion.drops if drop.spec.side == side])
         for name, drop in self.dropped.items():
             self._assert_equal(name, drop)
 
@@ -121,17 +117,11 @@ class _Planner:
                 result.add(mapping)
             except ValueError as error:
                 refused.append(mapping)
-                self.claims.report(
-                    "cannot be written", f"{mapping.targets[0].names[0]} ({mapping.where}): {error}"
-                )
+                self.claims.report("cannot be written", f"{mapping.targets[0].names[0]} ({mapping.where}): {error}")
         if refused:
-            raise self.claims.error(
-                f"{self.checkpoint.location}: its quantised weights cannot be converted:", ()
-            )
+            raise self.claims.error(f"{self.checkpoint.location}: its quantised weights cannot be converted:", ())
         if not result.found_any:
-            self.claims.report(
-                "stale config", "it has a quantization_config, but no weight is quantised; remove it"
-            )
+            self.claims.report("stale config", "it has a quantization_config, but no weight is quantised; remove it")
         expansion.mappings = result.mappings
         expansion.extend(Expansion(fills=result.fills, forms=result.forms, warnings=result.warnings))
 
@@ -141,9 +131,7 @@ class _Planner:
             raise InputError(
                 f"{location}: holds {stored} ranks, which the {self.options.source_layout} layout never has"
             )
-        if self.options.ranks > 1 and (
-            self.backwards or self.same_layout or self.recipe.spec.files != "ranks"
-        ):
+        if self.options.ranks > 1 and (self.backwards or self.same_layout or self.recipe.spec.files != "ranks"):
             raise InputError(f"--tp: the {self.options.target_layout} layout is not split over ranks")
         if self.ranks == 1:
             return
@@ -170,9 +158,7 @@ class _Planner:
             try:
                 direction.add(mapping)
             except ValueError as error:
-                self.claims.report(
-                    "cannot be written", f"{mapping.targets[0].names[0]} ({mapping.where}): {error}"
-                )
+                self.claims.report("cannot be written", f"{mapping.targets[0].names[0]} ({mapping.where}): {error}")
         for filled in self.expansion.fills:
             direction.fill(filled)
         for drop in self.expansion.drops:
@@ -196,9 +182,7 @@ class _Planner:
         """The direction's outputs, but where `--dequantize` comes after it or instead of it."""
         outputs, nodes = self.direction.outputs, self.claims.ranks[0]
         if self.same_layout:
-            kept = {
-                name for m in self.expansion.mappings if m.stored for part in m.sources for name in part.names
-            }
+            kept = {name for m in self.expansion.mappings if m.stored for part in m.sources for name in part.names}
             self.direction.narrowed.clear()
             nodes = {name: self.direction.requested(name, node, name in kept) for name, node in nodes.items()}
             outputs = {}
@@ -207,9 +191,7 @@ class _Planner:
             nodes = dequantize(nodes, self.moving, self.model_dtype, self.claims.report)
         else:
             return list(outputs.values())
-        return [
-            Output(n, outputs[n].rule if n in outputs else "--dequantize", v, (v,)) for n, v in nodes.items()
-        ]
+        return [Output(n, outputs[n].rule if n in outputs else "--dequantize", v, (v,)) for n, v in nodes.items()]
 
     def plan(self) -> Plan:
         checkpoint, options, direction = self.checkpoint, self.options, self.direction
@@ -220,12 +202,8 @@ class _Planner:
             sides = [m.sources if self.backwards else m.targets for m in self.expansion.mappings]
             written = {name for parts in sides for part in parts for name in part.names}
             written.update(filled.name for filled in self.expansion.fills)
-            heading = (
-                f"{checkpoint.location} does not fit {self.recipe.name} ({options.source_layout} layout):"
-            )
-            raise self.claims.error(
-                heading, explain_misfit(checkpoint, self.claims, written, options.target_layout)
-            )
+            heading = f"{checkpoint.location} does not fit {self.recipe.name} ({options.source_layout} layout):"
+            raise self.claims.error(heading, explain_misfit(checkpoint, self.claims, written, options.target_layout))
         self._check_growth(outputs)
         converted = not self.same_layout
         return Plan(
@@ -259,9 +237,7 @@ class _Planner:
     def _not_restored(self) -> dict[str, list[str]]:
         if not self.backwards:
             return {}
-        left_out = [
-            (drop.spec.why, drop.pattern.text) for drop in self.expansion.drops if drop.spec.side == "from"
-        ]
+        left_out = [(drop.spec.why, drop.pattern.text) for drop in self.expansion.drops if drop.spec.side == "from"]
         if self.manifest:
             left_out = [(why, name) for why, names in self.manifest.dropped.items() for name in names]
         return _grouped((why, name) for why, name in left_out if name not in self.direction.outputs)

@@ -45,13 +45,9 @@ class Claims:
             elif node.shape != shape:
                 self.misshapen.append((name, shape, node.shape))
                 file = f" in {self.files[name]}" if name in self.files and not place else place
-                self.report(
-                    "misshapen", f"{name}{file}: expected {list(shape)}, found {list(node.shape)} ({where})"
-                )
+                self.report("misshapen", f"{name}{file}: expected {list(shape)}, found {list(node.shape)} ({where})")
             elif (expected := _other_dtype(node, dtypes, nodes)) is not None:
-                self.report(
-                    "wrong dtype", f"{name}{place}: expected {expected}, found {LONG_NAME[node.dtype]}"
-                )
+                self.report("wrong dtype", f"{name}{place}: expected {expected}, found {LONG_NAME[node.dtype]}")
             else:
                 nodes.append(node)
                 continue
@@ -69,9 +65,7 @@ class Claims:
             starts = [name[:length] for length in lengths if length <= len(name)]
             drop = next((d for start in starts for d in by_start.get(start, ()) if d.matches(name)), None)
             if drop and name in self.claimed:
-                self.report(
-                    "claimed twice", f"{name}: by {self.claimed[name]} and by the drop at {drop.where}"
-                )
+                self.report("claimed twice", f"{name}: by {self.claimed[name]} and by the drop at {drop.where}")
             elif drop:
                 dropped[name] = drop
             elif name not in self.claimed:
@@ -90,10 +84,7 @@ class Claims:
         text = [heading]
         for kind, lines in {"missing": missing, "unclaimed": unclaimed, **self.lines}.items():
             folded = fold(lines)
-            text += [
-                f"  {kind}: {line}{f' (x{count})' if count > 1 else ''}"
-                for line, count in folded[:_MOST_LINES]
-            ]
+            text += [f"  {kind}: {line}{f' (x{count})' if count > 1 else ''}" for line, count in folded[:_MOST_LINES]]
             if len(folded) > _MOST_LINES:
                 text.append(f"  {kind}: and {sum(count for _, count in folded[_MOST_LINES:])} more")
         return InputError("\n".join([*text, *advice]))
@@ -105,9 +96,7 @@ def _other_dtype(node: Node, dtypes: Collection[str], earlier_ranks: Sequence[No
         return f"{LONG_NAME[earlier_ranks[0].dtype]} as on rank 0"
     if dtypes:
         return None if node.dtype in dtypes else " or ".join(LONG_NAME[dtype] for dtype in dtypes)
-    return (
-        "plain weights (no scheme in quantization_config covers it)" if node.dtype.startswith("F8") else None
-    )
+    return "plain weights (no scheme in quantization_config covers it)" if node.dtype.startswith("F8") else None
 
 
 def _with_hints(details: Mapping[str, str], others: Collection[str], verb: str) -> list[str]:

@@ -29,9 +29,7 @@ def kind_of(name: str, tensors: Table[str, Node], quantization: Quantization) ->
     if quantization.nvfp4 and sibling(name, "weight_packed") in tensors:
         return "nvfp4"
     coded = name in tensors and tensors[name].dtype == "F8_E4M3"
-    return (
-        "fp8" if quantization.fp8 and (coded or sibling(name, quantization.fp8.scale) in tensors) else "plain"
-    )
+    return "fp8" if quantization.fp8 and (coded or sibling(name, quantization.fp8.scale) in tensors) else "plain"
 
 
 @dataclass
@@ -51,9 +49,7 @@ class QuantizedMappings:
 
     def add(self, mapping: Mapping) -> None:
         """Raises ValueError where codes cannot move as the rule says."""
-        names = [
-            name for part in (mapping.targets if self.backwards else mapping.sources) for name in part.names
-        ]
+        names = [name for part in (mapping.targets if self.backwards else mapping.sources) for name in part.names]
         named = all(part.names[0].endswith("weight") for part in (*mapping.sources, *mapping.targets))
         kinds = {kind_of(name, self.tensors, self.quantization): name for name in names if named}
         if not kinds.keys() - {"plain"} or len(mapping.sources[0].shape) < 2:
@@ -63,15 +59,8 @@ class QuantizedMappings:
         if len(kinds) > 1 and (kinds["plain"] if "plain" in kinds else names[0]) not in self.tensors:
             kinds.pop("plain", None)  # Not plain, but absent: it gets reported as missing.
         if len(kinds) > 1:
-            raise ValueError(
-                f"{' and '.join(f'{name} is {kind}' for kind, name in kinds.items())}. {_WAY_OUT}"
-            )
-        if (
-            mapping.ops
-            or mapping.split is not None
-            or mapping.unstacked
-            or any(p.ops for p in mapping.sources)
-        ):
+            raise ValueError(f"{' and '.join(f'{name} is {kind}' for kind, name in kinds.items())}. {_WAY_OUT}")
+        if mapping.ops or mapping.split is not None or mapping.unstacked or any(p.ops for p in mapping.sources):
             raise ValueError(f"it is quantised, and the rule does more than join and stack it. {_WAY_OUT}")
         if len(mapping.sources) > 1 and mapping.concat != len(mapping.targets[0].shape) - 2:
             raise ValueError(f"it is quantised, and is joined on another axis than its outputs. {_WAY_OUT}")
@@ -99,9 +88,7 @@ class QuantizedMappings:
 
     def _nvfp4(self, mapping: Mapping) -> None:
         if mapping.sources[0].shape[-1] % NVFP4_GROUP:
-            raise ValueError(
-                f"NVFP4 needs a multiple of {NVFP4_GROUP} inputs, found {list(mapping.sources[0].shape)}"
-            )
+            raise ValueError(f"NVFP4 needs a multiple of {NVFP4_GROUP} inputs, found {list(mapping.sources[0].shape)}")
         self.mappings.append(_gridded(mapping, "weight_packed", (1, 2), ("U8",)))
         self.mappings.append(_gridded(mapping, "weight_scale", (1, NVFP4_GROUP), ("F8_E4M3",)))
         agree = f"the global scales of fused parts must be equal, as the kernel takes one. {_WAY_OUT}"
@@ -111,9 +98,7 @@ class QuantizedMappings:
             self.mappings.append(inputs)
         elif len(mapping.targets[0].shape) == 3 and self.spec.expert_input_scale is not None:
             target = inputs.targets[0]
-            self.fills.append(
-                Filled(mapping.where, target.names[0], self.spec.expert_input_scale, target.shape, "F32")
-            )
+            self.fills.append(Filled(mapping.where, target.names[0], self.spec.expert_input_scale, target.shape, "F32"))
 
     def _scalars(self, mapping: Mapping, suffix: str, ops: tuple[Op, ...]) -> Mapping:
         """One number per module: [parts] for a dense layer; [experts, parts], or [experts] for one part."""
@@ -128,9 +113,7 @@ class QuantizedMappings:
             ops = (*ops, Rearrange(Pattern.parse("e 1 -> e"), {}))
         shape = experts if experts and parts == 1 else (*experts, parts)
         targets = tuple(Part((sibling(part.names[0], suffix),), shape) for part in mapping.targets)
-        return Mapping(
-            mapping.where, tuple(sources), targets, mapping.stacked, len(experts), ops, quantized=FLOATS
-        )
+        return Mapping(mapping.where, tuple(sources), targets, mapping.stacked, len(experts), ops, quantized=FLOATS)
 
     def _scalar_source(self, part: Part, mapping: Mapping, suffix: str) -> Part:
         """Brings a stored [], [1] or [experts] to [1], or to [experts, 1] where the experts are packed."""
@@ -146,9 +129,7 @@ class QuantizedMappings:
             if stored is not None:
                 self.forms.append((key, form))
         left = {"each": "e" if packed else "1", "one": "1", "scalar": ""}[form]
-        spread = Repeat(
-            Pattern.parse(f"{left} -> {'e 1' if packed else '1'}"), {"e": packed[0]} if packed else {}
-        )
+        spread = Repeat(Pattern.parse(f"{left} -> {'e 1' if packed else '1'}"), {"e": packed[0]} if packed else {})
         return Part(names, shapes[form], (spread,) if packed or form == "scalar" else ())
 
 

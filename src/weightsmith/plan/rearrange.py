@@ -62,9 +62,7 @@ class Pattern:
             if len(unknown) == 1 and size % known == 0:
                 sizes[unknown[0]] = size // known
             elif len(unknown) < 2 and known != size:
-                raise ValueError(
-                    f"({' '.join(group)}) does not make {size} in {list(shape)}, given {dict(given)}"
-                )
+                raise ValueError(f"({' '.join(group)}) does not make {size} in {list(shape)}, given {dict(given)}")
         if unsized := [name for name in flat(self.left + self.right) if name not in sizes]:
             raise ValueError(f"give the size of {', '.join(dict.fromkeys(unsized))} in `sizes`")
         return sizes
@@ -91,10 +89,7 @@ class Rearranged(Derived):
 
     def read(self, start: Shape, out: Array) -> None:
         right = self.pattern.right
-        cuts = [
-            list(self._cut(group, low, size))
-            for group, low, size in zip(right, start, out.shape, strict=True)
-        ]
+        cuts = [list(self._cut(group, low, size)) for group, low, size in zip(right, start, out.shape, strict=True)]
         for boxes in itertools.product(*cuts):
             view, spans = out, dict.fromkeys(flat(self.pattern.left), (0, 1))
             for axis, (low, size, box) in enumerate(boxes):

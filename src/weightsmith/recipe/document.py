@@ -49,9 +49,7 @@ def read_document(path: Path, label: str | None = None) -> Located:
             "Indent with spaces, and quote text that starts with * or {, or holds { or , inside brackets."
         ) from None
     except yaml.YAMLError as error:
-        raise InputError(
-            f"{label}: not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8."
-        ) from None
+        raise InputError(f"{label}: not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
 
 
 def validate(mapping: Located, kind: type[T]) -> T:
@@ -80,9 +78,7 @@ class _Builder:
 
     def document(self) -> Located:
         documents = [
-            self._value(next(self.events), 0)
-            for event in self.events
-            if isinstance(event, yaml.DocumentStartEvent)
+            self._value(next(self.events), 0) for event in self.events if isinstance(event, yaml.DocumentStartEvent)
         ]
         documents = [document for document in documents if document is not None]
         if len(documents) != 1 or not isinstance(documents[0], Located):
@@ -103,9 +99,7 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self._error(
-                    event, f"*{event.anchor} names no earlier anchor; quote it if it is a pattern"
-                )
+                raise self._error(event, f"*{event.anchor} names no earlier anchor; quote it if it is a pattern")
             value, size, height = self.anchors[event.anchor]
             self._charge(event, size, depth + height)
             return value

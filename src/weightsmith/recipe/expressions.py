@@ -57,9 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round_up": _numeric(lambda value, step: -(-value // step) * step),
     "integers": _integers,
     "first": lambda values, count: values[:count] if isinstance(values, list) else values,
-    "get": lambda mapping, key, default: (
-        default if (found := dict.get(mapping or {}, key)) is None else found
-    ),
+    "get": lambda mapping, key, default: default if (found := dict.get(mapping or {}, key)) is None else found,
 }
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: _numeric(operator.add),
@@ -106,9 +104,7 @@ def parse(text: str) -> tuple[ast.expr, tuple[str, ...]]:
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in FUNCTIONS:
             raise ValueError(f"unknown function; there are {', '.join(FUNCTIONS)}")
     names = [node for node in nodes if isinstance(node, ast.Name)]
-    inner = (
-        {node.id for node in names if isinstance(node.ctx, ast.Store)} | FUNCTIONS.keys() | CONSTANTS.keys()
-    )
+    inner = {node.id for node in names if isinstance(node.ctx, ast.Store)} | FUNCTIONS.keys() | CONSTANTS.keys()
     return tree, tuple(dict.fromkeys(node.id for node in names if node.id not in inner))
 
 
@@ -123,9 +119,7 @@ class Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
         value = super()._eval(node)
         self.spent[0] += 1 + (len(value) // 8 if isinstance(value, list | range | str) else 0)
         if self.spent[0] > MAX_EXPRESSION_STEPS:
-            raise ValueError(
-                f"the recipe's expressions take more than the limit of {MAX_EXPRESSION_STEPS} steps"
-            )
+            raise ValueError(f"the recipe's expressions take more than the limit of {MAX_EXPRESSION_STEPS} steps")
         if isinstance(node, ast.List | ast.ListComp) and any(isinstance(v, list | range) for v in value):
             raise ValueError("a list cannot hold lists")
         return value

@@ -31,9 +31,7 @@ def list_recipes() -> tuple[RecipeEntry, ...]:
     for path in sorted(BUNDLED.glob("*.yaml")):
         head = read_document(path)
         entries.append(
-            RecipeEntry(
-                path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"]
-            )
+            RecipeEntry(path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"])
         )
     return tuple(entries)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,7 @@ def load_recipe(path: str | Path) -> Recipe:
     document = loader.read(path)
     spec = validate(document, schema.RecipeSpec)
     if spec.source == spec.target:
-        raise InputError(
-            f"{document.at('to')}: `from` and `to` are both {spec.source}; give the new layout a name"
-        )
+        raise InputError(f"{document.at('to')}: `from` and `to` are both {spec.source}; give the new layout a name")
     rules = loader.rules(document, "rules", spec.rules, (path,), 0)
     digest = xxhash.xxh3_128_hexdigest(json.dumps(list(loader.documents.values())).encode())
     return Recipe(path, document.file, spec, document, rules, tuple(loader.documents), digest)
@@ -72,7 +70,13 @@ def label_of(path: Path) -> str:
 class _Loader:
     def __init__(self) -> None:
         self.documents: dict[Path, Located] = {}
+        self.included: dict[tuple[Path, str, int, int], Rule] = {}
         self.count = 0
+
+    def _charge(self, rules: int, where: str) -> None:
+        self.count += rules
+        if self.count > MAX_RULES:
+            raise InputError(f"{where}: more than the limit of {MAX_RULES} rules, includes expanded")
 
     def read(self, path: Path) -> Located:
         key = path.resolve()
@@ -88,9 +92,7 @@ class _Loader:
     def rules(
         self, holder: Located, key: str, items: list[Any], trail: tuple[Path, ...], depth: int
     ) -> tuple[Rule, ...]:
-        self.count += len(items)
-        if self.count > MAX_RULES:
-            raise InputError(f"{holder.where}: more than the limit of {MAX_RULES} rules, includes expanded")
+        self._charge(len(items), holder.where)
         if depth > MAX_YAML_DEPTH:
             raise InputError(f"{holder.where}: rules nest deeper than the limit of {MAX_YAML_DEPTH}")
         for item in items:
@@ -109,16 +111,19 @@ class _Loader:
             children = self.rules(item, "rules", spec.rules, trail, depth)
             return Rule(spec, item.where, children, size=1 + self.count - before)
         if isinstance(spec, schema.Forms):
-            forms = {
-                name: self.rules(item, "forms", rules, trail, depth) for name, rules in spec.forms.items()
-            }
+            forms = {name: self.rules(item, "forms", rules, trail, depth) for name, rules in spec.forms.items()}
             return Rule(spec, item.where, forms=forms, size=1 + self.count - before)
         if isinstance(spec, schema.Include):
+            key = (trail[-1], spec.include, len(trail), depth)
+            if key in self.included:  # Reused, or includes of includes would take exponential time to refuse.
+                self._charge(self.included[key].size - 1, item.where)
+                return replace(self.included[key], spec=spec, where=item.where)
             path = _find_include(item, spec.include, trail)
             document = self.read(path)
             piece = validate(document, schema.PieceSpec)
             children = self.rules(document, "rules", piece.rules, (*trail, path), depth)
-            return Rule(spec, item.where, children, piece, document.where, size=1 + self.count - before)
+            self.included[key] = Rule(spec, item.where, children, piece, document.where, size=1 + self.count - before)
+            return self.included[key]
         if isinstance(spec, schema.Move):
             _check_move(item, spec)
         if isinstance(spec, schema.Drop) and spec.restore and (not spec.equals or "*" in str(spec.drop)):
@@ -162,6 +167,4 @@ def _check_move(item: Located, move: schema.Move) -> None:
     for op in (op for ops in (move.ops, *listed) for op in ops if isinstance(op, schema.OpSpec)):
         given = [name for name in op.__struct_fields__ if name != "sizes" and getattr(op, name) is not None]
         if len(given) != 1:
-            raise InputError(
-                f"{item.at('ops')}: each entry of `ops` is one operation; found {given or 'none'}"
-            )
+            raise InputError(f"{item.at('ops')}: each entry of `ops` is one operation; found {given or 'none'}")

@@ -200,9 +200,7 @@ class RecipeSpec(PieceSpec, frozen=True, kw_only=True):
 
 def recipe_schema() -> dict[str, Any]:
     """The JSON Schema of recipes and pieces, for editors."""
-    (recipe, piece, *kinds), definitions = msgspec.json.schema_components(
-        [RecipeSpec, PieceSpec, *RULE_KINDS.values()]
-    )
+    (recipe, piece, *kinds), definitions = msgspec.json.schema_components([RecipeSpec, PieceSpec, *RULE_KINDS.values()])
     rules = {"type": "array", "items": {"anyOf": kinds}}
     for holder in ("RecipeSpec", "PieceSpec", "Group"):
         definitions[holder]["properties"]["rules"] = rules

@@ -125,11 +125,7 @@ class Scope:
         except KeyError:
             near = difflib.get_close_matches(name, [known for known in self if known != name], 1, 0.8)
             place = self.config.path if self.config else "a config (there is none; give --config FILE)"
-            hint = (
-                f"Did you mean `{near[0]}`?"
-                if near
-                else "Add it to the config, or to the recipe's `defaults`."
-            )
+            hint = f"Did you mean `{near[0]}`?" if near else "Add it to the config, or to the recipe's `defaults`."
             raise InputError(f"{where}: `{name}` is not set in the recipe or in {place}. {hint}") from None
 
     def error(self, expression: Any, where: str, problem: str) -> InputError:

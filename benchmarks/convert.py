@@ -1,0 +1,183 @@
+"""Conversion beside `cp -r` and two scripts, on synth checkpoints of realistic widths. Needs 20 GB under TMPDIR.
+
+Usage: convert.py [ROW ...]; with no rows, all but `wide`, which wants 16 cores.
+"""
+
+import json
+import math
+import os
+import statistics
+import sys
+
+from harness import WEIGHTSMITH, compare, judge, measure, remove, scratch, size_of, synth
+
+LLAMA = {  # The geometry of TinyLlama 1.1B.
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "vocab_size": 32000,
+    "hidden_size": 2048,
+    "intermediate_size": 5632,
+    "num_hidden_layers": 22,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+}
+STEP = {
+    "architectures": ["Step3p5ForCausalLM"],
+    "vocab_size": 32000,
+    "hidden_size": 2048,
+    "intermediate_size": 5632,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 32,
+    "num_attention_groups": 8,
+    "head_dim": 128,
+    "layer_types": ["full_attention"] * 3,
+    "use_head_wise_attn_gate": True,
+    "moe_layers_enum": "1,2",
+    "moe_num_experts": 288,
+    "moe_intermediate_size": 512,
+    "share_expert_dim": 512,
+}
+ALICE = {"architectures": ["AliceAIForCausalLM"], "vocab_size": 32000, "num_hidden_layers": 3, "num_experts": 200}
+MIMO = {
+    "architectures": ["MiMoForCausalLM"],
+    "vocab_size": 151680,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 4,
+    "num_key_value_heads": 8,
+}
+PLAMO = {
+    "architectures": ["Plamo2ForCausalLM"],
+    "vocab_size": 100032,
+    "intermediate_size": 16384,
+    "num_hidden_layers": 6,
+}
+
+SCRIPT = """
+import sys, os, torch
+from safetensors.torch import load_file, save_file
+tensors = load_file(sys.argv[1] + "/model.safetensors")
+for fused, parts in (("qkv_proj", ["q_proj", "k_proj", "v_proj"]), ("gate_up_proj", ["gate_proj", "up_proj"])):
+    for name in [name for name in tensors if f".{parts[0]}." in name]:
+        tensors[name.replace(parts[0], fused)] = torch.cat([tensors.pop(name.replace(parts[0], p)) for p in parts])
+os.mkdir(sys.argv[2])
+save_file(tensors, sys.argv[2] + "/model.safetensors")
+"""
+TRANSFORMERS = """
+import sys, transformers
+transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])
+"""
+
+
+def beside_copy(root, title, source, variants, repeats=5, peers=()):
+    """`variants` maps a label to (options, the most that its ratio to `cp -r` may be, the most MiB)."""
+    print(f"{title}, {size_of(source) / 1e9:.1f} GB")
+    out = root / "out"
+    commands = {"cp -r": ["cp", "-r", source, out]}
+    commands |= {label: [*WEIGHTSMITH, "convert", source, out, *options] for label, (options, *_) in variants.items()}
+    commands |= {label: [sys.executable, "-c", code, source, out] for label, code in peers}
+    measure(commands["cp -r"])  # Warms the page cache.
+    results = compare(commands, repeats, before=lambda: remove(out))
+    for label, (_, most, mebibytes) in variants.items():
+        judge(f"{label} / cp -r", results[label].seconds / results["cp -r"].seconds, most)
+        judge(f"{label}, memory", results[label].mebibytes, mebibytes, "MiB")
+    remove(source)
+    return results
+
+
+def llama(root):
+    variants = {"convert": ([], 1.25, 200), "convert --tp 4": (["--tp", "4"], 2, 200)}
+    peers = [("load_file/cat/save_file", SCRIPT), ("transformers", TRANSFORMERS)]
+    results = beside_copy(root, "Llama", synth(LLAMA, root / "source"), variants, peers=peers)
+    for (label, _), most in zip(peers, (0.25, 0.2), strict=True):
+        judge(f"convert / {label}", results["convert"].seconds / results[label].seconds, most)
+
+
+def cast(root):
+    source = synth(LLAMA | {"dtype": "float32"}, root / "source")
+    beside_copy(root, "Llama in float32", source, {"convert --dtype bfloat16": (["--dtype", "bfloat16"], 2, 600)})
+
+
+def families(root):
+    for title, config, form, most in [
+        ("PLaMo 2", PLAMO, [], 2),
+        ("MiMo", MIMO, [], 1.5),
+        ("Step-3.5, packed", STEP, [], 1.5),
+        ("Step-3.5, per expert", STEP, ["--form", "per_expert"], 1.5),
+        ("AliceAI, packed", ALICE, [], 1.5),
+        ("AliceAI, per expert", ALICE, ["--form", "per_expert"], 1.5),
+    ]:
+        beside_copy(root, title, synth(config, root / "source", *form), {"convert": ([], most, 200)})
+
+
+def wide(root):
+    config = LLAMA | {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
+    source = synth(config | {"num_key_value_heads": 8}, root / "source")
+    beside_copy(root, f"Llama 8B on {os.cpu_count()} cores", source, {"convert": ([], 0.5, 200)}, repeats=3)
+
+
+def sparse_checkpoint(folder, shapes, config):
+    """bfloat16 zeros in a file with holes: as large as need be, at no cost in disk."""
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
+    text = json.dumps(header).encode()
+    folder.mkdir(exist_ok=True)
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def convert_once(root, source, *options):
+    found = measure([*WEIGHTSMITH, "convert", source, root / "out", *options])
+    remove(root / "out")
+    return found
+
+
+def memory(root):
+    print("Memory with ten times the layers")
+    for layers in (22, 220):
+        source = synth(LLAMA | {"num_hidden_layers": layers, "intermediate_size": 512}, root / "source")
+        print(f"  {layers} layers, {size_of(source) / 1e9:.1f} GB: {convert_once(root, source)}")
+    remove(source)
+    print("Memory with one tensor of 4 GB")
+    source = sparse_checkpoint(root / "source", {"w": [50_000, 40_000]}, {})
+    for ops, most in [("", 200), ("rearrange: a b -> b a", 200), ("scale: 2, cast: float16", 600)]:
+        rule = f"{{from: w, shape: [50000, 40000], ops: [{ops}]}}"
+        (root / "recipe.yaml").write_text(f"{{format: 1, from: hf, to: other, rules: [{rule}]}}")
+        found = convert_once(root, source, "--recipe", root / "recipe.yaml")
+        judge(f"{ops or 'a move'} ({found.seconds:.1f} s)", found.mebibytes, most, "MiB")
+    remove(source)
+
+
+def planning(root):
+    print("Planning, whole process")
+    tiny = {"hidden_size": 8, "intermediate_size": 8, "moe_intermediate_size": 8, "vocab_size": 64}
+    tiny |= {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 8}
+    for count in (100_000, 200_000):
+        for kind, config in [
+            (
+                "experts",
+                {"architectures": ["Qwen3MoeForCausalLM"], "num_experts": 512, "num_hidden_layers": count // 1530},
+            ),
+            ("layers", {"architectures": ["LlamaForCausalLM"], "num_hidden_layers": count // 9 + 1}),
+        ]:
+            found = measure([*WEIGHTSMITH, "convert", synth(tiny | config, root / "source"), "--dry-run"])
+            judge(f"{count} tensors, by {kind}", found.seconds, count // 20_000, "s")
+            judge(f"{count} tensors, by {kind}", found.mebibytes, count // 200, "MiB")
+    remove(root / "source")
+
+
+def startup(root):
+    print("Start-up")
+    judge("--help", statistics.median(measure([*WEIGHTSMITH, "--help"]).seconds for _ in range(5)), 0.3, "s")
+
+
+ROWS = {row.__name__: row for row in (startup, llama, cast, families, memory, planning, wide)}
+
+if __name__ == "__main__":
+    with scratch() as root:
+        for name in sys.argv[1:] or [name for name in ROWS if name != "wide"]:
+            ROWS[name](root)

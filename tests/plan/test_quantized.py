@@ -1,0 +1,142 @@
+"""Quantised dense layers, built and dequantised here with torch. The golden cases cover packed experts."""
+
+import pytest
+import torch
+from folder_tools import assert_same_bits, config_of, load, save, source_of, variant
+
+from weightsmith import InputError, convert, verify
+
+FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+MLP = "model.layers.0.mlp."
+
+
+def compressed(form, **weights):
+    group = {"targets": ["Linear"], "weights": {"type": "float", "symmetric": True, **weights}}
+    return {"quant_method": "compressed-tensors", "format": form, "config_groups": {"group_0": group}}
+
+
+SCHEMES = {
+    "block": {"quant_method": "fp8", "weight_block_size": [8, 40], "activation_scheme": "dynamic"},
+    "channel": compressed("float-quantized", num_bits=8, strategy="channel"),
+    "tensor": compressed("float-quantized", num_bits=8, strategy="tensor"),
+    "nvfp4": compressed("nvfp4-pack-quantized", num_bits=4, strategy="tensor_group", group_size=16),
+}
+
+
+def random_module(scheme, rows, columns):
+    """The stored tensors by suffix, and the weight that they stand for."""
+    if scheme == "nvfp4":
+        codes = torch.randint(16, (rows, columns))
+        scale = (torch.rand(rows, columns // 16) + 0.5).to(torch.float8_e4m3fn)
+        weight = FP4[codes % 8] * (1 - 2 * (codes // 8)) * scale.float().repeat_interleave(16, 1) / 37
+        packed = (codes[:, ::2] + 16 * codes[:, 1::2]).to(torch.uint8)
+        return {"weight_packed": packed, "weight_scale": scale, "weight_global_scale": torch.tensor([37.0])}, weight
+    codes = torch.randn(rows, columns).to(torch.float8_e4m3fn)
+    if scheme == "block":
+        scale = (torch.rand(-(-rows // 8), -(-columns // 40)) + 0.5) / 10
+        spread = scale.repeat_interleave(8, 0).repeat_interleave(40, 1)[:rows, :columns]
+        return {"weight": codes, "weight_scale_inv": scale}, codes.float() * spread
+    scale = ((torch.rand((rows, 1) if scheme == "channel" else (1,)) + 0.5) / 10).bfloat16()
+    return {
+        "weight": codes,
+        "weight_scale": scale,
+        "input_scale": torch.ones(1).bfloat16(),
+    }, codes.float() * scale.float()
+
+
+def quantized(folder, scheme, case="llama", marker="_proj."):
+    """A quantised copy of a golden source, and its plain twin in float32."""
+    torch.manual_seed(0)
+    plain, stored = load(source_of(case)), {}
+    for name, tensor in list(plain.items()):
+        if marker in name:
+            parts, plain[name] = random_module(scheme, *tensor.shape)
+            stored |= {name.removesuffix("weight") + suffix: part for suffix, part in parts.items()}
+        else:
+            stored[name] = tensor
+    return save(folder, stored, config_of(source_of(case)) | {"quantization_config": SCHEMES[scheme]}), plain
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_codes_and_scales_move_together_and_come_back(tmp_path, scheme):
+    source, _ = quantized(tmp_path / "source", scheme)
+    convert(source, tmp_path / "out")
+    stored, out = load(source), load(tmp_path / "out")
+    for suffix in {name.rpartition(".")[2] for name in stored if "gate_proj" in name}:
+        joined = torch.cat([stored[f"{MLP}{part}_proj.{suffix}"] for part in ("gate", "up")])
+        joined = joined.float() if joined.dtype == torch.bfloat16 else joined
+        assert_same_bits({suffix: out[f"{MLP}gate_up_proj.{suffix}"]}, {suffix: joined})
+    assert verify(tmp_path / "out", tokens=12).verdict == "pass"
+    convert(tmp_path / "out", tmp_path / "back", to="hf")
+    assert_same_bits(load(tmp_path / "back"), stored)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_dequantize_writes_plain_weights_and_a_config_to_match(tmp_path, scheme):
+    source, plain = quantized(tmp_path / "source", scheme)
+    convert(source, tmp_path / "hf", to="hf", dequantize=True, dtype="float32")
+    assert_same_bits(load(tmp_path / "hf"), {name: tensor.float() for name, tensor in plain.items()})
+    assert config_of(tmp_path / "hf") == config_of(source_of("llama")) | {"torch_dtype": "float32"}
+    rounded = {name: tensor.bfloat16() for name, tensor in plain.items()}
+    convert(source, tmp_path / "direct", dequantize=True)
+    convert(save(tmp_path / "plain", rounded, config_of(source_of("llama"))), tmp_path / "expected")
+    assert_same_bits(load(tmp_path / "direct"), load(tmp_path / "expected"))
+    assert verify(tmp_path / "direct", tokens=12).verdict == "pass"
+    convert(source, tmp_path / "coded")
+    convert(tmp_path / "coded", tmp_path / "back", to="hf", dequantize=True)
+    assert_same_bits(load(tmp_path / "back"), rounded)
+
+
+@pytest.mark.parametrize("scheme", ["channel", "tensor", "nvfp4"])
+def test_experts_stored_one_by_one_are_gathered_over_ranks(tmp_path, scheme):
+    source, _ = quantized(tmp_path / "source", scheme, "step3p5-per-expert", ".experts.")
+    convert(source, tmp_path / "out", tp=2)
+    stored, rank = load(source), load(tmp_path / "out", "model-rank-1-*")
+    suffix = "weight_global_scale" if scheme == "nvfp4" else "weight_scale"
+    gate, up = (stored[f"model.layers.1.moe.experts.10.{part}_proj.{suffix}"].float() for part in ("gate", "up"))
+    expected = torch.cat([gate[48:], up[48:]] if scheme == "channel" else [gate, up])
+    assert torch.equal(rank[f"model.layers.1.moe.experts.routed_experts.w13_{suffix}"][10], expected)
+    assert verify(tmp_path / "out", tokens=12).verdict == "pass"
+    convert(tmp_path / "out", tmp_path / "back", to="hf")
+    assert_same_bits(load(tmp_path / "back"), stored)
+
+
+def test_dtype_leaves_codes_and_scales_alone(tmp_path):
+    convert(source_of("step3p5-fp8"), tmp_path / "out", dtype="float16")
+    out, prefix = load(tmp_path / "out"), "model.layers.1.moe.experts.routed_experts.w13_weight"
+    assert (out[prefix].dtype, out[prefix + "_scale_inv"].dtype) == (torch.float8_e4m3fn, torch.float32)
+    assert out["lm_head.weight"].dtype == torch.float16
+
+
+def make_plain(tensors):
+    del tensors[MLP + "up_proj.weight_scale_inv"]
+    tensors[MLP + "up_proj.weight"] = torch.ones(176, 96)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "edit", "settings", "options", "message"),
+    [
+        ("block", lambda t: t.pop(MLP + "up_proj.weight_scale_inv"), {}, {}, "missing: .*up_proj.weight_scale_inv"),
+        ("block", lambda t: t.pop(MLP + "up_proj.weight_scale_inv"), {}, {"dequantize": True}, "scale_inv is missing"),
+        ("block", make_plain, {}, {}, "gate_proj.weight is fp8 and .*up_proj.weight is plain"),
+        ("block", None, {"weight_block_size": [32, 40]}, {}, "176 rows, which is not whole blocks of 32"),
+        ("block", None, {}, {"tp": 2}, "can take are 1$"),
+        ("block", None, {"quant_method": "awq"}, {}, "quant_method 'awq' is not supported"),
+        ("block", None, None, {}, "no scheme in quantization_config covers it"),
+        ("nvfp4", lambda t: t[MLP + "up_proj.weight_global_scale"].mul_(2), {}, {}, "must be equal.*requantising"),
+    ],
+)
+def test_what_cannot_be_exact_is_refused_by_name(tmp_path, scheme, edit, settings, options, message):
+    source, _ = quantized(tmp_path / "whole", scheme)
+    tensors = {name: tensor.clone() for name, tensor in load(source).items()}
+    if edit:
+        edit(tensors)
+    config = config_of(source) | {"quantization_config": None if settings is None else SCHEMES[scheme] | settings}
+    with pytest.raises(InputError, match=message):
+        convert(save(tmp_path / "source", tensors, config), tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stale_quantization_config_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no weight is quantised"):
+        convert(variant("llama", tmp_path / "source", quantization_config=SCHEMES["block"]), dry_run=True)
