@@ -21,9 +21,7 @@ FAILED = CaseResult(NAME, reports=[report("fail", findings=(Finding(NAME, "zeros
 DIFFERS = CaseResult("differs", reports=[report("pass")], engine="vLLM", differences=["w: the values differ"])
 UNSURE = CaseResult("unsure", reports=[report("pass"), report("inconclusive", reason="a near-tie")])
 BROKEN = CaseResult("broken", reports=[report("pass")], error="no room\n```\n# heading")
-MISSED = CaseResult(
-    "missed", reports=[report("pass")], mutants=[Mutant("k", "a swap", ("w",), "inconclusive")]
-)
+MISSED = CaseResult("missed", reports=[report("pass")], mutants=[Mutant("k", "a swap", ("w",), "inconclusive")])
 EVERYTHING = CheckResult(NAME, (PASSED, FAILED, DIFFERS, UNSURE, BROKEN, MISSED))
 
 
@@ -48,10 +46,7 @@ def test_exit_codes(cases, code):
 def test_text_and_json():
     lines = render_text(EVERYTHING).split("\n")
     assert all(line.isprintable() for line in lines)
-    assert (
-        lines[-1]
-        == "6 cases: 1 passed, 3 failed, 2 could not be judged; caught 0 of 1 planted fault, named 0."
-    )
+    assert lines[-1] == "6 cases: 1 passed, 3 failed, 2 could not be judged; caught 0 of 1 planted fault, named 0."
     assert "       Missed (inconclusive): a swap, in w" in lines
     data = json.loads(json.dumps(EVERYTHING.to_json(), allow_nan=False))
     assert [case["status"] for case in data["cases"]] == ["pass", "fail", "fail", "error", "error", "fail"]

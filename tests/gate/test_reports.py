@@ -71,9 +71,7 @@ def test_a_pass_keeps_its_caveats():
     assert lines[-2:] == ["Warning: weaker", "Not exercised: 3 experts"]
 
 
-@pytest.mark.parametrize(
-    ("value", "text"), [(0, "0"), (9.96e-5, "1e-4"), (12.3, "1.2e1"), (math.inf, "not finite")]
-)
+@pytest.mark.parametrize(("value", "text"), [(0, "0"), (9.96e-5, "1e-4"), (12.3, "1.2e1"), (math.inf, "not finite")])
 def test_numbers(value, text):
     assert number(value) == text
 

@@ -1,0 +1,217 @@
+"""Measures the verifier: faults caught and named, false alarms, and the cost of a failing run.
+
+    python benchmarks/faults.py [planted] [clean] [smollm2] [--seed N] [--only TEXT] [--json FILE]
+
+planted   every fault that fits, in each target of each golden case and in a model with many idle experts
+clean     100 correct conversions of differently seeded checkpoints
+smollm2   eight faults in layer 17 of SmolLM2-135M-Instruct (downloads 270 MB)
+
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import string
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from tokenizers import Tokenizer, models
+
+from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.conversion.api import convert
+from weightsmith.conversion.synth import synth
+from weightsmith.gate.cases import find_cases
+from weightsmith.gate.faults import order, values
+from weightsmith.gate.faults.kinds import FAULTS
+from weightsmith.gate.faults.planting import plant
+from weightsmith.gate.faults.specimen import Specimen
+from weightsmith.gate.mutation import Trial
+from weightsmith.verification.api import verify
+from weightsmith.verification.record import record_golden
+
+GOLDEN = Path(__file__).resolve().parents[1] / "golden"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# The faults that the verifier's catalogue of repairs promises to confirm.
+KINDS_IN_CATALOGUE = {"swapped halves", "interleaving", "RoPE permutation", "transpose", "norm offset"}
+KINDS_IN_CATALOGUE |= {"arithmetic", "expert or layer order", "precision: offset", "precision: router"}
+OTHERS_IN_CATALOGUE = {order.exchange_in_layer, order.exchange_across_layers, values.tie_distinct_head}
+OTHERS_IN_CATALOGUE |= {values.zero_tensor, values.write_nan}
+CATALOGUE = {f.description for f in FAULTS if f.kind in KINDS_IN_CATALOGUE or f.damage in OTHERS_IN_CATALOGUE}
+
+
+def add_side_files(source):
+    """The golden cases have none. The tokenizer has one token per character."""
+    vocabulary = {token: index for index, token in enumerate(["<unk>", "<s>", "</s>", *string.printable])}
+    Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>")).save(str(source / "tokenizer.json"))
+    special = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
+    (source / "tokenizer_config.json").write_text(json.dumps(special))
+    (source / "generation_config.json").write_text(json.dumps({"bos_token_id": 1, "eos_token_id": [2, 0]}))
+    (source / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+
+
+def subjects(seed, work):
+    """(name, source, layout, ranks, tokens in the golden's input)"""
+    for job in find_cases(GOLDEN):
+        source = work / Path(job.source).parent.name
+        if not source.exists():
+            add_side_files(shutil.copytree(job.source, source))
+        yield job.name, source, job.layout, job.tp, None
+    config = json.loads((GOLDEN / "qwen3-moe/source/config.json").read_text()) | {"num_experts": 128}
+    (work / "config.json").write_text(json.dumps(config))
+    synth(work / "config.json", work / "idle-experts", seed=seed)
+    # 8 tokens with 3 experts each reach at most 24 of the 128.
+    yield "idle-experts/vllm", work / "idle-experts", "vllm", 1, 8
+
+
+def planted(options, work):
+    results = []
+    for name, source, layout, ranks, tokens in subjects(options.seed, work):
+        faults = [f for f in FAULTS if options.only in f"{name}: {f.kind}: {f.description}"]
+        if ranks > 1 and not options.only:  # the one-rank twin takes the rest
+            others = [f for f in faults if not f.kind.startswith("TP")]
+            faults = [f for f in faults if f not in others] + Random(f"{options.seed} {name}").sample(
+                others, 12
+            )
+        if not faults:
+            continue
+        golden, out = source.with_suffix(".safetensors"), work / "out"
+        if not golden.exists():
+            record_golden(source, golden, tokens=tokens and list(range(3, 3 + tokens)))
+        convert(source, out, to=layout, tp=ranks, overwrite=True)
+        trial = Trial(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
+        trial.control()
+        for fault in faults:
+            if mutant := trial.attempt(fault, f"{options.seed} {name}"):
+                results.append((name, mutant))
+                if not mutant.named or (mutant.fault in CATALOGUE and not mutant.confirmed):
+                    print(
+                        f"{name}: {mutant.kind}: {mutant.fault}, in {mutant.planted_in[0]} -> "
+                        f"{mutant.verdict}, {mutant.suspect}: {mutant.explanation}",
+                        flush=True,
+                    )
+    if options.json:
+        options.json.write_text(json.dumps([{"case": name} | mutant.to_json() for name, mutant in results]))
+    return summarise([mutant for _, mutant in results])
+
+
+def summarise(mutants):
+    def tally(group):
+        listed = [m for m in group if m.fault in CATALOGUE]
+        caught, named = sum(m.caught for m in group), sum(m.named for m in group)
+        unseen = sum(m.visible_in_logits is False for m in group)
+        return len(group), unseen, caught, named, len(listed), sum(m.named and m.confirmed for m in listed)
+
+    kinds = defaultdict(list)
+    for mutant in mutants:
+        kinds[mutant.kind].append(mutant)
+    print("\n| kind | planted | logits unmoved | caught | right first suspect | in catalogue | confirmed |")
+    print("|---" * 7 + "|")
+    for kind, group in [*sorted(kinds.items()), ("all", mutants)]:
+        print(f"| {kind} | {' | '.join(map(str, tally(group)))} |")
+    total, _, caught, named, listed, confirmed = tally(mutants)
+    print(f"\nCaught {caught} of {total}; named {named / max(total, 1):.1%} (target 95%); ", end="")
+    print(f"confirmed {confirmed / max(listed, 1):.1%} of the catalogue's (target 90%).")
+    return caught == total >= 300 and named >= 0.95 * total and confirmed >= 0.9 * listed
+
+
+def clean(options, work):
+    alarms, worst = 0, 0.0
+    for number, job in enumerate(islice(cycle(find_cases(GOLDEN)), 100)):
+        seed, dtype = 100 * options.seed + number, [None, None, "float32", "bfloat16", "float16"][number % 5]
+        synth(Path(job.source) / "config.json", work / "source", seed=seed, overwrite=True)
+        convert(work / "source", work / "out", to=job.layout, tp=job.tp, dtype=dtype, overwrite=True)
+        report = verify(work / "out")
+        worst = max(worst, report.relative_error or 0.0)
+        if report.verdict != "pass":
+            alarms += 1
+            print(f"{job.name}, seed {seed}, dtype {dtype}: {report.reason or report.findings[:1]}")
+    print(f"100 correct conversions: {alarms} alarms (target 0); largest error {worst:.1e}.")
+    return alarms == 0
+
+
+def smollm2_faults(s):
+    at = "model.layers.17."
+    qkv, out, gate_up = (
+        f"{at}{name}.weight" for name in ("self_attn.qkv_proj", "self_attn.o_proj", "mlp.gate_up_proj")
+    )
+    q, k, v = order.qkv_rows(s, qkv)
+    paired = np.concatenate([q, k]).reshape(-1, 2, order.head_size(s) // 2).swapaxes(1, 2).ravel()
+    return {
+        "k and v swapped": s.edit(qkv, lambda w: w[np.concatenate([q, v, k])]),
+        "gate and up swapped": s.edit(gate_up, lambda w: np.roll(w, len(w) // 2, 0)),
+        "o_proj transposed": s.edit(out, np.transpose),
+        "o_proj zeroed": s.fill(out, ..., 0),
+        "a norm off by 0.089": s.compute(f"{at}post_attention_layernorm.weight", lambda w: w + 0.089),
+        "RoPE permutation": s.edit(qkv, lambda w: w[np.concatenate([paired, v])]),
+        "down_proj x 1.02": s.compute(f"{at}mlp.down_proj.weight", lambda w: w * 1.02),
+        "one row of up_proj zeroed": s.fill(gate_up, s.shape(gate_up)[0] // 2 + 100, 0),
+    }
+
+
+def timed_verify(folder, golden):
+    """A whole process, as a user would run it."""
+    command = [Path(sys.executable).with_name("weightsmith"), "verify", folder, "--golden", golden]
+    started = time.perf_counter()
+    finished = subprocess.run([*command, "--layout", "vllm", "--json"], capture_output=True, text=True)
+    if finished.returncode not in (0, 1):
+        raise SystemExit(finished.stdout + finished.stderr)
+    return time.perf_counter() - started, json.loads(finished.stdout)
+
+
+def smollm2(options, work):
+    out, golden = work / "out", work / "golden.safetensors"
+    convert(SMOLLM2, out)
+    record_golden(SMOLLM2, golden)
+    checkpoint, passing, failing = open_checkpoint(out), [], {}
+    for fault, damage in smollm2_faults(Specimen(checkpoint, Random(0))).items():
+        seconds, report = timed_verify(out, golden)
+        assert report["verdict"] == "pass", report
+        passing.append(seconds)
+        with TemporaryDirectory(dir=work) as copy:
+            failing[fault] = plant(checkpoint, damage, Path(copy)), *timed_verify(copy, golden)
+    baseline, met = statistics.median(passing), True
+    print(
+        f"A passing run takes {baseline:.1f} s.\n\n| fault | error | named | diagnosis | confirmed | time |"
+    )
+    print("|---" * 6 + "|")
+    for fault, (changed, seconds, report) in failing.items():
+        first = next(iter(report["suspects"]), {})
+        named = report["verdict"] == "fail" and first.get("tensor") in changed
+        cells = [f"{report['relative_error']:.1e}", named, first.get("fault"), first.get("confirmed")]
+        print(f"| {fault} | {' | '.join(map(str, cells))} | {seconds / baseline:.2f} x |")
+        met &= named and seconds <= 3 * baseline
+    return met
+
+
+def main():
+    parts = {"planted": planted, "clean": clean, "smollm2": smollm2}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", default="", help='plant only where "CASE: KIND: FAULT" contains this text')
+    parser.add_argument("--json", type=Path, help="write every planted fault's outcome here")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"unknown part {', '.join(unknown)}: choose from {', '.join(parts)}")
+    met = True
+    for name in options.parts or parts:
+        print(f"\n## {name}\n", flush=True)
+        with TemporaryDirectory(prefix="weightsmith-faults-") as work:
+            met &= parts[name](options, Path(work))
+    print("\nEvery target met." if met else "\nA target was MISSED.")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
