@@ -95,9 +95,7 @@ class Binding:
     Names given to its methods match the end of a weight's name, by whole dotted segments, in every layer.
     """
 
-    def __init__(
-        self, model: Model, config: Settings, headers: Mapping[str, StoredTensor], ranks: int
-    ) -> None:
+    def __init__(self, model: Model, config: Settings, headers: Mapping[str, StoredTensor], ranks: int) -> None:
         self.model, self.config, self.headers, self.ranks = model, config, headers, ranks
         self.stored = {name: Stored(name, (weight,)) for name, weight in model.weights.items()}
         """By the name of the logical weight."""

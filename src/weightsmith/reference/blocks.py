@@ -86,9 +86,7 @@ class GatedMlp:
 class Experts:
     """Gated MLPs, each run once on the tokens routed to it, and not read at all if there are none."""
 
-    def __init__(
-        self, model: Model, name: str, count: int, width: int, inner: int, limit: float | None = None
-    ) -> None:
+    def __init__(self, model: Model, name: str, count: int, width: int, inner: int, limit: float | None = None) -> None:
         at = name + ".{e}"
         self.gate = model.weight(f"{at}.gate_proj.weight", inner, width, split="rows", experts=count)
         self.up = model.weight(f"{at}.up_proj.weight", inner, width, split="rows", experts=count)

@@ -59,9 +59,7 @@ class Decoder:
         self.qkv_bias, self.output_bias, self.mlp_bias = qkv_bias, output_bias, mlp_bias
         self.head_norms = head_norms
 
-    def build(
-        self, windows: list[int | None], mlp: Callable[[int, str], tuple[str, Module]] | None = None
-    ) -> Model:
+    def build(self, windows: list[int | None], mlp: Callable[[int, str], tuple[str, Module]] | None = None) -> Model:
         """`mlp` gives a layer's kind of block and its module, for families that have more than one kind."""
         add_embedding(self.model, self.width)
         for i, window in enumerate(windows):
@@ -96,9 +94,7 @@ def layer_windows(config: Settings, window: int | None, sliding: list[bool]) -> 
     """Each layer's window. `sliding` holds unless the config lists `layer_types`."""
     default = [SLIDING if slides and window else FULL for slides in sliding]
     allowed = (FULL, SLIDING) if window else (FULL,)
-    kinds = config.per_layer(
-        "layer_types", len(sliding), default, lambda v: v in allowed, " or ".join(allowed)
-    )
+    kinds = config.per_layer("layer_types", len(sliding), default, lambda v: v in allowed, " or ".join(allowed))
     return [window if kind == SLIDING else None for kind in kinds]
 
 

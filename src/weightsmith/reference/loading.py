@@ -1,5 +1,6 @@
 """Joins a checkpoint to its family and layout: a model that is ready to run, and what is wrong with it."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -113,12 +114,12 @@ class Loader:
         reader = Reader(Storage(inspection.ranks, self.device), binding.stored, quantized)
         loaded = Loaded(checkpoint, layout, family, binding, reader, problems)
         if not loaded.steps:
-            raise InputError(
-                f"{family.origin}: the layout {layout} leaves out weights that every step needs."
-            )
+            raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
         if scheme and not quantized and not loaded.steps[0].draft:
             stale = "has a quantization_config, but no tensor is quantised: it describes the input"
-            return replace(loaded, problems=[Problem(CONFIG_NAME, "stale_config", stale), *problems])
+            plain = replace(checkpoint.config, values={**checkpoint.config.values, "quantization_config": None})
+            loaded = self.load(replace(checkpoint, optional_config=plain), layout)
+            return replace(loaded, problems=[Problem(CONFIG_NAME, "stale_config", stale), *loaded.problems])
         return loaded
 
 
@@ -140,8 +141,6 @@ def blaming_plugins(family: Family) -> Iterator[None]:
     except Exception as error:
         if family.origin == BUNDLED:
             raise
-        import traceback
-
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename.rpartition("/")[2] in family.origin.split()]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""

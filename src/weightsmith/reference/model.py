@@ -125,9 +125,7 @@ class Model:
         self.steps.append(Step(layer, block, forward, (*self._unowned, *reuses), head, module, draft))
         self._unowned = []
 
-    def residual(
-        self, layer: int, block: str, *chain: Module, module: str | None = None, draft: bool = False
-    ) -> None:
+    def residual(self, layer: int, block: str, *chain: Module, module: str | None = None, draft: bool = False) -> None:
         """The step h <- h + chain(h)."""
 
         def forward(run: Run, state: State) -> Tensor:

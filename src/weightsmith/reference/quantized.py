@@ -52,9 +52,7 @@ def bind_quantized(binding: Binding, scheme: Quantization) -> dict[str, Quantize
         if len(stored.parts[0].shape) != 2:
             continue
         codes = binding.headers.get(stored.name_of(0))
-        if scheme.nvfp4 and (
-            _has(binding, stored, "weight_packed") or _has(binding, stored, "weight_global_scale")
-        ):
+        if scheme.nvfp4 and (_has(binding, stored, "weight_packed") or _has(binding, stored, "weight_global_scale")):
             found.update(_bind_nvfp4(binding, stored))
         elif scheme.fp8 and (_has(binding, stored, scheme.fp8.scale) or (codes and codes.dtype == "F8_E4M3")):
             found.update(_bind_fp8(binding, stored, scheme.fp8))
@@ -72,8 +70,7 @@ def _bind_fp8(binding: Binding, stored: Stored, scheme: Fp8Scheme) -> dict[str, 
         blocks = [block] * len(scales)
     inputs = _bind_input_scales(binding, stored, "input_scale")
     return {
-        part.name: Quantized(codes[i], scales[i], blocks[i], None, inputs[i])
-        for i, part in enumerate(stored.parts)
+        part.name: Quantized(codes[i], scales[i], blocks[i], None, inputs[i]) for i, part in enumerate(stored.parts)
     }
 
 
@@ -126,15 +123,13 @@ def _bind_scalars(binding: Binding, stored: Stored, role: str, suffix: str) -> l
     name = _name(stored, suffix)
     parts = [Weight(f"{part.name}:{role}", (1,), experts=part.experts) for part in stored.parts]
     experts = 0 if stored.per_expert else parts[0].experts
-    shape = ((experts, len(parts)) if len(parts) > 1 else (experts,)) if experts else (len(parts),)
+    shape: tuple[int, ...] = ((experts, len(parts)) if len(parts) > 1 else (experts,)) if experts else (len(parts),)
     header = binding.headers.get(name.replace("{e}", "0"))
     if header and not binding.engine and header.shape in ((), (1,), shape[:1], (*shape[:1], 1)):
         shape = header.shape
 
     def spread(values: Tensor) -> Tensor:
-        return values.reshape(len(values) if experts and values.ndim else 1, -1).expand(
-            experts or 1, len(parts)
-        )
+        return values.reshape(len(values) if experts and values.ndim else 1, -1).expand(experts or 1, len(parts))
 
     binding.put(Stored(name, tuple(parts), shape=shape, arrange=spread))
     return parts

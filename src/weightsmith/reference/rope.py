@@ -69,9 +69,7 @@ def _yarn(frequencies: Tensor, scaling: Settings, base: float, original: int, lo
 
     def optional(key: str, default: float) -> float:
         """Zero stands for the default, as in transformers."""
-        return float(
-            scaling.value(key, default, lambda v: type(v) in (int, float) and v >= 0, "a number") or default
-        )
+        return float(scaling.value(key, default, lambda v: type(v) in (int, float) and v >= 0, "a number") or default)
 
     def pair_making(turns: float) -> float:
         return width * math.log(original / (2 * math.pi * turns)) / (2 * math.log(base) or 1)

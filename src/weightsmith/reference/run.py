@@ -11,6 +11,7 @@ from weightsmith.reference.reader import Reader
 
 TIE = 2e-5
 """Selection scores this close, relative to the best score, may be ordered either way by float32 noise."""
+_FEW_TOKENS = 64
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Run:
         """x @ weight.T as (first column, columns), a slice at a time."""
         x = self.rounded(x).contiguous()
         for start, rows in self.reader.slices(weight, expert):
-            yield start, self.rounded(torch.nn.functional.linear(x, rows))
+            yield start, self.rounded(_product(x, rows))
 
     def rounded(self, x: Tensor) -> Tensor:
         return x if self.precision is None else x.to(self.precision).float()
@@ -63,3 +64,9 @@ class Run:
             chosen = torch.where(close[:, None], follow, chosen)
         self.chosen = chosen
         return chosen
+
+
+def _product(x: Tensor, rows: Tensor) -> Tensor:
+    if x.ndim == 2 and len(x) <= _FEW_TOKENS:
+        return (rows @ x.T).T  # Up to twice as fast on a CPU for the few tokens that an expert gets.
+    return torch.nn.functional.linear(x, rows)

@@ -53,9 +53,7 @@ class Settings:
         return value
 
     def size(self, key: str, default: int = REQUIRED, most: int = 2**31) -> int:
-        return int(
-            self.value(key, default, lambda v: is_size(v) and v <= most, f"an integer from 1 to {most}")
-        )
+        return int(self.value(key, default, lambda v: is_size(v) and v <= most, f"an integer from 1 to {most}"))
 
     def count(self, key: str, default: int = 0) -> int:
         expected = f"an integer from 0 to {MOST_LAYERS}"
@@ -66,9 +64,7 @@ class Settings:
 
     def optional_size(self, key: str, absent: int | None = None) -> int | None:
         """Null means none here, which may differ from what an absent key means."""
-        size: int | None = self.value(
-            key, None if key in self.values else absent, is_size, "a positive integer"
-        )
+        size: int | None = self.value(key, None if key in self.values else absent, is_size, "a positive integer")
         return size
 
     def number(self, key: str, default: float = REQUIRED) -> float:
@@ -78,9 +74,7 @@ class Settings:
         return bool(self.value(key, default, lambda v: v in (True, False), "true or false"))
 
     def indices(self, key: str) -> list[int]:
-        found = self.value(
-            key, [], lambda v: isinstance(v, list) and all(map(is_index, v)), "a list of indices"
-        )
+        found = self.value(key, [], lambda v: isinstance(v, list) and all(map(is_index, v)), "a list of indices")
         return list(found)
 
     def per_layer(

@@ -60,9 +60,7 @@ class Inspection:
             problems += [replace(problem, weights=stored.parts) for problem in found]
         problems += self._scale_problems({w.name for p in problems if p.unreadable for w in p.weights})
         problems += [p for buffer in binding.buffers for p in self._buffer_problems(buffer)]
-        problems += [
-            p for name, original in binding.copies.items() for p in self._copy_problems(name, original)
-        ]
+        problems += [p for name, original in binding.copies.items() for p in self._copy_problems(name, original)]
         explanation = "is not part of this layout for this config, so it would be refused or ignored"
         return problems + [Problem(name, "extra", explanation) for name in self._extra]
 
@@ -86,9 +84,7 @@ class Inspection:
             elif tensor.shape != shape:
                 yield self._misshapen(stored, rank, name, shape, where)
             elif stored.float32 == "required" and ITEMSIZE[tensor.dtype] < 4:
-                yield Problem(
-                    name, "narrowed", f"is {LONG_NAME[tensor.dtype]}{where}; the engine holds it in float32"
-                )
+                yield Problem(name, "narrowed", f"is {LONG_NAME[tensor.dtype]}{where}; the engine holds it in float32")
 
     def _missing(self, name: str, shape: Shape, absent: list[int]) -> Problem:
         where = f" on rank {', '.join(map(str, absent))}" if len(absent) < len(self.ranks) else ""
@@ -103,13 +99,9 @@ class Inspection:
         self._extra.remove(other)
         for index in absent:
             self.ranks[index][name] = self.ranks[index][other]
-        return Problem(
-            other, "misnamed", f"should be named {name}{where}", repair="under that name", other=name
-        )
+        return Problem(other, "misnamed", f"should be named {name}{where}", repair="under that name", other=name)
 
-    def _misshapen(
-        self, stored: Stored, rank: dict[str, StoredTensor], name: str, shape: Shape, where: str
-    ) -> Problem:
+    def _misshapen(self, stored: Stored, rank: dict[str, StoredTensor], name: str, shape: Shape, where: str) -> Problem:
         tensor = rank[name]
         found = f"has shape {list(tensor.shape)}{where}, expected {list(shape)}"
         turned = len(shape) > 1 and tensor.shape == (*shape[:-2], shape[-1], shape[-2])
@@ -157,9 +149,7 @@ class Inspection:
             scales, (height, width) = self.binding.stored[quantized.scale.name], quantized.block
             cut = stored.parts if count > 1 and stored.parts[0].split != "columns" else stored.parts[:-1]
             rows_cut = any(stored.local_rows(part, count) % height for part in cut)
-            columns_cut = (
-                count > 1 and quantized.scale.split == "columns" and stored.local_size(count)[1] % width
-            )
+            columns_cut = count > 1 and quantized.scale.split == "columns" and stored.local_size(count)[1] % width
             if len(quantized.scale.shape) == 2 and (rows_cut or columns_cut):
                 found = f"has blocks of {height} x {width}, which do not line up with the parts or ranks"
                 yield Problem(scales.name_of(0), "scale_blocks", found, scales.parts)
@@ -176,22 +166,16 @@ class Inspection:
             return
         for tensor in (rank[buffer.name] for rank in self.ranks):
             if tensor.shape != buffer.shape:
-                yield Problem(
-                    buffer.name, "shape", f"has shape {list(tensor.shape)}, expected {list(buffer.shape)}"
-                )
+                yield Problem(buffer.name, "shape", f"has shape {list(tensor.shape)}, expected {list(buffer.shape)}")
             elif tensor.dtype not in buffer.dtypes:
                 yield Problem(buffer.name, "dtype", f"is {LONG_NAME[tensor.dtype]}, expected float32")
             elif buffer.value is not None and (values := read_tensor(tensor).float()).ne(buffer.value).any():
-                yield Problem(
-                    buffer.name, "buffer", f"holds {values.flatten()[0]:g}, expected {buffer.value:g}"
-                )
+                yield Problem(buffer.name, "buffer", f"holds {values.flatten()[0]:g}, expected {buffer.value:g}")
 
     def _copy_problems(self, name: str, original: str) -> Iterator[Problem]:
         pairs = [(rank[name], rank[original]) for rank in self.ranks if name in rank and original in rank]
         if not all(_same_values(*pair) for pair in pairs):
-            yield Problem(
-                name, "tied_head", f"differs from {original}, though the config ties them", other=original
-            )
+            yield Problem(name, "tied_head", f"differs from {original}, though the config ties them", other=original)
 
 
 def _divides(stored: Stored, part: Weight, ranks: int) -> bool:

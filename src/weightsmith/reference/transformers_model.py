@@ -40,7 +40,7 @@ def load_model(checkpoint: Checkpoint, trust_remote_code: bool = False) -> tuple
     raw = checkpoint.config.raw
     if trust_remote_code and "auto_map" in raw:
         with _quietly(checkpoint):
-            auto = transformers.AutoModelForCausalLM
+            auto: Any = transformers.AutoModelForCausalLM
             model, info = auto.from_pretrained(checkpoint.folder, trust_remote_code=True, **options)
         return model.eval(), info
     named = getattr(transformers, checkpoint.config.architecture, None)
@@ -75,9 +75,7 @@ def _quietly(checkpoint: Checkpoint) -> Iterator[None]:
         raise
     except Exception as error:
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise InputError(
-            f"{checkpoint.location}: {version()} cannot load it as a causal model ({reason})."
-        ) from error
+        raise InputError(f"{checkpoint.location}: {version()} cannot load it as a causal model ({reason}).") from error
     finally:
         log.set_verbosity(verbosity)
         if bars:

@@ -65,28 +65,20 @@ def _as_steps(network: Any, values: dict[str, Tensor]) -> Model:
     """The first step runs the whole network; the others hand out what it left in the state's bank."""
     text = network.config.get_text_config()
     depth = getattr(text, "num_hidden_layers", 0)
-    lists = (
-        (n, m) for n, m in network.named_modules() if isinstance(m, torch.nn.ModuleList) and len(m) == depth
-    )
+    lists = ((n, m) for n, m in network.named_modules() if isinstance(m, torch.nn.ModuleList) and len(m) == depth)
     prefix, layers = next(lists, ("", torch.nn.ModuleList()))
     model = Model(text.vocab_size, getattr(text, "max_position_embeddings", None), stepwise=False)
 
     def whole(run: Run, state: State) -> Tensor:
-        changed = (
-            model.weights.values() if run.reader.rounding else map(model.weights.get, run.reader.overrides)
-        )
+        changed = model.weights.values() if run.reader.rounding else map(model.weights.get, run.reader.overrides)
         replaced = {weight.name: run.tensor(weight) for weight in changed if weight}
         outputs: list[Tensor] = []
         hooks = [
-            layer.register_forward_hook(
-                lambda _, __, out: outputs.append(out[0] if isinstance(out, tuple) else out)
-            )
+            layer.register_forward_hook(lambda _, __, out: outputs.append(out[0] if isinstance(out, tuple) else out))
             for layer in layers
         ]
         try:
-            logits = torch.func.functional_call(
-                network, replaced, (state.tokens,), {"use_cache": False}
-            ).logits
+            logits = torch.func.functional_call(network, replaced, (state.tokens,), {"use_cache": False}).logits
         finally:
             for hook in hooks:
                 hook.remove()
@@ -127,8 +119,5 @@ def _problems(info: dict[str, Any], binding: Binding) -> list[Problem]:
             unreadable(name, "shape", f"has shape {list(found)}, expected {list(wanted)}")
             for name, found, wanted in sorted(info["mismatched_keys"])
         ),
-        *(
-            Problem(name, "extra", "is not a tensor of this model")
-            for name in sorted(info["unexpected_keys"])
-        ),
+        *(Problem(name, "extra", "is not a tensor of this model") for name in sorted(info["unexpected_keys"])),
     ]

@@ -35,18 +35,25 @@ class Candidate:
     explanation: str
     undo: str
     rows: Mapping[str, Rows]
-    tensors: tuple[tuple[str, tuple[Weight, ...]], ...]
-    """The name in the folder and the weights, for each tensor that it changes."""
+    tensors: Mapping[str, tuple[Weight, ...]]
+    """The weights that it changes, by the name of their tensor in the folder."""
+
+    @property
+    def tensor(self) -> str:
+        return next(iter(self.tensors))
+
+    @property
+    def weights(self) -> tuple[Weight, ...]:
+        return self.tensors[self.tensor]
 
     @property
     def key(self) -> tuple[str, str]:
-        return role(self.tensors[0][0]), self.explanation
+        """The same for the same mistake in another layer."""
+        return role(self.tensor), self.explanation
 
 
 class Candidates:
-    def __init__(
-        self, loaded: Loaded, reader: Reader, stretch: list[Step], implicated: dict[str, list[int]]
-    ) -> None:
+    def __init__(self, loaded: Loaded, reader: Reader, stretch: list[Step], implicated: dict[str, list[int]]) -> None:
         self.loaded, self.reader, self.stretch, self.implicated = loaded, reader, stretch, implicated
         self.weights = {weight.name: weight for weight in loaded.weights}
         own = [weight for step in stretch for weight in step.weights]
@@ -61,10 +68,8 @@ class Candidates:
         single = [self._candidate(repair) for stored in self.tensors for repair in self._of_tensor(stored)]
         single += [self._candidate(repair) for repair in self._of_experts()]
         everywhere = _joined(single, lambda c: (c.key, role(next(iter(c.rows)))))
-        everywhere += _joined(
-            single, lambda c: c.explanation if c.fault in ("rope_permutation", "offset") else None
-        )
-        together = _joined(single, lambda c: (c.explanation, c.tensors[0][0].rpartition(".")[0]))
+        everywhere += _joined(single, lambda c: c.explanation if c.fault in ("rope_permutation", "offset") else None)
+        together = _joined(single, lambda c: (c.explanation, c.tensor.rpartition(".")[0]))
         if len(self.layers) > 1:
             together += _joined(
                 single, lambda c: (c.explanation, self._step(c)) if c.fault == "rope_permutation" else None
@@ -86,26 +91,19 @@ class Candidates:
             return self._candidate(repairs.scale(self.reader, stored, parts, math.exp(value)))
 
         tensors = [stored for stored in self.tensors if not stored.parts[0].name.endswith(":codes")]
-        vectors = [
-            stored
-            for stored in tensors
-            if len(stored.parts[0].shape) == 1 and ":" not in stored.parts[0].name
-        ]
+        vectors = [stored for stored in tensors if len(stored.parts[0].shape) == 1 and ":" not in stored.parts[0].name]
         yield from (partial(offset, stored, stored.parts) for stored in vectors)
+        # A factor on a norm and on the matrix that it feeds are the same thing; the matrix is likelier.
+        tensors.sort(key=lambda stored: stored in vectors)
         yield from (partial(scale, stored, stored.parts) for stored in tensors)
         yield from (
-            partial(scale, stored, (part,))
-            for stored in tensors
-            if len(stored.parts) > 1
-            for part in stored.parts
+            partial(scale, stored, (part,)) for stored in tensors if len(stored.parts) > 1 for part in stored.parts
         )
 
     def _of_tensor(self, stored: Stored) -> Iterator[Repair]:
         first = stored.parts[0]
         if first.rows != self.loaded.model.vocabulary or len(first.shape) == 1:
-            yield from (
-                repair for repair in repairs.catalogue(self.loaded, self.reader, stored) if repair.likely
-            )
+            yield from (repair for repair in repairs.catalogue(self.loaded, self.reader, stored) if repair.likely)
         if "norm" in first.name:
             yield from (repairs.offset(self.reader, stored, stored.parts, excess) for excess in (1.0, -1.0))
 
@@ -114,14 +112,10 @@ class Candidates:
         if "hf" not in self.loaded.family.layouts:
             return
         published = bind(self.loaded.checkpoint, self.loaded.family, "hf").stored
-        offsets = [
-            (s, published[s.parts[0].name].offset) for s in self.tensors if s.parts[0].name in published
-        ]
+        offsets = [(s, published[s.parts[0].name].offset) for s in self.tensors if s.parts[0].name in published]
         for sign, explanation in ((-1, "its offset was not added"), (1, "its offset was added twice")):
             each = [
-                repairs.offset(self.reader, stored, stored.parts, sign * value)
-                for stored, value in offsets
-                if value
+                repairs.offset(self.reader, stored, stored.parts, sign * value) for stored, value in offsets if value
             ]
             if rows := {name: rows for repair in each for name, rows in repair.rows.items()}:
                 yield Repair("offset", explanation, "with the offset put right", rows)
@@ -146,9 +140,7 @@ class Candidates:
             }
             for explanation, slots in orders.items():
                 if any(expert != slot for expert, slot in slots.items()):
-                    each = [
-                        {p.name: repairs.taken_from(self.reader, p, slots) for p in s.parts} for s in tensors
-                    ]
+                    each = [{p.name: repairs.taken_from(self.reader, p, slots) for p in s.parts} for s in tensors]
                     for rows in (*each, {name: rows for one in each for name, rows in one.items()}):
                         yield Repair("expert_order", explanation, "with them put in order", rows)
 
@@ -172,9 +164,7 @@ class Candidates:
                 if here == there or role(one.name) == role(other.name):
                     rows = swap(zip(one.parts, other.parts, strict=True))
                     single.append(
-                        Repair(
-                            "exchanged", f"is exchanged with {other.name}", "with them exchanged back", rows
-                        )
+                        Repair("exchanged", f"is exchanged with {other.name}", "with them exchanged back", rows)
                     )
                     if here is not None and there is not None and here != there:
                         by_layers.setdefault((here, there), {}).update(rows)
@@ -190,13 +180,12 @@ class Candidates:
                             )
                         )
         for (here, there), rows in by_layers.items():
-            yield Repair(
-                "exchanged", f"layers {here} and {there} are exchanged", "with them exchanged back", rows
-            )
+            yield Repair("exchanged", f"layers {here} and {there} are exchanged", "with them exchanged back", rows)
         yield from single
 
     def _candidate(self, repair: Repair) -> Candidate:
-        rows, tensors = dict(repair.rows), {}
+        rows = dict(repair.rows)
+        tensors: dict[str, list[Weight]] = {}
         for name in repair.rows:
             weight = self.weights[name]
             stored = self.loaded.stored(weight)
@@ -205,16 +194,14 @@ class Candidates:
                 twins = (w for w in self.loaded.weights if self.loaded.stored(w).name == stored.name)
                 rows.update({twin.name: rows[name] for twin in twins if twin not in stored.parts})
         weights = next(iter(tensors.values()))
-        partly = repair.fault in ("scale", "transposed") and len(weights) < len(
-            self.loaded.stored(weights[0]).parts
-        )
+        partly = repair.fault in ("scale", "transposed") and len(weights) < len(self.loaded.stored(weights[0]).parts)
         explanation = repair.explanation + (f" ({short_name(weights[0])})" if partly else "")
         return Candidate(
-            repair.fault, explanation, repair.undo, rows, tuple((n, tuple(w)) for n, w in tensors.items())
+            repair.fault, explanation, repair.undo, rows, {name: tuple(found) for name, found in tensors.items()}
         )
 
     def _step(self, candidate: Candidate) -> int:
-        return self.loaded.position(candidate.tensors[0][1][0])
+        return self.loaded.position(candidate.weights[0])
 
     def _layer(self, stored: Stored) -> int | None:
         position = self.loaded.position(stored.parts[0])
@@ -233,7 +220,7 @@ def _joined(candidates: list[Candidate], key: Callable[[Candidate], object]) -> 
             group[0].explanation,
             group[0].undo,
             {name: rows for member in group for name, rows in member.rows.items()},
-            tuple(dict(reversed([tensor for member in group for tensor in member.tensors])).items())[::-1],
+            {name: weights for member in group for name, weights in member.tensors.items()},
         )
         for group in groups.values()
         if len(group) > 1

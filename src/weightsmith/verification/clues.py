@@ -1,6 +1,6 @@
 """Names the likeliest tensor of a diverging stretch when no repair fits and there are no fingerprints."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -8,48 +8,60 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import Step, Weight
-from weightsmith.verification.candidates import Candidate
+from weightsmith.reference.model import Weight
 from weightsmith.verification.expectations import errors
 from weightsmith.verification.faults import Fault, fault_in
 from weightsmith.verification.report import Finding
+from weightsmith.verification.trial import Measure
 
 _ADVICE = "a golden from `golden record`, or --source, would name the tensor for certain"
 
 
-def unexplained(
-    loaded: Loaded,
-    stretch: list[Step],
-    error: float,
-    residual: Tensor,
-    ranking: list[Candidate],
-    cut_short: bool,
-) -> Fault:
-    """`ranking` holds the repairs that were tried, those that helped most first."""
-    weights = [weight for step in stretch for weight in step.weights]
-    ranked = [candidate.tensors[0][1][0] for candidate in ranking if len(candidate.tensors) == 1] + weights
+@dataclass(frozen=True)
+class _Clue:
+    weight: Weight
+    explanation: str
+    fault: str = "unknown"
+    expert: int = 0
+
+
+def by_block(loaded: Loaded, measure: Measure, explanation: str | None) -> Fault:
+    """When nothing is known but where the outputs first differ."""
+    weights = sorted(measure.step.weights or loaded.weights, key=_size, reverse=True)
+    clue = _Clue(weights[0], explanation or f"the outputs first differ after its block; {_ADVICE}")
+    return _fault(loaded, clue, weights, measure.worst)
+
+
+def unexplained(loaded: Loaded, measures: list[Measure], residual: Tensor, bad: Tensor, helped: list[Weight]) -> Fault:
+    """`bad` marks the positions that are wrong; `helped` holds the weights whose repair helped, best first."""
+    weights = [weight for measure in measures for weight in measure.step.weights]
+    ranked = helped + sorted(weights, key=_size, reverse=True)
+    error = float(errors(residual).max())
+    clue = (
+        _zeros(loaded, weights)
+        or _copied_embedding(loaded, measures[-1].step.head)
+        or _narrowed(loaded, weights, error)
+        or _one_expert(measures, residual, bad)
+        or _few_channels(ranked, residual)
+        or _later_positions(ranked, bad)
+        or _Clue(ranked[0], f"is the likeliest cause, but no repair that was tried fits; {_ADVICE}")
+    )
+    return _fault(loaded, clue, ranked, error)
+
+
+def _fault(loaded: Loaded, clue: _Clue, ranked: list[Weight], error: float | None) -> Fault:
+    name = loaded.stored(clue.weight).name_of(clue.expert)
     names = list(dict.fromkeys(loaded.stored(weight).name_of(0) for weight in ranked))
-    by_position = errors(residual)
-    tried = "the search ran out of time" if cut_short else "no known repair fits"
-    finding = Finding(names[0], "unknown", f"is the likeliest cause, but {tried}; {_ADVICE}", error=error)
-    suspect = ranked[0]
-    if clue := _zeros(loaded, weights) or _narrowed(loaded, weights, error):
-        suspect, expert, fault, explanation = clue
-        finding = Finding(loaded.stored(suspect).name_of(expert), fault, explanation, error=error)
-    elif by_position.shape[1] > 1 and by_position[:, 0].max() < by_position.median() / 100:
-        # Only queries, keys, RoPE and windows have no effect on the first token.
-        suspect = next((weight for weight in ranked if weight.rotary), suspect)
-        finding = replace(finding, tensor=loaded.stored(suspect).name_of(0))
-        finding = replace(
-            finding,
-            explanation=f"the first position agrees and later ones do not, which points to queries, keys, or the config's RoPE or window; {_ADVICE}",
-        )
-        names.insert(0, CONFIG_NAME)
-    others = [name for name in dict.fromkeys([*names[:7], CONFIG_NAME]) if name != finding.tensor]
-    return fault_in(loaded, (suspect,), replace(finding, alternatives=tuple(others)))
+    others = tuple(other for other in (*names[:11], CONFIG_NAME) if other != name)
+    finding = Finding(name, clue.fault, clue.explanation, error=error, alternatives=others * (clue.fault == "unknown"))
+    return fault_in(loaded, (clue.weight,), finding)
 
 
-def _zeros(loaded: Loaded, weights: list[Weight]) -> tuple[Weight, int, str, str] | None:
+def _size(weight: Weight) -> int:
+    return weight.copies * weight.rows * weight.columns
+
+
+def _zeros(loaded: Loaded, weights: list[Weight]) -> _Clue | None:
     """Trained matrices have no rows of zeros, except for tokens that were never seen."""
     for weight in weights:
         stored = loaded.reader.stored[weight.name]
@@ -61,15 +73,63 @@ def _zeros(loaded: Loaded, weights: list[Weight]) -> tuple[Weight, int, str, str
             ]
             whose = f" (expert {expert})" if weight.experts else ""
             if len(blank) == weight.rows:
-                return weight, expert, "zeros", f"is all zeros{whose}"
-            padding = weight.rows == loaded.model.vocabulary and len(blank) > 1
-            if blank and len(weight.shape) > 1 and not padding:
-                return weight, expert, "zeros", f"is zero in row {spans(blank[:256])}{whose}"
+                return _Clue(weight, f"is all zeros{whose}", "zeros", expert)
+            unseen_tokens = weight.rows == loaded.model.vocabulary and len(blank) > 1
+            if blank and len(weight.shape) > 1 and not unseen_tokens:
+                return _Clue(weight, f"is zero in row {spans(blank[:256])}{whose}", "zeros", expert)
     return None
 
 
-def _narrowed(loaded: Loaded, weights: list[Weight], error: float) -> tuple[Weight, int, str, str] | None:
+def _copied_embedding(loaded: Loaded, head: Weight | None) -> _Clue | None:
+    for other in loaded.weights if head else ():
+        if head and other.shape == head.shape and loaded.stored(other).name != loaded.stored(head).name:
+            count = min(head.rows, 64)
+            if loaded.reader.rows(other, 0, 0, count).equal(loaded.reader.rows(head, 0, 0, count)):
+                return _Clue(head, f"holds a copy of {other.name}, though they are not tied", "tied_head")
+    return None
+
+
+def _narrowed(loaded: Loaded, weights: list[Weight], error: float) -> _Clue | None:
     for weight in weights if error < 0.2 else ():
         if loaded.stored(weight).float32 and ITEMSIZE[dtype := loaded.dtype(weight)] < 4:
-            return weight, 0, "narrowed", f"is {LONG_NAME[dtype]}, and needs float32 to keep its precision"
+            return _Clue(weight, f"is {LONG_NAME[dtype]}, and needs float32 to keep its precision", "narrowed")
     return None
+
+
+def _one_expert(measures: list[Measure], residual: Tensor, bad: Tensor) -> _Clue | None:
+    """Only tokens that share an expert are wrong."""
+    for measure in measures:
+        if measure.chosen is None or not 0 < 2 * bad.sum() <= bad.numel():
+            continue
+        *_, inner, down = (weight for weight in measure.step.weights if weight.experts)
+        chosen = measure.chosen.cpu()[bad.flatten()]
+        for expert in chosen[0].tolist() if len(chosen) > 1 else ():
+            if (chosen == expert).any(1).all():
+                # A wrong row before the activation moves all tokens along one column of the down projection.
+                strengths = residual[bad].nan_to_num(0, 0, 0).svd().S
+                before = strengths[1] < strengths[0] / 100 and _concentration(residual) < 0.9
+                explanation = f"only tokens that reach expert {expert} are wrong; {_ADVICE}"
+                return _Clue(inner if before else down, explanation, expert=expert)
+    return None
+
+
+def _few_channels(ranked: list[Weight], residual: Tensor) -> _Clue | None:
+    writers = [w for w in ranked if len(w.shape) == 2 and w.rows == residual.shape[-1] and w.split != "rows"]
+    writers += [weight for weight in ranked if len(weight.shape) == 2 and weight.rows == residual.shape[-1]]
+    if writers and _concentration(residual) > 0.9:
+        return _Clue(writers[0], f"the error lies in a few output channels, as with a wrong row; {_ADVICE}")
+    return None
+
+
+def _later_positions(ranked: list[Weight], bad: Tensor) -> _Clue | None:
+    turned = [weight for weight in ranked if weight.rotary]
+    if turned and not bad[:, 0].any() and bad[:, -1].all():
+        cause = "which points to queries and keys, or to the config's RoPE or window"
+        return _Clue(turned[0], f"the first position agrees and later ones do not, {cause}; {_ADVICE}")
+    return None
+
+
+def _concentration(residual: Tensor) -> float:
+    """The share of the squared error that lies in the worst two channels."""
+    energy = residual.square().sum((0, 1))
+    return float(energy.topk(min(2, len(energy))).values.sum() / energy.sum())

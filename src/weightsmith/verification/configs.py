@@ -1,9 +1,10 @@
 """Compares a folder's config with its golden's, and tells a changed value from another model."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, normalise
+from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
@@ -14,14 +15,11 @@ from weightsmith.verification.report import Finding
 _DRAFT_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 
 
-@dataclass(frozen=True)
-class ConfigCheck:
-    meant: Loaded
-    """The folder under the golden's config, if its tensors fit that as well; otherwise under its own."""
-    findings: tuple[Finding, ...] = ()
-
-
-def check_config(loader: Loader, loaded: Loaded, golden: Golden, facts: Facts) -> ConfigCheck:
+def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded, tuple[Finding, ...]]:
+    """The folder under the golden's config if its tensors fit that as well, and the values that differ."""
+    facts = golden.facts
+    if facts is None or not golden.fingerprints:
+        return loaded, ()
     own, config = loaded.checkpoint.config, _config(golden, facts, loaded)
     used = json.loads(json.dumps(loaded.binding.config.used))
     changed = {
@@ -35,10 +33,8 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden, facts: Facts) -
     scheme_changed = schemes[1] is not None and schemes[0] != schemes[1]
     meant = loaded
     if changed or (scheme_changed and (loaded.problems or schemes[0])):
-        if schemes[0] is None and not any(problem.fault == "dtype" for problem in loaded.problems):
-            config = replace(
-                config, values={**config.values, "quantization_config": None}
-            )  # It was dequantised.
+        if schemes[0] is None and all(t.dtype in FLOATS for t in loaded.checkpoint.tensors.values()):
+            config = replace(config, values={**config.values, "quantization_config": None})  # It was dequantised.
         try:
             other = loader.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
         except InputError:
@@ -54,17 +50,13 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden, facts: Facts) -
     if difference := _difference(meant, facts):
         raise InputError(f"{golden.name}: is another model's golden: {difference}.")
     for weight in meant.weights:
-        if weight.name in golden.fingerprints and golden.fingerprints[weight.name].shape != fingerprint_shape(
-            weight
-        ):
-            raise InputError(
-                f"{golden.name}: is another model's golden: it has another number of {weight.name}."
-            )
+        if weight.name in golden.fingerprints and golden.fingerprints[weight.name].shape != fingerprint_shape(weight):
+            raise InputError(f"{golden.name}: is another model's golden: it has another number of {weight.name}.")
     findings = [
         Finding(CONFIG_NAME, "config", f"{key} is {_shown(found)}, where the golden's is {_shown(wanted)}")
         for key, (found, wanted) in changed.items()
     ]
-    return ConfigCheck(meant, tuple(findings))
+    return meant, tuple(findings)
 
 
 def _config(golden: Golden, facts: Facts, loaded: Loaded) -> Config:

@@ -22,37 +22,25 @@ def confirm(
     """All faults, and each block's error with the earlier faults repaired."""
     loaded, diagnosed = trial.loaded, diagnosis.faults()
     narrowed = {fault.finding.tensor for fault in diagnosed if fault.finding.fault == "narrowed"}
-    faults = [
-        f for f in plain if not (f.finding.fault == "narrowed" and f.finding.tensor in narrowed)
-    ] + diagnosed
+    faults = [f for f in plain if not (f.finding.fault == "narrowed" and f.finding.tensor in narrowed)] + diagnosed
     for fault in plain:
         if fault.finding.repair:  # Put right on opening, so its weights were compared as repaired.
             right = bool(fault.weights) and not any(
                 w.name in diagnosis.observed and diagnosis.wrong(w) for w in fault.weights
             )
             fault.finding = replace(fault.finding, confirmed=right)
-    stand_ins = {
-        w.name: diagnosis.truth(w, 0) for w in loaded.model.weights.values() if w.name in loaded.unreadable
-    }
+    stand_ins = {w.name: diagnosis.truth(w, 0) for w in loaded.model.weights.values() if w.name in loaded.unreadable}
     rows = {name: rows for name, rows in stand_ins.items() if rows}
     repaired = config or any(fault.rows or fault.finding.repair for fault in faults)
     if len(rows) < len(stand_ins) or not repaired:
-        errors = {(block.layer, block.block): block.error for block in first_pass}
+        errors: dict[object, float] = {(block.layer, block.block): block.error for block in first_pass}
         for fault in diagnosed:
-            fault.finding = replace(
-                fault.finding, error=errors.get((fault.finding.layer, fault.finding.block))
-            )
+            fault.finding = replace(fault.finding, error=errors.get((fault.finding.layer, fault.finding.block)))
         return [Fault(finding, -1) for finding in config] + faults, first_pass
     blocks, after = _second_pass(trial, faults, rows, first_pass, progress)
     if config:
-        diverging = (
-            None if diagnosed else next((block for block in first_pass if block.error > TOLERANCE), None)
-        )
-        found = (
-            {"layer": diverging.layer, "block": diverging.block, "error": diverging.error}
-            if diverging
-            else {}
-        )
+        diverging = None if diagnosed else next((block for block in first_pass if block.error > TOLERANCE), None)
+        found = {"layer": diverging.layer, "block": diverging.block, "error": diverging.error} if diverging else {}
         outcome = {
             "confirmed": after <= TOLERANCE,
             "repaired_error": after,
@@ -83,18 +71,14 @@ def _second_pass(
         if repaired and loaded.model.stepwise:
             before = trial.measure(step, state, base)[1].worst
         elif repaired:
-            before = next(
-                (b.error for b in first_pass if (b.layer, b.block) == (step.layer, step.block)), None
-            )
+            before = next((b.error for b in first_pass if (b.layer, b.block) == (step.layer, step.block)), None)
         # After a fault that could not be repaired, the state is off, and the fingerprints alone must decide.
         decisive = worst <= TOLERANCE and all(fault.rows or fault.finding.confirmed for fault in here)
         decisive &= len(here) == 1 or all(fault.finding.confirmed for fault in here)
         for fault in here:
             finding = replace(fault.finding, error=before if fault.rows or not fault.finding.repair else None)
             if decisive and after is not None and finding.repair:
-                finding = replace(
-                    finding, repaired_error=after, confirmed=finding.confirmed and after <= TOLERANCE
-                )
+                finding = replace(finding, repaired_error=after, confirmed=finding.confirmed and after <= TOLERANCE)
             fault.finding = finding
         if before is not None:
             blocks.append(BlockError(step.layer, step.block, before))

@@ -1,29 +1,31 @@
 """Explains each weight whose fingerprint is wrong, by screening repairs against the golden's."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
-from weightsmith.reference.reader import ROW_BLOCK, Rows
-from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.reader import Rows
 from weightsmith.verification import repairs
-from weightsmith.verification.faults import Fault, fault_in, role
-from weightsmith.verification.fingerprints import TOLERANCE, Fingerprints, block_rows, mismatch, summarise
+from weightsmith.verification.faults import Fault, fault_in
+from weightsmith.verification.fingerprints import (
+    TOLERANCE,
+    Fingerprints,
+    block_rows,
+    mismatch,
+    wrong_experts,
+)
 from weightsmith.verification.golden import Golden
 from weightsmith.verification.losses import describe_loss
 from weightsmith.verification.permutations import short_name
-from weightsmith.verification.repairs import Repair
 from weightsmith.verification.report import Finding
+from weightsmith.verification.screening import Screening, residue
 
-_PATIENCE = 4
-"""After so many weights of one role defy the catalogue, it is not tried on the rest."""
 _RESTORED = "with the right values in its place"
 
 
@@ -45,14 +47,11 @@ class Diagnosis:
         self.loaded, self.reader, self.golden, self.source = loaded, loaded.reader, golden, source
         self.expected, self.observed = golden.fingerprints, dict(observed)
         self.weights = [weight for weight in loaded.weights if weight.name in observed]
-        self._failures: Counter[str] = Counter()
-        self._successes: dict[str, str] = {}
+        self._screening = Screening(loaded)
         self._wrong: dict[str, list[int]] = {}
 
     def faults(self) -> list[Fault]:
-        suspects = [
-            part for weight in list(self.weights) if self.wrong(weight) for part in self._narrow_down(weight)
-        ]
+        suspects = [part for weight in list(self.weights) if self.wrong(weight) for part in self._narrow_down(weight)]
         groups: dict[tuple[str, str, str], list[tuple[Weight, int, _Fix]]] = {}
         patches: dict[str, Rows] = {}
         for weight in suspects:
@@ -68,30 +67,26 @@ class Diagnosis:
     def wrong(self, weight: Weight) -> list[int]:
         """The experts whose fingerprints differ; [0] for a wrong weight that has none."""
         if weight.name not in self._wrong:
-            self._wrong[weight.name] = wrong_experts(
-                self.expected.get(weight.name), self.observed[weight.name]
-            )
+            self._wrong[weight.name] = wrong_experts(self.expected.get(weight.name), self.observed[weight.name])
         return self._wrong[weight.name]
 
     def truth(self, weight: Weight, expert: int) -> Rows | None:
-        """The right values: a vector's from the golden, a matrix's from the source if that matches the golden."""
+        """The right values: a vector's from the golden, a matrix's from a source that matches it."""
         expected = self.expected.get(weight.name)
         if expected is not None and len(weight.shape) == 1:
             return lambda expert, start, stop: expected[expert, start:stop].to(self.reader.device)
         source = self.source()
-        held = source and source.binding.stored.get(weight.name)
+        held = source.binding.stored.get(weight.name) if source else None
+        own = next((part for part in held.parts if part.name == weight.name), None) if held else None
         if (
             expected is None
             or source is None
-            or held is None
-            or all(p.shape != weight.shape for p in held.parts)
+            or own is None
+            or (own.shape, own.copies) != (weight.shape, weight.copies)
         ):
             return None
-        own = next(part for part in held.parts if part.name == weight.name)
         rows = partial(source.reader.rows, own)
-        return (
-            rows if own.copies == weight.copies and self._residue(weight, expert, rows) <= TOLERANCE else None
-        )
+        return rows if residue(weight, expected[expert], expert, rows) <= TOLERANCE else None
 
     def _narrow_down(self, weight: Weight) -> list[Weight]:
         """A quantised weight's codes or scales, if the golden has them in the same form."""
@@ -110,24 +105,20 @@ class Diagnosis:
         sound = bool(observed.isfinite().all() and observed.any())
         if sound and (moved := self._moved(weight, expert)):
             return moved
-        rough = None
-        if sound and self._failures[role(weight.name)] < _PATIENCE:
-            exact, rough = self._screen(weight, expert)
-            if exact:
-                return exact
+        repair, exact = self._screening.best(weight, expert, expected, observed) if sound else (None, False)
+        rough = repair and _Fix(repair.fault, repair.explanation, repair.undo, repair.rows[weight.name], exact)
+        if rough and exact:
+            return rough
         loss = describe_loss(self.loaded, self.golden, weight, expert, observed)
         if rough and not (loss and loss[0] == "narrowed"):
             fix = rough
         elif twin := sound and self._holder(weight, observed, self.expected, expert):
             tied = weight.rows == self.loaded.model.vocabulary and not weight.experts
             copied = f"expert {twin[1]}" if twin[0] is weight else twin[0].name
-            fix = _Fix(
-                "tied_head" if tied else "duplicate", f"holds a copy of {copied}, and its own values are lost"
-            )
+            fix = _Fix("tied_head" if tied else "duplicate", f"holds a copy of {copied}, and its own values are lost")
         elif loss:
             fix = _Fix(*loss)
         else:
-            self._failures[role(weight.name)] += 1
             blocks = (mismatch(expected, observed) > TOLERANCE).nonzero().flatten() * block_rows(weight)
             last = min(int(blocks[-1]) + block_rows(weight), weight.rows) - 1
             where = f" within rows {int(blocks[0])}-{last}" if not weight.experts else ""
@@ -159,7 +150,7 @@ class Diagnosis:
     def _holder(
         self, weight: Weight, wanted: Tensor, among: dict[str, Tensor], expert: int
     ) -> tuple[Weight, int] | None:
-        """Another weight or expert whose fingerprint in `among` is `wanted`; a wrong one if there is a choice."""
+        """Another weight or expert whose fingerprint in `among` is `wanted`, by preference a wrong one."""
         found = None
         near = (weight, *self.loaded.stored(weight).parts)
         for other in (*near, *(other for other in self.weights if other.shape == weight.shape)):
@@ -172,72 +163,6 @@ class Diagnosis:
                     if slot in self.wrong(other):
                         return other, slot
         return found
-
-    def _screen(self, weight: Weight, expert: int) -> tuple[_Fix | None, _Fix | None]:
-        """A repair that restores the fingerprint; failing that, one that does up to the stored type's rounding."""
-        expected, observed = self.expected[weight.name][expert], self.observed[weight.name][expert]
-        errors = mismatch(expected, observed)
-        first = int((errors > TOLERANCE).int().argmax())
-        dtype = torch_dtype(self.loaded.dtype(weight, expert))
-        growth = max(1.0, float(observed[:, -1].norm() / expected[:, -1].norm().clamp(min=1e-30)))
-        rounding = max(torch.finfo(dtype).eps if dtype.is_floating_point else 0, 1e-3) * growth
-        best, rough = min(rounding, float(errors.max()) / 5), None
-        stored = self.reader.stored[weight.name]
-        fitted = list(self._fitted(weight, expected, observed, dtype))
-        candidates = [
-            r
-            for r in (*fitted, *repairs.catalogue(self.loaded, self.reader, stored))
-            if weight.name in r.rows
-        ]
-        worked = self._successes.get(role(weight.name))
-        for repair in sorted(candidates, key=lambda repair: repair.explanation != worked):
-            rows = repair.rows[weight.name]
-            if self._residue(weight, expert, rows, first) > max(best, TOLERANCE):
-                continue
-            residue = self._residue(weight, expert, rows)
-            if residue <= TOLERANCE:
-                self._successes[role(weight.name)] = repair.explanation
-                return _Fix(repair.fault, repair.explanation, repair.undo, rows, True), None
-            if residue < best:
-                best, rough = residue / 2, _Fix(repair.fault, repair.explanation, repair.undo, rows)
-        return None, rough
-
-    def _fitted(
-        self, weight: Weight, expected: Tensor, observed: Tensor, dtype: torch.dtype
-    ) -> Iterator[Repair]:
-        stored = self.reader.stored[weight.name]
-        if len(weight.shape) == 1:
-            right, wrong = stored.encode(expected).double(), stored.encode(observed).double()
-            excess, factor = (wrong - right).mean(), (wrong * right).sum() / right.square().sum()
-        else:
-            count = min(ROW_BLOCK * 8, weight.rows)
-            ones = summarise(weight, 0, torch.ones(count, weight.columns))[:, :2].double()
-            excess = ((observed - expected)[: len(ones), :2] * ones).sum() / ones.square().sum()
-            factor = observed[:, 2].norm() / expected[:, 2].norm() * (observed * expected)[:, :2].sum().sign()
-            excess = factor.log() if stored.logarithm else excess
-        for make, value in ((repairs.offset, float(excess)), (repairs.scale, float(factor))):
-            for constant in dict.fromkeys((float(f"{value:.2g}"), float(f"{value:.3g}"), value)):
-                if constant and constant == constant:
-                    repair = make(self.reader, stored, (weight,), constant)
-                    yield repair
-                    if dtype in (torch.bfloat16, torch.float16):
-                        patched = self.reader.patched(repair.rows)
-                        again = repairs.mapped(patched, stored, weight, lambda x: x.to(dtype).float())
-                        yield replace(repair, rows={weight.name: again})
-
-    def _residue(self, weight: Weight, expert: int, rows: Rows, only: int | None = None) -> float:
-        """The worst mismatch of `rows` with the golden's fingerprint, or that of one block of a matrix."""
-        expected, height = self.expected[weight.name][expert], 16 * ROW_BLOCK
-        if len(weight.shape) == 1:
-            return float(mismatch(expected, rows(expert, 0, weight.rows).cpu()).max())
-        starts, height = (
-            (range(0, weight.rows, height), height) if only is None else ([only * ROW_BLOCK], ROW_BLOCK)
-        )
-        worst = 0.0
-        for start in starts:
-            blocks = summarise(weight, start, rows(expert, start, min(start + height, weight.rows))).cpu()
-            worst = max(worst, float(mismatch(expected[start // ROW_BLOCK :][: len(blocks)], blocks).max()))
-        return worst
 
     def _by_expert(self, weight: Weight, fixes: dict[int, _Fix]) -> Rows:
         repaired = {expert: fix.rows for expert, fix in fixes.items() if fix.rows}
@@ -268,13 +193,5 @@ class Diagnosis:
         counts = Counter(moves)
         for fault, move in zip(faults, moves, strict=True):
             if None not in move and move[0] != move[1] and counts[move] >= 3:
-                explanation = (
-                    f"layers are out of order: the weights of layer {move[0]} are in layer {move[1]}"
-                )
+                explanation = f"layers are out of order: the weights of layer {move[0]} are in layer {move[1]}"
                 fault.finding, fault.kind = replace(fault.finding, explanation=explanation), "layers"
-
-
-def wrong_experts(expected: Tensor | None, observed: Tensor) -> list[int]:
-    if expected is None or expected.shape != observed.shape:
-        return []
-    return (mismatch(expected, observed).amax(-1) > TOLERANCE).nonzero().flatten().tolist()

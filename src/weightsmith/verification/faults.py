@@ -38,9 +38,7 @@ def fault_in(loaded: Loaded, weights: tuple[Weight, ...], finding: Finding) -> F
 
 def from_problem(loaded: Loaded, problem: Problem) -> Fault:
     others = (problem.other,) if problem.other else ()
-    finding = Finding(
-        problem.tensor, problem.fault, problem.explanation, repair=problem.repair, alternatives=others
-    )
+    finding = Finding(problem.tensor, problem.fault, problem.explanation, repair=problem.repair, alternatives=others)
     return fault_in(loaded, problem.weights, finding)
 
 

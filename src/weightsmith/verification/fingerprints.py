@@ -51,6 +51,13 @@ def mismatch(expected: Tensor, observed: Tensor) -> Tensor:
     return (difference / size.clamp(min=1e-30)).nan_to_num(math.inf, math.inf)
 
 
+def wrong_experts(expected: Tensor | None, observed: Tensor) -> list[int]:
+    """[0] for a wrong weight that has no experts."""
+    if expected is None or expected.shape != observed.shape:
+        return []
+    return (mismatch(expected, observed).amax(-1) > TOLERANCE).nonzero().flatten().tolist()
+
+
 class Fingerprints:
     """Takes fingerprints of slices as the forward pass streams them, and then of whatever it did not read."""
 

@@ -124,9 +124,7 @@ def read_golden(path: Path) -> Golden:
     tokens = tensors.pop("input_ids")
     if tokens.is_floating_point() or tokens.ndim not in (1, 2) or not 0 < tokens.numel() <= MOST_TOKENS:
         _refuse(path, f"input_ids must be 1 to {MOST_TOKENS} integers, as [batch, positions] or [positions]")
-    golden = Golden(
-        str(path), metadata.get("oracle", f"outside golden {path.name}"), torch.atleast_2d(tokens).long()
-    )
+    golden = Golden(str(path), metadata.get("oracle", f"outside golden {path.name}"), torch.atleast_2d(tokens).long())
     for name in list(tensors):
         if found := re.fullmatch(r"hidden\.([0-9]{1,9})", name):
             golden.hidden[int(found[1])] = _per_position(path, name, tensors.pop(name), golden.tokens.shape)
@@ -166,9 +164,7 @@ def _read_outside(path: Path, golden: Golden, metadata: dict[str, str], tensors:
     batch, positions = golden.tokens.shape
     name = "logits" if "logits" in tensors else "logprobs"
     if name in tensors:
-        golden.logits = Dense(
-            _per_position(path, name, tensors.pop(name), (batch, positions)), name == "logprobs"
-        )
+        golden.logits = Dense(_per_position(path, name, tensors.pop(name), (batch, positions)), name == "logprobs")
     if "mtp_logits" in tensors:
         golden.draft_logits = Dense(
             _per_position(path, "mtp_logits", tensors.pop("mtp_logits"), (batch, positions - 1))
@@ -179,9 +175,7 @@ def _read_outside(path: Path, golden: Golden, metadata: dict[str, str], tensors:
     if "attention_mask" in tensors and not tensors.pop("attention_mask").all():
         _refuse(path, "its attention_mask marks padding, and every position must be a real token")
     if unused := sorted(tensors.keys() - {"logprobs"}):
-        golden.warnings.append(
-            f"the golden's {', '.join(unused[:5])} was not compared: the name is not one of ours."
-        )
+        golden.warnings.append(f"the golden's {', '.join(unused[:5])} was not compared: the name is not one of ours.")
     golden.precision = _precision(given, metadata.get("dtype", ""))
 
 

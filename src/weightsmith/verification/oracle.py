@@ -32,8 +32,7 @@ def uses_transformers(source: Loaded, oracle: str) -> bool:
         f"it does not read the layout {source.layout}": source.layout != "hf",
         "the source is quantised": source.reader.quantized,
         "the model is nested in another's config": "text_config" in source.checkpoint.config.raw,
-        "the cast spares some tensors": rounding
-        and any(stored.float32 for stored in rounding.target.values()),
+        "the cast spares some tensors": rounding and any(stored.float32 for stored in rounding.target.values()),
         "a float32 copy would not fit in memory": not transformers_model.fits_in_memory(source.checkpoint),
     }
     reason = next((text for text, met in obstacles.items() if met), None)
@@ -50,9 +49,7 @@ def run_reference(source: Loaded, golden: Golden, prints: Fingerprints, progress
             golden.hidden[last_layer] = state.hidden.cpu()
         run = Run(prints.reader)
         state, output = advance(step, state, run)
-        golden.sketches[step.key] = Sketch.of(
-            output, LOGITS_SKETCH if step.block.endswith("head") else BLOCK_SKETCH
-        )
+        golden.sketches[step.key] = Sketch.of(output, LOGITS_SKETCH if step.block.endswith("head") else BLOCK_SKETCH)
         if run.chosen is not None:
             golden.chosen[step.key] = run.chosen.cpu()
         prints.of(step.weights)
@@ -62,9 +59,7 @@ def run_transformers(source: Loaded, golden: Golden, progress: Progress) -> None
     progress("recording with transformers", 0, 1)
     network, info = transformers_model.load_model(source.checkpoint)
     if unfilled := sorted({*info["missing_keys"], *(key[0] for key in info["mismatched_keys"])}):
-        raise InputError(
-            f"{source.checkpoint.location}: transformers finds no fitting tensor for {unfilled[0]}."
-        )
+        raise InputError(f"{source.checkpoint.location}: transformers finds no fitting tensor for {unfilled[0]}.")
     rounding = source.reader.rounding
     if rounding and rounding.dtype:
         for parameter in network.parameters():
@@ -73,9 +68,7 @@ def run_transformers(source: Loaded, golden: Golden, progress: Progress) -> None
     def sketch(step: Step) -> Callable[..., None]:
         def hook(module: Any, inputs: Any, output: Any) -> None:
             values = output[0] if isinstance(output, tuple) else output
-            golden.sketches[step.key] = Sketch.of(
-                [(0, values.reshape(*golden.tokens.shape, -1))], BLOCK_SKETCH
-            )
+            golden.sketches[step.key] = Sketch.of([(0, values.reshape(*golden.tokens.shape, -1))], BLOCK_SKETCH)
 
         return hook
 

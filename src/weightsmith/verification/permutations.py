@@ -57,15 +57,11 @@ def between_parts(parts: Sequence[Weight], ranks: int) -> Iterator[Shuffle]:
         yield from _interleavings("the parts", _grouped(sizes, count), count, count in usual)
         if uncut is not None and count % ranks == 0:
             on_each_rank = uncut[_grouped(sizes, count)]
-            yield next(
-                _interleavings("on each rank, the parts", on_each_rank, count // ranks, count in usual)
-            )
+            yield next(_interleavings("on each rank, the parts", on_each_rank, count // ranks, count in usual))
     headed = list(itertools.takewhile(lambda part: part.heads, parts))
     if 1 < len(headed) < len(parts) and (count := math.gcd(*(part.heads for part in headed))) > 1:
         index = _grouped(sizes[: len(headed)], count)
-        yield from _interleavings(
-            "the first parts", torch.cat([index, torch.arange(len(index), sum(sizes))]), count
-        )
+        yield from _interleavings("the first parts", torch.cat([index, torch.arange(len(index), sum(sizes))]), count)
 
 
 def within_part(part: Weight, head_counts: Collection[int], ranks: int) -> Iterator[Shuffle]:
@@ -94,32 +90,22 @@ def within_part(part: Weight, head_counts: Collection[int], ranks: int) -> Itera
         tiled = torch.arange(rows).view(-1, part.heads).T.flatten()
         explanation = "its heads are tiled, where each head's rows must be together"
         yield Shuffle("tiled", explanation, "with the rows regrouped by head", tiled, not part.rotary)
-        yield Shuffle(
-            "tiled", "its rows are regrouped across heads", "with that undone", tiled.argsort(), False
-        )
+        yield Shuffle("tiled", "its rows are regrouped across heads", "with that undone", tiled.argsort(), False)
     if rows % 2 == 0:
         halves = torch.arange(rows).roll(rows // 2)
         if part.pieces(ranks) == 2 and part.split != "columns":
-            yield Shuffle(
-                "tp_split", "the two ranks hold each other's rows", "with them swapped back", halves
-            )
-        yield Shuffle(
-            "parts_swapped", "its upper and lower rows are swapped", "with them swapped back", halves, False
-        )
+            yield Shuffle("tp_split", "the two ranks hold each other's rows", "with them swapped back", halves)
+        yield Shuffle("parts_swapped", "its upper and lower rows are swapped", "with them swapped back", halves, False)
         for count in dict.fromkeys(n for n in (part.heads, rows // 2) if n > 1 and rows // 2 % n == 0):
             likely = count == part.heads and part.rotary > 0
             yield from _interleavings("its halves", _grouped([rows // 2] * 2, count), count, likely)
     if part.heads and rows % (2 * part.heads) == 0:
         index = torch.arange(rows).view(part.heads, 2, -1).flip(1).flatten()
-        yield Shuffle(
-            "parts_swapped", "the halves of each head are swapped", "with them swapped back", index, False
-        )
+        yield Shuffle("parts_swapped", "the halves of each head are swapped", "with them swapped back", index, False)
 
 
 def _interleavings(what: str, index: Tensor, count: int, likely: bool = True) -> Iterator[Shuffle]:
-    yield Shuffle(
-        "interleaved", f"{what} are interleaved in {count} groups", "with them separated", index, likely
-    )
+    yield Shuffle("interleaved", f"{what} are interleaved in {count} groups", "with them separated", index, likely)
     explanation = f"{what} are separated where they must be interleaved in {count} groups"
     yield Shuffle("interleaved", explanation, "with them interleaved", index.argsort(), likely)
 

@@ -36,7 +36,7 @@ class Noise:
 def measure_noise(trial: Trial, precision: torch.dtype, errors: Tensor) -> Noise:
     """Runs the model with and without rounding. `errors` are those of the logits against the golden."""
     rounding = torch.finfo(precision).eps / 2
-    if errors.max() <= rounding:  # Computed in float32 and only stored narrow.
+    if errors.max() <= rounding or not errors.isfinite().all():  # Computed in float32 and only stored narrow.
         return Noise(rounding / 3, rounding / 2)
     logits = []
     for narrow in (None, precision):
@@ -45,7 +45,5 @@ def measure_noise(trial: Trial, precision: torch.dtype, errors: Tensor) -> Noise
         for step in steps:
             state, output = advance(step, state, Run(trial.loaded.reader, precision=narrow))
         logits.append(torch.cat([piece for _, piece in output], -1))
-    moved = (
-        ((logits[1] - logits[0]).norm(dim=-1) / logits[0].norm(dim=-1)).nan_to_num(0, 0).clamp(min=rounding)
-    )
+    moved = ((logits[1] - logits[0]).norm(dim=-1) / logits[0].norm(dim=-1)).nan_to_num(0, 0).clamp(min=rounding)
     return Noise(float(moved.max()), float(moved.median()))

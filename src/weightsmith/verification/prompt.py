@@ -32,12 +32,12 @@ def choose_input(
     if tokens is not None and not 2 <= tokens <= MOST_TOKENS:
         raise InputError(f"--tokens: expected a count from 2 to {MOST_TOKENS}, found {tokens}.")
     if prompt is not None:
-        return Input([_checked(_encode(checkpoint, prompt, trust)[:tokens], model, "--prompt")], prompt)
+        return Input([_checked(_encode(checkpoint, prompt, trust, tokens)[0], model, "--prompt")], prompt)
     count, warnings = tokens or min(DEFAULT_TOKENS, model.positions or DEFAULT_TOKENS), []
     if any(name.startswith(("tokenizer", "vocab")) for name in checkpoint.side_files):
         text = files(__package__).joinpath("prompt.txt").read_text("utf-8")
         try:
-            ids = _encode(checkpoint, text * (count // 200 + 1), trust)[:count]
+            ids, text = _encode(checkpoint, text * (count // 200 + 1), trust, count)
             return Input([_checked(ids, model, "the default text")], text)
         except InputError as error:
             warnings.append(f"seeded token ids were used instead of text. {error}")
@@ -46,11 +46,10 @@ def choose_input(
     return Input([_checked(ids, model, "--tokens")], None, tuple(warnings))
 
 
-def _encode(checkpoint: Checkpoint, text: str, trust: bool) -> list[int]:
+def _encode(checkpoint: Checkpoint, text: str, trust: bool, most: int | None) -> tuple[list[int], str]:
+    """The first `most` ids, and the text that they cover."""
     if not any(name.startswith(("tokenizer", "vocab")) for name in checkpoint.side_files):
-        raise InputError(
-            f"{checkpoint.location}: has no tokenizer to read --prompt with. Give ids with --tokens."
-        )
+        raise InputError(f"{checkpoint.location}: has no tokenizer to read --prompt with. Give ids with --tokens.")
     try:
         if path := checkpoint.side_files.get("tokenizer.json"):
             from tokenizers import Tokenizer
@@ -58,10 +57,13 @@ def _encode(checkpoint: Checkpoint, text: str, trust: bool) -> list[int]:
             tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
             tokenizer.no_truncation()
             tokenizer.no_padding()
-            return list(tokenizer.encode(text).ids)
+            encoding = tokenizer.encode(text)
+            return encoding.ids[:most], text[: max((end for _, end in encoding.offsets[:most]), default=0)]
         from transformers import AutoTokenizer
 
-        return list(AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust).encode(text))
+        slow = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust)
+        ids = slow.encode(text)[:most]
+        return ids, str(slow.decode(ids))
     except Exception as error:  # Both libraries raise bare Exceptions.
         reason = " ".join(str(error).split())[:200]
         raise InputError(f"{checkpoint.location}: its tokenizer cannot be used ({reason}).") from None
@@ -72,7 +74,5 @@ def _checked(ids: list[int], model: Model, origin: str) -> list[int]:
     if not 2 <= len(ids) <= most:
         raise InputError(f"{origin}: gives {len(ids)} tokens, and this model is verified on 2 to {most}.")
     if outside := [i for i in ids if not 0 <= i < model.vocabulary]:
-        raise InputError(
-            f"{origin}: gives the token id {outside[0]}, outside the vocabulary of {model.vocabulary}."
-        )
+        raise InputError(f"{origin}: gives the token id {outside[0]}, outside the vocabulary of {model.vocabulary}.")
     return ids

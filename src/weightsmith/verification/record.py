@@ -11,7 +11,7 @@ import torch
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError
+from weightsmith.errors import InputError, reporting_os_errors
 from weightsmith.folding import fold, summary
 from weightsmith.progress import Progress, silent
 from weightsmith.reference import transformers_model
@@ -39,6 +39,7 @@ class Recording:
         return {**asdict(self), "warnings": list(self.warnings)}
 
 
+@reporting_os_errors()
 def record_golden(
     source: str | Path,
     file: str | Path,
@@ -113,17 +114,13 @@ def record(
             golden.oracle = f"{transformers_model.version()} in float32"
             run_transformers(source, golden, progress)
         else:
-            on = (
-                f" on the {source.layout} layout (weightsmith {__version__})" if source.model.stepwise else ""
-            )
+            on = f" on the {source.layout} layout (weightsmith {__version__})" if source.model.stepwise else ""
             golden.oracle = source.family.origin + on
             run_reference(source, golden, prints, progress)
     weights = source.weights + [part for q in source.reader.quantized.values() for part in q.components]
     golden.fingerprints = {name: values.cpu() for name, values in prints.of(weights).items()}
     broken = [source.stored(w).name for w in weights if not golden.fingerprints[w.name].isfinite().all()]
-    broken += [f"the output of {key}" for key, s in golden.sketches.items() if not s.values.isfinite().all()][
-        :1
-    ]
+    broken += [f"the output of {key}" for key, s in golden.sketches.items() if not s.values.isfinite().all()][:1]
     if broken:
         after = " once it is cast" if cast else ""
         raise InputError(f"{source.checkpoint.location}: has NaN or infinity{after} in {summary(broken)}.")

@@ -71,9 +71,7 @@ def offset(reader: Reader, stored: Stored, parts: tuple[Weight, ...], excess: fl
 
 def scale(reader: Reader, stored: Stored, parts: tuple[Weight, ...], factor: float) -> Repair:
     rows = {part.name: mapped(reader, stored, part, lambda x: x / factor) for part in parts}
-    return Repair(
-        "scale", f"its values are {factor:.4g} times what they should be", "with the factor undone", rows
-    )
+    return Repair("scale", f"its values are {factor:.4g} times what they should be", "with the factor undone", rows)
 
 
 def taken_from(reader: Reader, other: Weight, experts: Mapping[int, int]) -> Rows:
@@ -91,9 +89,7 @@ def _column_repairs(reader: Reader, stored: Stored, ranks: int) -> Iterator[Repa
     if first.columns % 2 == 0:
         by_rank = ranks == 2 and first.split == "columns"
         fault = "tp_split" if by_rank else "parts_swapped"
-        explanation = (
-            "the two ranks hold each other's columns" if by_rank else "its left and right halves are swapped"
-        )
+        explanation = "the two ranks hold each other's columns" if by_rank else "its left and right halves are swapped"
         likely = by_rank or first.columns == 2 * first.rows
         yield repair(fault, explanation, lambda x: x.roll(x.shape[1] // 2, 1), likely)
     yield repair("reversed", "its columns are in reverse order", lambda x: x.flip(1), len(first.shape) == 3)

@@ -1,4 +1,4 @@
-"""Diagnosis with no fingerprints: reruns the stretch of the model that diverges, with one repair after another."""
+"""Diagnosis with no fingerprints: reruns the stretch that diverges with one repair after another."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,20 +7,23 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from weightsmith.reference.model import State, Step
+from weightsmith.reference.model import State, Step, Weight
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
 from weightsmith.verification.candidates import Candidate, Candidates
 from weightsmith.verification.clues import unexplained
 from weightsmith.verification.expectations import Dense, errors
 from weightsmith.verification.faults import Fault, fault_in
+from weightsmith.verification.precision import Noise
 from weightsmith.verification.report import BlockError, Finding
-from weightsmith.verification.trial import Trial
+from weightsmith.verification.trial import TOLERANCE, Measure, Trial
 
 _WORK = 3e11
 """What a whole search may cost, in multiplications: some tens of seconds."""
 _OVERHEAD = 1e6
 """The cost of touching a weight at all."""
+_NEARLY = 0.03
+"""What may be left after the right repair, if the fault was rounded to bfloat16."""
 _ROUNDS = 4
 _SCREENING_POSITIONS = 12
 
@@ -34,8 +37,10 @@ class _Attempt:
 class Search:
     """A stretch is the steps between two points that the golden gives: a layer, or the whole model."""
 
-    def __init__(self, trial: Trial, tolerance: float, statistic: Callable[[Tensor], Tensor]) -> None:
-        self.trial, self.loaded, self.tolerance, self.statistic = trial, trial.loaded, tolerance, statistic
+    def __init__(self, trial: Trial, noise: Noise | None) -> None:
+        """Against a narrow golden it goes by the median position, which changes of expert leave alone."""
+        self.trial, self.loaded = trial, trial.loaded
+        self.tolerance, self.statistic = (2 * noise.median, torch.median) if noise else (TOLERANCE, torch.max)
         self.reader = trial.loaded.reader.keeping()
         self.faults: list[Fault] = []
         self.blocks: list[BlockError] = []
@@ -61,73 +66,55 @@ class Search:
                 state.hidden = expected.values.float().to(self.reader.device)
 
     def _explain(self, stretch: list[Step], state: State, residual: Tensor) -> None:
-        before, bad = self._error(residual), errors(residual) > self.tolerance
-        first_bad = int(bad.any(0).int().argmax())
-        short = _shortened(state, first_bad + _SCREENING_POSITIONS)
-        reader, accepted, error = self.reader, [], before
-        ranking: list[_Attempt] = []
-        for _ in range(_ROUNDS):
-            attempts, start = self._attempts(stretch, state, short, reader, bad)
-            ranking = ranking or attempts
+        """Takes the repair that helps most, and goes on from there, since a stretch may hold several faults."""
+        bad, measures = errors(residual) > self.tolerance, self._measures(stretch, state)
+        short = _shortened(state, int(bad.any(0).int().argmax()) + _SCREENING_POSITIONS)
+        reader, left = self.reader, residual
+        accepted: list[list[_Attempt]] = []
+        helped: list[Weight] = []
+        while len(accepted) < _ROUNDS and self._error(left) > self.tolerance:
+            candidates = Candidates(self.loaded, reader, stretch, _implicated(measures, bad))
+            attempts, start = self._attempts(stretch, short, reader, candidates)
+            helped += [a.candidate.weights[0] for a in attempts if a.distance < 0.97 * start and not accepted]
             if not attempts or attempts[0].distance > 0.7 * start:
                 break
             patched = reader.patched(attempts[0].candidate.rows)
             whole = self._forward(stretch, state, patched)[1]
-            if _distance(whole) > 0.9 * _distance(residual):
+            if _distance(whole) > 0.9 * _distance(left):
                 break
-            equal = [
-                a.candidate
-                for a in attempts[1:]
-                if a.distance <= max(2 * attempts[0].distance, self.tolerance / 10)
-            ]
-            accepted.append((attempts[0].candidate, equal))
-            reader, residual, error = patched, whole, self._error(whole)
-            if error <= self.tolerance:
-                break
-        if error > self.tolerance and error > before / 5:
-            improving = [attempt.candidate for attempt in ranking]
-            self.faults.append(
-                unexplained(self.loaded, stretch, before, residual, improving, self._work <= 0)
-            )
+            accepted.append([a for a in attempts if a.distance <= max(2 * attempts[0].distance, self.tolerance / 10)])
+            reader, left = patched, whole
+        before, after = self._error(residual), self._error(left)
+        if after > max(self.tolerance, min(before / 5, _NEARLY)):
+            self.faults.append(unexplained(self.loaded, measures, residual, bad, helped))
             return
         self.reader = reader
-        for candidate, equal in accepted:
-            self._solved.add(candidate.key)
-            names = [name for name, _ in candidate.tensors]
-            others = tuple(dict.fromkeys(c.tensors[0][0] for c in equal if c.tensors[0][0] not in names))
-            for name, weights in candidate.tensors:
-                finding = Finding(name, candidate.fault, candidate.explanation, error <= self.tolerance)
-                finding = replace(
-                    finding,
-                    error=before,
-                    repaired_error=error,
-                    repair=candidate.undo,
-                    alternatives=others[:4],
-                )
+        for best, *equals in ([attempt.candidate for attempt in attempts] for attempts in accepted):
+            self._solved.add(best.key)
+            others = dict.fromkeys(name for equal in equals for name in equal.tensors if name not in best.tensors)
+            for name, weights in best.tensors.items():
+                finding = Finding(name, best.fault, best.explanation, after <= self.tolerance, repair=best.undo)
+                finding = replace(finding, error=before, repaired_error=after, alternatives=tuple(others)[:4])
                 self.faults.append(fault_in(self.loaded, weights, finding))
 
     def _attempts(
-        self, stretch: list[Step], state: State, short: State, reader: Reader, bad: Tensor
+        self, stretch: list[Step], short: State, reader: Reader, candidates: Candidates
     ) -> tuple[list[_Attempt], float]:
         """Candidates by the distance that they leave on the first positions, and the distance with none."""
         states, base = self._forward(stretch, short, reader)
-        offset = self.loaded.steps.index(stretch[0])
 
         def rerun(candidate: Candidate) -> Tensor:
-            first = min(
-                self.loaded.position(weight) for _, weights in candidate.tensors for weight in weights
-            )
-            skip = max(first - offset, 0)
+            changed = {name.partition(":")[0] for name in candidate.rows}
+            skip = next((i for i, step in enumerate(stretch) if any(w.name in changed for w in step.weights)), None)
+            if skip is None:
+                return base
             return self._forward(stretch[skip:], states[skip], reader.patched(candidate.rows))[1]
 
-        candidates = Candidates(self.loaded, reader, stretch, self._implicated(stretch, state, reader, bad))
         attempts = []
         for attempt in self._in_order(candidates, rerun, base):
             attempts.append(attempt)
             # Fitted constants are often interchangeable, so those are all tried, to name the alternatives.
-            if self._work <= 0 or (
-                attempt.distance <= self.tolerance / 2 and attempt.candidate.fault != "scale"
-            ):
+            if self._work <= 0 or (attempt.distance <= self.tolerance / 2 and attempt.candidate.fault != "scale"):
                 break
         floor = self.tolerance / 2
         return sorted(attempts, key=lambda attempt: max(attempt.distance, floor)), _distance(base)
@@ -142,21 +129,12 @@ class Search:
         for make in candidates.fitted():
             yield _fit(make, rerun, base)
 
-    def _implicated(
-        self, stretch: list[Step], state: State, reader: Reader, bad: Tensor
-    ) -> dict[str, list[int]]:
-        """For each step that routes, its experts, those first whose tokens most often go wrong."""
-        found = {}
-        for step in stretch if any(weight.experts for step in stretch for weight in step.weights) else ():
-            state, measure = self.trial.measure(step, state, reader)
-            if measure.chosen is not None:
-                count = max(weight.experts for weight in step.weights)
-                routed = torch.zeros(len(measure.chosen), count).scatter_(1, measure.chosen.cpu(), 1)
-                wrong = bad.flatten().float() @ routed
-                found[step.key] = (
-                    ((wrong + 1) / (routed.sum(0) + 2)).argsort(descending=True, stable=True).tolist()
-                )
-        return found
+    def _measures(self, stretch: list[Step], state: State) -> list[Measure]:
+        measures = []
+        for step in stretch:
+            state, measure = self.trial.measure(step, state, self.reader)
+            measures.append(measure)
+        return measures
 
     def _forward(self, steps: list[Step], state: State, reader: Reader) -> tuple[list[State], Tensor]:
         """The state before each step and after the last, and the last one's residual."""
@@ -195,11 +173,21 @@ def _fit(make: Callable[[float], Candidate], rerun: Callable[[Candidate], Tensor
     return best
 
 
+def _implicated(measures: list[Measure], bad: Tensor) -> dict[str, list[int]]:
+    """For each step that routes, its experts, those first whose tokens most often go wrong."""
+    found = {}
+    for measure in measures:
+        if measure.chosen is not None:
+            count = max(weight.experts for weight in measure.step.weights)
+            routed = torch.zeros(len(measure.chosen), count).scatter_(1, measure.chosen.cpu(), 1)
+            share = (bad.flatten().float() @ routed + 1) / (routed.sum(0) + 2)
+            found[measure.step.key] = share.argsort(descending=True, stable=True).tolist()
+    return found
+
+
 def _distance(residual: Tensor) -> float:
     return float(errors(residual).square().mean().sqrt())
 
 
 def _shortened(state: State, positions: int) -> State:
-    return State(
-        state.tokens[:, :positions], state.hidden[:, :positions], tuple(s[:, :positions] for s in state.bank)
-    )
+    return State(state.tokens[:, :positions], state.hidden[:, :positions], tuple(s[:, :positions] for s in state.bank))

@@ -49,9 +49,7 @@ def side_facts(checkpoint: Checkpoint) -> SideFacts:
         (_GENERATION, contents.get(_GENERATION)),
     ):
         found = content.get("eos_token_id") if isinstance(content, dict) else None
-        stop_ids[name] = sorted(
-            {i for i in (found if isinstance(found, list) else [found]) if type(i) is int}
-        )
+        stop_ids[name] = sorted({i for i in (found if isinstance(found, list) else [found]) if type(i) is int})
     tokenizer = {name: _digest(content) for name, content in contents.items() if _TOKENIZER.fullmatch(name)}
     return SideFacts(tokenizer, template, stop_ids)
 
@@ -66,9 +64,7 @@ def side_findings(expected: SideFacts, found: SideFacts) -> Iterator[Finding]:
             yield Finding(name, "stop_tokens", f"gives the stop tokens {now}, where the source gives {ids}")
     for name, digest in expected.tokenizer.items():
         if found.tokenizer.get(name) != digest:
-            yield Finding(
-                name, "tokenizer", "differs from the source's" if name in found.tokenizer else "is missing"
-            )
+            yield Finding(name, "tokenizer", "differs from the source's" if name in found.tokenizer else "is missing")
     if expected.template and not found.template:
         yield Finding(expected.template[0], "chat_template", "has lost the source's chat template")
     elif found.template and expected.template and found.template[1] != expected.template[1]:
@@ -82,8 +78,7 @@ def edited_files(checkpoint: Checkpoint) -> list[str]:
         name
         for name, digest in recorded.items()
         if _TOKENIZER.fullmatch(name) or name in (*_TEMPLATES, _GENERATION, CONFIG_NAME)
-        if not (path := checkpoint.folder / name).is_file()
-        or xxhash.xxh3_128_hexdigest(path.read_bytes()) != digest
+        if not (path := checkpoint.folder / name).is_file() or xxhash.xxh3_128_hexdigest(path.read_bytes()) != digest
     ]
 
 

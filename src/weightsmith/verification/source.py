@@ -34,9 +34,7 @@ class Source:
                 "with. Give --golden FILE or --source SRC."
             )
         try:
-            checkpoint = open_checkpoint(
-                recorded.location, config=recorded.config, revision=recorded.revision
-            )
+            checkpoint = open_checkpoint(recorded.location, config=recorded.config, revision=recorded.revision)
         except InputError as error:
             advice = "the manifest's source cannot be read; give --source SRC or --golden FILE."
             raise InputError(f"{self.folder.location}: {advice} {error}") from None

@@ -44,9 +44,7 @@ class Trial:
         """Those of the main model and of the draft, each if the golden has its logits."""
         if not self.steps or (self.steps[0].draft and self.last_layer not in golden.hidden):
             wanted = f"mtp_logits and hidden.{self.last_layer}" if loaded.steps[0].draft else "logits"
-            raise InputError(
-                f"{golden.name}: has no {wanted} to check this folder with. Record it from the source."
-            )
+            raise InputError(f"{golden.name}: has no {wanted} to check this folder with. Record it from the source.")
         if self.steps[0].draft and not loaded.steps[0].draft:
             raise InputError(f"{golden.name}: has no logits to check the main model with.")
         self._check_sizes()
@@ -68,9 +66,7 @@ class Trial:
         golden, model = self.golden, self.loaded.model
         for logits in (golden.logits, golden.draft_logits):
             if logits and logits.values.shape[-1] != model.vocabulary:
-                self.refuse(
-                    f"its logits are {logits.values.shape[-1]} wide, and the vocabulary is {model.vocabulary}"
-                )
+                self.refuse(f"its logits are {logits.values.shape[-1]} wide, and the vocabulary is {model.vocabulary}")
         if golden.tokens.min() < 0 or golden.tokens.max() >= model.vocabulary:
             self.refuse(f"its input_ids go outside the vocabulary of {model.vocabulary}")
         if golden.tokens.shape[1] > (model.positions or golden.tokens.shape[1]):
@@ -84,9 +80,7 @@ class Trial:
                 batch,
                 positions - step.draft,
             ):
-                raise InputError(
-                    f"{golden.name}: is damaged: its entry for {step.key} does not fit its input_ids."
-                )
+                raise InputError(f"{golden.name}: is damaged: its entry for {step.key} does not fit its input_ids.")
 
     def refuse(self, reason: str) -> NoReturn:
         raise InputError(f"{self.golden.name}: is another model's golden: {reason}.")
@@ -100,7 +94,7 @@ class Trial:
         expected = self.expected.get(step.key)
         if isinstance(expected, Dense) and expected.of_stream:
             output = [(0, state.hidden)]
-        return state, expected and expected.residual(output)
+        return state, expected.residual(output) if expected else None
 
     def measure(
         self, step: Step, state: State, reader: Reader, precision: torch.dtype | None = None

@@ -59,11 +59,7 @@ class _Builder:
         at, starts_block = f"model.layers.{i}", i % self.config.size("block_attn_res_block_size", 4) == 0
         mixer_mix = self.mix(f"{at}.attn_res") if i else None
         mixer_norm = self.norm(f"{at}.input_layernorm", self.width)
-        mixer = (
-            self.delta_attention(f"{at}.linear_attn")
-            if kind == _LINEAR
-            else self.attention(f"{at}.self_attn")
-        )
+        mixer = self.delta_attention(f"{at}.linear_attn") if kind == _LINEAR else self.attention(f"{at}.self_attn")
 
         def first(run: Run, state: State) -> Tensor:
             x = mixer_mix(run, _sources(state)) if mixer_mix else state.hidden
@@ -74,9 +70,7 @@ class _Builder:
         self.model.step(i, _LINEAR if kind == _LINEAR else "attention", first)
         mix, norm = self.mix(f"{at}.mlp_res"), self.norm(f"{at}.post_attention_layernorm", self.width)
         mixture = self.mixture(f"{at}.mlp")
-        self.model.step(
-            i, "moe", lambda run, state: state.add(mixture(run, norm(run, mix(run, _sources(state)))))
-        )
+        self.model.step(i, "moe", lambda run, state: state.add(mixture(run, norm(run, mix(run, _sources(state))))))
 
     def norm(self, name: str, size: int) -> RmsNorm:
         return RmsNorm(self.model.weight(f"{name}.weight", size), self.eps, offset=1.0)
@@ -104,10 +98,7 @@ class _Builder:
         config.only(linear_num_value_heads=heads, linear_value_head_dim=size)
         channels, taps = heads * size, config.size("linear_conv_kernel_dim", 4)
         projections = [Linear(model, f"{at}.{p}_proj", channels, width, "rows", heads=heads) for p in "qkv"]
-        convs = [
-            model.weight(f"{at}.{p}_conv1d.weight", channels, 1, taps, split="rows", heads=heads)
-            for p in "qkv"
-        ]
+        convs = [model.weight(f"{at}.{p}_conv1d.weight", channels, 1, taps, split="rows", heads=heads) for p in "qkv"]
         to_beta = Linear(model, f"{at}.b_proj", heads, width, "rows")
         f_a, g_a = (Linear(model, f"{at}.{p}_a_proj", size, width) for p in "fg")
         f_b, g_b = (Linear(model, f"{at}.{p}_b_proj", channels, size, "rows", heads=heads) for p in "fg")
@@ -140,17 +131,13 @@ class _Builder:
             model.weight(f"{at}.gate.e_score_correction_bias", count),
         )
         experts = Experts(model, f"{at}.experts", count, width, config.size("moe_intermediate_size", 512))
-        shared = GatedMlp(
-            model, f"{at}.shared_expert", width, config.size("shared_expert_intermediate_size", 512)
-        )
+        shared = GatedMlp(model, f"{at}.shared_expert", width, config.size("shared_expert_intermediate_size", 512))
         shared_gate = Linear(model, f"{at}.shared_expert_gate", 1, width)
 
         def mixture(run: Run, x: Tensor) -> Tensor:
             tokens = x.flatten(0, 1)
             chosen, shares = route_by_sigmoid(run, router(run, tokens), run.tensor(bias), per_token)
-            return experts(run, tokens, chosen, shares).view_as(x) + shared_gate(run, x).sigmoid() * shared(
-                run, x
-            )
+            return experts(run, tokens, chosen, shares).view_as(x) + shared_gate(run, x).sigmoid() * shared(run, x)
 
         return mixture
 
@@ -171,11 +158,7 @@ def hf(binding: Binding) -> None:
         header = binding.headers.get(name)
         if name.endswith(".a_log_bias") and header and header.shape == (1, 1, weight.rows, 1):
             binding.adjust(name, shape=header.shape)
-        if (
-            name.endswith("_conv1d.weight")
-            and header
-            and header.shape == (weight.rows, math.prod(weight.shape[1:]))
-        ):
+        if name.endswith("_conv1d.weight") and header and header.shape == (weight.rows, math.prod(weight.shape[1:])):
             binding.adjust(name, shape=header.shape)
 
 
@@ -193,6 +176,4 @@ def vllm(binding: Binding) -> None:
 
 
 def register(registry: Registry) -> None:
-    registry.add_family(
-        "AliceAIForCausalLM", lambda config: _Builder(config).build(), {"hf": hf, "vllm": vllm}
-    )
+    registry.add_family("AliceAIForCausalLM", lambda config: _Builder(config).build(), {"hf": hf, "vllm": vllm})

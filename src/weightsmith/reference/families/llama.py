@@ -40,9 +40,7 @@ def mistral(config: Settings) -> Model:
 def torchtitan(binding: Binding) -> None:
     for published, trained in _TITAN_NAMES.items():
         binding.store(trained, published)
-    q, k, v, gate = (
-        binding.model.weights[f"model.layers.0.{name}"] for name in (*_QKV, "mlp.gate_proj.weight")
-    )
+    q, k, v, gate = (binding.model.weights[f"model.layers.0.{name}"] for name in (*_QKV, "mlp.gate_proj.weight"))
     binding.adjust(_QKV[0], order=_half_split(torch.arange(q.rows), q.heads))
     binding.adjust(_QKV[1], order=_half_split(torch.arange(k.rows), k.heads))
 
@@ -60,9 +58,7 @@ def torchtitan(binding: Binding) -> None:
         order = torch.cat([_half_split(qs, q.heads), _half_split(ks, k.heads), vs])
         binding.store("attention.qkv_linear.wqkv.weight", *_QKV, order=order)
     if stores("feed_forward.w13.weight"):
-        binding.store(
-            "feed_forward.w13.weight", "mlp.gate_proj.weight", "mlp.up_proj.weight", shape=(2, *gate.shape)
-        )
+        binding.store("feed_forward.w13.weight", "mlp.gate_proj.weight", "mlp.up_proj.weight", shape=(2, *gate.shape))
     if stores(HEAD) or any(".qkv_linear." in name for name in binding.headers):
         binding.store(HEAD, HEAD)
     binding.move("model.", "")

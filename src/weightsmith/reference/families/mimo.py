@@ -72,9 +72,7 @@ def vllm(binding: Binding) -> None:
     decoder.vllm(binding)
     used = binding.config.used
     if used["head_dim"] * used["num_attention_heads"] != used["hidden_size"]:
-        binding.warnings.append(
-            "vLLM 0.26.0 ignores MiMo's head_dim and cannot load this model; 0.35.0 reads it."
-        )
+        binding.warnings.append("vLLM 0.26.0 ignores MiMo's head_dim and cannot load this model; 0.35.0 reads it.")
 
 
 def vllm_mtp(binding: Binding) -> None:
@@ -83,9 +81,7 @@ def vllm_mtp(binding: Binding) -> None:
         binding.config.count("num_nextn_predict_layers"),
     )
     if not drafts:
-        raise InputError(
-            f"{binding.config.config.path}: num_nextn_predict_layers is 0, so there is no draft model."
-        )
+        raise InputError(f"{binding.config.config.path}: num_nextn_predict_layers is 0, so there is no draft model.")
     binding.leave_out(name for name in binding.stored if not name.startswith((_DRAFTS, EMBEDDING, HEAD)))
     layouts.fuse_projections(binding)
     for j in reversed(range(drafts)):

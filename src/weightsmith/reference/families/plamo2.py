@@ -48,14 +48,10 @@ def build(config: Settings) -> Model:
     for i, attends in enumerate(_attention_layers(config)):
         at = f"model.layers.layers.{i}"
         before = norm(f"{at}.pre_mixer_norm")
-        mixer = (
-            _attention(model, config, f"{at}.mixer", i) if attends else _mamba(model, config, f"{at}.mixer")
-        )
+        mixer = _attention(model, config, f"{at}.mixer", i) if attends else _mamba(model, config, f"{at}.mixer")
         model.residual(i, "attention" if attends else "mamba", before, mixer, norm(f"{at}.post_mixer_norm"))
         before = norm(f"{at}.pre_mlp_norm")
-        model.residual(
-            i, "mlp", before, GatedMlp(model, f"{at}.mlp", width, inner), norm(f"{at}.post_mlp_norm")
-        )
+        model.residual(i, "mlp", before, GatedMlp(model, f"{at}.mlp", width, inner), norm(f"{at}.post_mlp_norm"))
     add_head(model, width, norm("model.norm"))
     return model
 
@@ -121,9 +117,7 @@ def _fuse(binding: Binding, *, interleaved: bool, per_head: bool) -> None:
     binding.store("in_proj.weight", "z_proj.weight", "x_proj.weight")
     if not binding.prefixes("A"):
         return
-    heads, size, states = (
-        binding.config.used[k] for k in ("mamba_num_heads", "hidden_size_per_head", "mamba_d_state")
-    )
+    heads, size, states = (binding.config.used[k] for k in ("mamba_num_heads", "hidden_size_per_head", "mamba_d_state"))
     if interleaved:
         binding.adjust(
             "z_proj.weight",
@@ -177,9 +171,7 @@ def _engine(binding: Binding, buffers: bool) -> None:
             "tokens only."
         )
     if local and config.used["rope_local_theta"] != config.used["rope_theta"]:
-        warn(
-            "vLLM uses the RoPE base rope_theta in every layer, where the authors use rope_local_theta in local ones."
-        )
+        warn("vLLM uses the RoPE base rope_theta in every layer, where the authors use rope_local_theta in local ones.")
     if not config.used["mamba_enabled"]:
         warn("vLLM ignores mamba_enabled, and will look for Mamba layers that this model does not have.")
     if (dtype := config.values.get("dtype")) in ("bfloat16", "float16"):

@@ -68,35 +68,24 @@ def _moe_layers(config: Settings) -> list[int]:
 
 def _attention(model: Model, config: Settings, at: str, i: int) -> Module:
     layers, width = config.layers(), config.size("hidden_size")
-    kind = config.per_layer(
-        "layer_types", layers, REQUIRED, lambda v: v in (FULL, SLIDING), f"{FULL} or {SLIDING}"
-    )[i]
+    kind = config.per_layer("layer_types", layers, REQUIRED, lambda v: v in (FULL, SLIDING), f"{FULL} or {SLIDING}")[i]
     base = config.per_layer("rope_theta", layers, REQUIRED, is_positive, "a positive number")[i]
     shares = [config.number("partial_rotary_factor", 1.0)] * layers
-    del config.used[
-        "partial_rotary_factor"
-    ]  # A second spelling, left by transformers where all layers agree.
+    del config.used["partial_rotary_factor"]  # A second spelling, left by transformers where all layers agree.
     share = config.per_layer(
         "partial_rotary_factors", layers, shares, lambda v: is_positive(v) and v <= 1, "a fraction"
     )[i]
     other = config.section("attention_other_setting")
     sizes = (
-        other
-        if other.value("attention_type", None, lambda v: isinstance(v, str), "a layer type") == kind
-        else config
+        other if other.value("attention_type", None, lambda v: isinstance(v, str), "a layer type") == kind else config
     )
     heads = Heads(
-        *(
-            sizes.size(key, config.size(key))
-            for key in ("num_attention_heads", "num_attention_groups", "head_dim")
-        )
+        *(sizes.size(key, config.size(key)) for key in ("num_attention_heads", "num_attention_groups", "head_dim"))
     )
     scaled = config.value("yarn_only_types", [], lambda v: isinstance(v, list), "a list of layer types")
     turned, longest = int(heads.size * share), config.size("max_position_embeddings", 262144)
     rope = (
-        scaled_rope(config, turned, base, longest)
-        if not scaled or kind in scaled
-        else plain_rope(config, turned, base)
+        scaled_rope(config, turned, base, longest) if not scaled or kind in scaled else plain_rope(config, turned, base)
     )
     window = config.optional_size("sliding_window") if kind == SLIDING else None
     attention = Attention(model, at, width, heads.checked(sizes), rope, window)
@@ -109,9 +98,7 @@ def _attention(model: Model, config: Settings, at: str, i: int) -> Module:
     return attention
 
 
-def _mixture(
-    model: Model, config: Settings, at: str, limit: float | None, shared_limit: float | None
-) -> Module:
+def _mixture(model: Model, config: Settings, at: str, limit: float | None, shared_limit: float | None) -> Module:
     width, count = config.size("hidden_size"), config.size("moe_num_experts", most=MOST_EXPERTS)
     per_token, scale = config.size("moe_top_k", most=count), config.number("moe_router_scaling_factor", 1.0)
     router, bias = Linear(model, f"{at}.moe.gate", count, width), model.weight(f"{at}.moe.router_bias", count)
@@ -154,15 +141,11 @@ def vllm(binding: Binding) -> None:
     limits = {
         "a single key-value head": used["num_attention_groups"] == 1,
         "a partial rotary factor other than 0.5 or 1": not {*used["partial_rotary_factors"]} <= {0.5, 1},
-        "a limit other than 7 on routed experts": any(
-            limit and limit != 7 for limit in used["swiglu_limits"]
-        ),
+        "a limit other than 7 on routed experts": any(limit and limit != 7 for limit in used["swiglu_limits"]),
         "no MoE layer": not binding.prefixes(GATE),
         "another head size or key-value head count in attention_other_setting": any(other_sizes),
     }
-    binding.warnings += [
-        f"vLLM 0.35.0 does not run Step-3.5 with {what}." for what, met in limits.items() if met
-    ]
+    binding.warnings += [f"vLLM 0.35.0 does not run Step-3.5 with {what}." for what, met in limits.items() if met]
 
 
 def register(registry: Registry) -> None:
