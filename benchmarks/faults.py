@@ -17,7 +17,8 @@ import string
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -80,9 +81,7 @@ def planted(options, work):
         faults = [f for f in FAULTS if options.only in f"{name}: {f.kind}: {f.description}"]
         if ranks > 1 and not options.only:  # the one-rank twin takes the rest
             others = [f for f in faults if not f.kind.startswith("TP")]
-            faults = [f for f in faults if f not in others] + Random(f"{options.seed} {name}").sample(
-                others, 12
-            )
+            faults = [f for f in faults if f not in others] + Random(f"{options.seed} {name}").sample(others, 12)
         if not faults:
             continue
         golden, out = source.with_suffix(".safetensors"), work / "out"
@@ -91,45 +90,67 @@ def planted(options, work):
         convert(source, out, to=layout, tp=ranks, overwrite=True)
         trial = Trial(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
         trial.control()
+        with_source = replace(trial, verify=partial(verify, layout=layout, source=source))
         for fault in faults:
-            if mutant := trial.attempt(fault, f"{options.seed} {name}"):
-                results.append((name, mutant))
-                if not mutant.named or (mutant.fault in CATALOGUE and not mutant.confirmed):
-                    print(
-                        f"{name}: {mutant.kind}: {mutant.fault}, in {mutant.planted_in[0]} -> "
-                        f"{mutant.verdict}, {mutant.suspect}: {mutant.explanation}",
-                        flush=True,
-                    )
+            if not (mutant := trial.attempt(fault, f"{options.seed} {name}")):
+                continue
+            # Values that a fault destroyed, as zeros do, can be put back only from the source.
+            retry = mutant.fault in CATALOGUE and not mutant.confirmed
+            final = with_source.attempt(fault, f"{options.seed} {name}") if retry else mutant
+            results.append((name, mutant, final))
+            if not (mutant.named and final.named) or (retry and not final.confirmed):
+                print(
+                    f"{name}: {mutant.kind}: {mutant.fault}, in {mutant.planted_in[0]} -> "
+                    f"{mutant.verdict}, {mutant.suspect}: {mutant.explanation}",
+                    flush=True,
+                )
     if options.json:
-        options.json.write_text(json.dumps([{"case": name} | mutant.to_json() for name, mutant in results]))
-    return summarise([mutant for _, mutant in results])
+        options.json.write_text(json.dumps([{"case": name} | mutant.to_json() for name, mutant, _ in results]))
+    return summarise(results)
 
 
-def summarise(mutants):
-    def tally(group):
-        listed = [m for m in group if m.fault in CATALOGUE]
-        caught, named = sum(m.caught for m in group), sum(m.named for m in group)
-        unseen = sum(m.visible_in_logits is False for m in group)
-        return len(group), unseen, caught, named, len(listed), sum(m.named and m.confirmed for m in listed)
+def summarise(results):
+    kinds, total = defaultdict(Counter), Counter()
+    for _, mutant, with_source in results:
+        listed = mutant.fault in CATALOGUE
+        counts = {
+            "planted": 1,
+            "logits unmoved": mutant.visible_in_logits is False,
+            "caught": mutant.caught,
+            "named": mutant.named,
+            "in catalogue": listed,
+            "confirmed": listed and mutant.named and mutant.confirmed,
+            "with --source": listed and with_source.named and with_source.confirmed,
+        }
+        for tally in (kinds[mutant.kind], total):
+            tally.update({column: int(count) for column, count in counts.items()})
+    print(f"\n| kind | {' | '.join(total)} |\n{'|---' * (len(total) + 1)}|")
+    for kind, tally in [*sorted(kinds.items()), ("all", total)]:
+        print(f"| {kind} | {' | '.join(map(str, tally.values()))} |")
+    named = total["named"] / max(total["planted"], 1)
+    alone, helped = (total[key] / max(total["in catalogue"], 1) for key in ("confirmed", "with --source"))
+    print(f"\nCaught {total['caught']} of {total['planted']}; right first suspect {named:.1%} (target 95%).")
+    print(f"Confirmed, of the catalogue's: {alone:.1%} by the golden, {helped:.1%} with --source (target 90%).")
+    return total["caught"] == total["planted"] >= 300 and named >= 0.95 and helped >= 0.9
 
-    kinds = defaultdict(list)
-    for mutant in mutants:
-        kinds[mutant.kind].append(mutant)
-    print("\n| kind | planted | logits unmoved | caught | right first suspect | in catalogue | confirmed |")
-    print("|---" * 7 + "|")
-    for kind, group in [*sorted(kinds.items()), ("all", mutants)]:
-        print(f"| {kind} | {' | '.join(map(str, tally(group)))} |")
-    total, _, caught, named, listed, confirmed = tally(mutants)
-    print(f"\nCaught {caught} of {total}; named {named / max(total, 1):.1%} (target 95%); ", end="")
-    print(f"confirmed {confirmed / max(listed, 1):.1%} of the catalogue's (target 90%).")
-    return caught == total >= 300 and named >= 0.95 * total and confirmed >= 0.9 * listed
+
+def reseed(source, out, seed):
+    """`synth` writes no quantised weights, so those cases have each tensor's values shuffled instead."""
+    checkpoint = open_checkpoint(source)
+    if "quantization_config" not in checkpoint.config.values:
+        synth(checkpoint.config.path, out, seed=seed)
+        return
+    subject, shuffle = Specimen(checkpoint, Random(seed)), np.random.default_rng(seed).permutation
+    out.mkdir()
+    plant(checkpoint, subject.edit(checkpoint.tensors, lambda w: shuffle(w.ravel()).reshape(w.shape)), out)
 
 
 def clean(options, work):
     alarms, worst = 0, 0.0
     for number, job in enumerate(islice(cycle(find_cases(GOLDEN)), 100)):
         seed, dtype = 100 * options.seed + number, [None, None, "float32", "bfloat16", "float16"][number % 5]
-        synth(Path(job.source) / "config.json", work / "source", seed=seed, overwrite=True)
+        shutil.rmtree(work / "source", ignore_errors=True)
+        reseed(job.source, work / "source", seed)
         convert(work / "source", work / "out", to=job.layout, tp=job.tp, dtype=dtype, overwrite=True)
         report = verify(work / "out")
         worst = max(worst, report.relative_error or 0.0)
@@ -181,9 +202,7 @@ def smollm2(options, work):
         with TemporaryDirectory(dir=work) as copy:
             failing[fault] = plant(checkpoint, damage, Path(copy)), *timed_verify(copy, golden)
     baseline, met = statistics.median(passing), True
-    print(
-        f"A passing run takes {baseline:.1f} s.\n\n| fault | error | named | diagnosis | confirmed | time |"
-    )
+    print(f"A passing run takes {baseline:.1f} s.\n\n| fault | error | named | diagnosis | confirmed | time |")
     print("|---" * 6 + "|")
     for fault, (changed, seconds, report) in failing.items():
         first = next(iter(report["suspects"]), {})
