@@ -84,15 +84,11 @@ def diff(a: str | Path, b: str | Path, *, rtol: float = 0.0, atol: float = 0.0) 
                 detail = f"{LONG_NAME[x.dtype]} in A, {LONG_NAME[y.dtype]} in B"
                 differences.append(Difference(name, rank, "dtype", detail))
             if x.shape != y.shape:
-                differences.append(
-                    Difference(name, rank, "shape", f"{list(x.shape)} in A, {list(y.shape)} in B")
-                )
+                differences.append(Difference(name, rank, "shape", f"{list(x.shape)} in A, {list(y.shape)} in B"))
                 continue
             tally = _compare(x, y, rtol, atol)
             if tally.count:
-                differences.append(
-                    Difference(name, rank, "values", tally.describe(x), tally.count, tally.max_abs)
-                )
+                differences.append(Difference(name, rank, "values", tally.describe(x), tally.count, tally.max_abs))
             elif tally.max_abs:
                 close += 1
     ranks = len(first.ranks), len(second.ranks)

@@ -59,9 +59,7 @@ class Inspection:
         if self.digests:
             lines += ["", *(text for text, _ in fold(self.digests.mismatches))]
             wrong = len(self.digests.mismatches)
-            lines.append(
-                f"digests: {wrong} do not match" if wrong else f"digests: all {self.digests.checked} match"
-            )
+            lines.append(f"digests: {wrong} do not match" if wrong else f"digests: all {self.digests.checked} match")
         return "\n".join(lines)
 
     def _origin_lines(self, origin: Origin) -> list[str]:
@@ -69,9 +67,7 @@ class Inspection:
         return [origin.tensor, *steps, f"written by {origin.rule}", f"from {origin.source}"]
 
     def _overview(self) -> list[str]:
-        evidence = {"manifest": "from its manifest", "names": "judging by its names", None: ""}[
-            self.layout_evidence
-        ]
+        evidence = {"manifest": "from its manifest", "names": "judging by its names", None: ""}[self.layout_evidence]
         ranks = f" on each of {self.ranks} ranks" * (self.ranks > 1)
         routes = ", ".join(f"{route.name} (--to {route.to})" for route in self.recipes)
         return [
@@ -97,9 +93,7 @@ def inspect(
     origin: str | None = None,
 ) -> Inspection:
     """`stats` reads the values; `digests` rechecks the manifest; `origin` names a tensor to trace."""
-    checkpoint = open_checkpoint(
-        source, config=config, revision=revision, headers_only=not (stats or digests)
-    )
+    checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
     architecture, entries = None, []
@@ -107,9 +101,7 @@ def inspect(
         architecture = checkpoint.config.architecture
         entries = recipes_for(checkpoint.config)
     notes = list(checkpoint.notes)
-    layout = (
-        checkpoint.manifest.layout if checkpoint.manifest else _likeliest_layout(checkpoint, entries, notes)
-    )
+    layout = checkpoint.manifest.layout if checkpoint.manifest else _likeliest_layout(checkpoint, entries, notes)
     tree = Tree(checkpoint.ranks, stats)
     return Inspection(
         source=checkpoint.location,

@@ -58,15 +58,11 @@ class Lint:
 
 
 @reporting_os_errors()
-def lint_recipe(
-    recipe: str | Path, *, source: str | Path | None = None, config: str | Path | None = None
-) -> Lint:
+def lint_recipe(recipe: str | Path, *, source: str | Path | None = None, config: str | Path | None = None) -> Lint:
     """With a config, rules are unrolled; with a source, they are also tried on its headers."""
     loaded = open_recipe(recipe)
     checkpoint = None if source is None else open_checkpoint(source, config=config, headers_only=True)
-    settings = (
-        checkpoint.optional_config if checkpoint else None if config is None else read_config(Path(config))
-    )
+    settings = checkpoint.optional_config if checkpoint else None if config is None else read_config(Path(config))
     rules = [rule for top in loaded.rules for rule in top.walk()]
     remarks = [*_unused_names(loaded, rules), *(remark for rule in rules for remark in _alone(rule))]
     remarks += _unparsable(loaded.spec.let.values(), loaded.document.at("let"))
@@ -74,14 +70,10 @@ def lint_recipe(
     try:
         expansion, other_forms = unroll(loaded, settings, checkpoint.tensors if checkpoint else ())
     except InputError as error:
-        remarks += _overlaps(_templates(loaded.rules, 0), "read") + _overlaps(
-            _templates(loaded.rules, 1), "written"
-        )
+        remarks += _overlaps(_templates(loaded.rules, 0), "read") + _overlaps(_templates(loaded.rules, 1), "written")
         refusals = any(isinstance(rule.spec, schema.Require) for rule in rules)
         if settings is None and (refusals or "--config" in str(error)):
-            remarks.append(
-                Remark("note", "unchecked", loaded.name, "give --config or --source to check the rest")
-            )
+            remarks.append(Remark("note", "unchecked", loaded.name, "give --config or --source to check the rest"))
         elif all(remark.kind != "invalid" for remark in remarks):
             remarks.append(Remark("error", "invalid", loaded.name, str(error)))
     else:
@@ -93,9 +85,7 @@ def lint_recipe(
         if checkpoint and all(remark.level != "error" for remark in remarks):
             remarks += _on_checkpoint(loaded, checkpoint, expansion)
     # The bundled pieces cover many configs. What they do for others is no news about this recipe.
-    remarks = [
-        r for r in remarks if r.level == "error" or r.where in applied or not r.where.startswith(_PIECES)
-    ]
+    remarks = [r for r in remarks if r.level == "error" or r.where in applied or not r.where.startswith(_PIECES)]
     ordered = sorted(dict.fromkeys(remarks), key=lambda remark: _LEVELS.index(remark.level))
     return Lint(loaded.name, tuple(ordered))
 
@@ -200,9 +190,7 @@ def _dropped_and_read(expansion: Expansion) -> Iterator[Remark]:
         for drop in expansion.drops:
             names = places if drop.pattern.regex else places.keys() & {drop.pattern.text}
             if drop.spec.side == side and (taken := list(filter(drop.matches, names))):
-                yield Remark(
-                    "error", "overlap", drop.where, f"drops {summary(taken)}, which {places[taken[0]]} moves"
-                )
+                yield Remark("error", "overlap", drop.where, f"drops {summary(taken)}, which {places[taken[0]]} moves")
 
 
 def _never_reached(rules: list[Rule], *expansions: Expansion) -> Iterator[Remark]:

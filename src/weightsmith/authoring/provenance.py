@@ -42,9 +42,7 @@ def find_origin(checkpoint: Checkpoint, name: str) -> Origin:
     if record := manifest.tensors.get(name):
         return Origin(name, manifest.source.location, record.rule, record.origin)
     reasons = [why for why, names in manifest.dropped.items() if name in names]
-    users = [
-        target for target, record in manifest.tensors.items() if any(name in line for line in record.origin)
-    ]
+    users = [target for target, record in manifest.tensors.items() if any(name in line for line in record.origin)]
     if reasons:
         hint = f" The source's tensor of that name was dropped: {reasons[0]}."
     elif near := users or difflib.get_close_matches(name, list(manifest.tensors)[:5000], 1):
@@ -59,9 +57,7 @@ def check_digests(checkpoint: Checkpoint) -> DigestCheck:
     mismatches = []
     for rank, tensors in enumerate(checkpoint.ranks):
         place = f" on rank {rank}" * (manifest.ranks > 1)
-        mismatches += [
-            f"{name}{place} is not in the manifest" for name in tensors if name not in manifest.tensors
-        ]
+        mismatches += [f"{name}{place} is not in the manifest" for name in tensors if name not in manifest.tensors]
         for name, record in manifest.tensors.items():
             if name not in tensors:
                 mismatches.append(f"{name}{place} is missing")

@@ -1,6 +1,7 @@
 """A checkpoint's tensors with repeated layers and experts folded, as groups and as a tree."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from weightsmith.checkpoint.tensors import Shape, StoredTensor
 from weightsmith.folding import spans, summary
 
 _INDEX = "\0"
-_MOST_LEVELS = 24
+_INDEX_SEGMENT = re.compile(r"(?<![^.])(?:0|[1-9][0-9]{0,8})(?![^.])")
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,16 @@ class _Node:
 
 class Tree:
     def __init__(self, ranks: Sequence[Mapping[str, StoredTensor]], stats: bool) -> None:
-        members: dict[tuple[tuple[str, ...], str, Shape], list[StoredTensor]] = defaultdict(list)
+        members: dict[tuple[str, str, Shape], list[StoredTensor]] = defaultdict(list)
         for rank in ranks:
             for name, tensor in rank.items():
-                path = tuple([_INDEX if _is_index(part) else part for part in name.split(".", _MOST_LEVELS)])
-                members[path, tensor.dtype, tensor.shape].append(tensor)
+                members[_INDEX_SEGMENT.sub(_INDEX, name), tensor.dtype, tensor.shape].append(tensor)
         self.root = _Node()
         self.groups: list[Group] = []
-        for (path, dtype, shape), tensors in sorted(members.items()):
-            names = {tensor.name for tensor in tensors}
-            columns = zip(*(name.split(".", _MOST_LEVELS) for name in names), strict=True)
-            indices = [
-                set(map(int, set(c))) if p == _INDEX else set() for p, c in zip(path, columns, strict=True)
-            ]
+        for (template, dtype, shape), tensors in sorted(members.items()):
+            names, path = {tensor.name for tensor in tensors}, template.split(".")
+            columns = zip(*map(_INDEX_SEGMENT.findall, names), strict=False)
+            indices = [set(map(int, set(next(columns, ())))) if part == _INDEX else set() for part in path]
             name = ".".join(_label(*pair) for pair in zip(path, indices, strict=True))
             nbytes = len(tensors) * math.prod(shape) * ITEMSIZE[dtype]
             group = Group(name, LONG_NAME[dtype], shape, len(names), nbytes, None)
@@ -82,15 +80,9 @@ class Tree:
         widths = [min(max(map(len, column)), 72) for column in zip(*rows, strict=True)]
         aligners = (str.ljust, str.ljust, str.ljust, str.rjust, str.rjust, str.ljust)
         return [
-            "  ".join(
-                align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)
-            ).rstrip()
+            "  ".join(align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)).rstrip()
             for row in rows
         ]
-
-
-def _is_index(part: str) -> bool:
-    return part.isdecimal() and part.isascii() and len(part) < 10 and (part[0] != "0" or part == "0")
 
 
 def _label(part: str, indices: set[int]) -> str:
@@ -152,6 +144,4 @@ def _measure(tensors: Iterable[StoredTensor]) -> Stats:
                 values = values[np.isfinite(values)]
                 ends = values.min(initial=math.inf), values.max(initial=-math.inf)
             low, high = min(low, float(ends[0])), max(high, float(ends[1]))
-    return (
-        Stats(low, high, nan, inf, list(names)) if low <= high else Stats(None, None, nan, inf, list(names))
-    )
+    return Stats(low, high, nan, inf, list(names)) if low <= high else Stats(None, None, nan, inf, list(names))

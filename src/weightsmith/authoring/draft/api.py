@@ -46,9 +46,7 @@ class Draft:
         return 1 if self.todos else 0
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
-        }
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
     def render(self) -> str:
         return self.recipe
@@ -58,15 +56,13 @@ class Draft:
 class _Mapping:
     rules: list[Rule] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
-    computed: dict[str, str] = field(default_factory=dict)
+    computed: set[str] = field(default_factory=set)
     todos: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
 
 
 @reporting_os_errors()
-def draft_recipe(
-    source: str | Path, target: str | Path | None = None, *, config: str | Path | None = None
-) -> Draft:
+def draft_recipe(source: str | Path, target: str | Path | None = None, *, config: str | Path | None = None) -> Draft:
     """An identity recipe or, given the same weights as `target`, one worked out from the values."""
     before = _open(source, config, headers_only=target is None)
     after = None if target is None else _open(target, None, headers_only=False)
@@ -76,19 +72,14 @@ def draft_recipe(
         mapping = _work_out(before, after, numbering, vocabulary) if after else _identity(before)
         document = _document(before, after, mapping, numbering, vocabulary)
         outcome = check_draft("\n".join(to_yaml(document)), before, after, mapping.computed)
-    todos = [text for text, _ in fold([*mapping.todos, *outcome.problems])]
+    problems = outcome.problems if mapping.rules else ["nothing matches: are these the same weights?"]
+    todos = [text for text, _ in fold([*mapping.todos, *problems])]
     if todos:
-        document["rules"].insert(
-            0, {"warn": "this recipe is a draft with open to-dos; see its opening comment"}
-        )
+        document["rules"].insert(0, {"warn": "this recipe is a draft with open to-dos; see its opening comment"})
     reproduced = outcome.exact + len(outcome.rounded)
-    comments = [
-        "Drafted by `weightsmith recipe draft`. Every tensor keeps its name and values: edit from here."
-    ]
+    comments = ["Drafted by `weightsmith recipe draft`. Every tensor keeps its name and values: edit from here."]
     if after:
-        comments = [
-            f"Drafted from values. It reproduces {reproduced} of the target's {len(after.tensors)} tensors."
-        ]
+        comments = [f"Drafted from values. It reproduces {reproduced} of the target's {len(after.tensors)} tensors."]
     if outcome.rounded:
         comments.append(f"Equal within rounding, not bit for bit: {summary(outcome.rounded, 8)}.")
     comments += [f"TODO: {text}" for text in todos] + [f"CHECK: {text}" for text in mapping.checks]
@@ -109,9 +100,7 @@ def _wrap(text: str) -> list[str]:
 def _open(location: str | Path, config: str | Path | None, headers_only: bool) -> Checkpoint:
     checkpoint = open_checkpoint(location, config=config, headers_only=headers_only)
     if len(checkpoint.ranks) > 1:
-        raise InputError(
-            f"{location}: holds {len(checkpoint.ranks)} ranks. Draft from a one-rank checkpoint."
-        )
+        raise InputError(f"{location}: holds {len(checkpoint.ranks)} ranks. Draft from a one-rank checkpoint.")
     if checkpoint.optional_config and checkpoint.config.values.get("quantization_config"):
         raise InputError(
             f"{location}: is quantised. Draft from plain weights: their recipe moves codes and scales too."
@@ -127,12 +116,9 @@ def _identity(checkpoint: Checkpoint) -> _Mapping:
     return mapping
 
 
-def _work_out(
-    before: Checkpoint, after: Checkpoint, numbering: Numbering, vocabulary: Vocabulary
-) -> _Mapping:
+def _work_out(before: Checkpoint, after: Checkpoint, numbering: Numbering, vocabulary: Vocabulary) -> _Mapping:
     sources, targets = (
-        probe_all(side.tensors[name] for name in sorted(side.tensors, key=natural))
-        for side in (before, after)
+        probe_all(side.tensors[name] for name in sorted(side.tensors, key=natural)) for side in (before, after)
     )
     search = Search(sources, targets, Affinity(numbering), Fitter(vocabulary.constants()))
     search.run()
@@ -144,15 +130,12 @@ def _work_out(
             by_source[move.sources[0].name].append(move)
         for placed in finding.placements:
             if any(step.op != "cast" for step in placed.steps):
-                written = placed.part if finding.split else finding.whole
-                mapping.computed[written.name] = written.precision
+                mapping.computed.add((placed.part if finding.split else finding.whole).name)
     moves = [found[0] if len(found) == 1 else copies(found) for found in by_source.values()]
     fills = [probe for probe in search.targets.unused() if probe.constant and abs(probe.first) < 3e38]
     mapping.rules = [*moves, *(Fill((End(p.name, p.shape),), p.first, p.dtype) for p in fills)]
 
-    explained = {probe.name for finding in search.findings for probe in finding.targets} | {
-        p.name for p in fills
-    }
+    explained = {probe.name for finding in search.findings for probe in finding.targets} | {p.name for p in fills}
     used = {probe.name for finding in search.findings for probe in finding.sources}
     mapping.dropped = sorted(before.tensors.keys() - used, key=natural)
     mapping.todos = [
@@ -161,16 +144,15 @@ def _work_out(
         if name not in explained
     ]
     if mapping.todos and mapping.dropped:
-        mapping.todos.append(
-            f"these are dropped for now, but may be the origin: {summary(mapping.dropped, 12)}"
-        )
-    spare = {probe.first for probe in search.sources.unused() if probe.constant}
+        mapping.todos.append(f"these are dropped for now, but may be the origin: {summary(mapping.dropped, 12)}")
+    spare = search.sources.unused()
+    values, shapes = {probe.first for probe in spare if probe.constant}, {probe.shape for probe in spare}
     trimmed = [move.sources[0].name for move in moves if _trims(move)]
     for names, text in (
         (search.guessed, "equal or constant values left a choice, which was made by name, for"),
         (
-            [p.name for p in fills if p.first in spare],
-            "filled with a constant that a dropped tensor also holds:",
+            [p.name for p in fills if p.first in values or p.shape in shapes],
+            "a dropped tensor may be the origin of the constant",
         ),
         (trimmed, "only a part was found in the target, and the rest is trimmed off, of"),
     ):

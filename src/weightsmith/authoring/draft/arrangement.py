@@ -87,9 +87,7 @@ def copies(moves: list[Move]) -> Move:
     shape = first.sources[0].shape
     left = tuple(((axis, size),) for axis, size in enumerate(shape))
     repeat = Reorder(left, (((-1, len(moves)), *left[0]), *left[1:]))
-    return Move(
-        first.sources, tuple(End(m.targets[0].name, shape[:1], m.ops) for m in moves), (repeat,), split=0
-    )
+    return Move(first.sources, tuple(End(m.targets[0].name, shape[:1], m.ops) for m in moves), (repeat,), split=0)
 
 
 def _find_stack(shape: Shape, placements: tuple[Placement, ...], split_name: SplitName) -> _Stack | None:
@@ -122,9 +120,7 @@ def _form(placed: Placement, axis: int, shift: int) -> tuple[object, ...]:
 def _lay_out(whole: Shape, named: _Named, stack: _Stack | None) -> _Layout | None:
     named = sorted(named, key=lambda entry: entry[1].base)
     parts, axes = [placed for _, placed in named], range(len(whole))
-    uneven = [
-        a for a in axes if any(p.base[a] or p.run(a) < math.prod(d.size for d in p.along(a)) for p in parts)
-    ]
+    uneven = [a for a in axes if any(p.base[a] or p.run(a) < math.prod(d.size for d in p.along(a)) for p in parts)]
     if len(uneven) > 1 or any(parts[0].base):
         return None
     # Along the one uneven axis the parts follow each other, and that pattern may recur in groups.
@@ -163,15 +159,12 @@ def _lay_out(whole: Shape, named: _Named, stack: _Stack | None) -> _Layout | Non
     laid = []
     for (name, placed), group_digits, slot in zip(named, outer, slots, strict=True):
         columns = [
-            group_digits if a == grouped[0] else [d for d in placed.along(a) if d not in group_digits]
-            for a, _ in entry
+            group_digits if a == grouped[0] else [d for d in placed.along(a) if d not in group_digits] for a, _ in entry
         ]
         padded = tuple(slot if a == axis else size for a, size in entry)
         laid.append((name, placed, _part_geometry(placed, columns, padded), slot))
     after = _needed(Reorder(left, right), Resize(tuple(built), whole))
-    return _Layout(
-        laid, stack.count if stack else None, left.index(((axis, sizes[axis]),)) if uneven else 0, after
-    )
+    return _Layout(laid, stack.count if stack else None, left.index(((axis, sizes[axis]),)) if uneven else 0, after)
 
 
 def _dense_count(digits: list[Digit], period: int) -> int:
@@ -187,8 +180,7 @@ def _part_geometry(placed: Placement, columns: list[list[Digit]], padded: Shape)
     own = sorted(placed.digits, key=lambda d: (not d.part_step, d.part_axis, -d.part_step, d.axis, -d.step))
     label = {digit: (number, digit.size) for number, digit in enumerate(own)}
     left = tuple(
-        tuple(label[d] for d in own if d.part_step and d.part_axis == axis)
-        for axis in range(len(placed.part.shape))
+        tuple(label[d] for d in own if d.part_step and d.part_axis == axis) for axis in range(len(placed.part.shape))
     )
     right = tuple(tuple(label[digit] for digit in reversed(column)) for column in columns)
     return _needed(Reorder(left, right), Resize(tuple(math.prod(d.size for d in c) for c in columns), padded))

@@ -28,10 +28,8 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
 
 
-def check_draft(
-    text: str, source: Checkpoint, target: Checkpoint | None, computed: dict[str, str]
-) -> Outcome:
-    """`computed` has the precision of each target that arithmetic made; only those may differ by rounding."""
+def check_draft(text: str, source: Checkpoint, target: Checkpoint | None, computed: set[str]) -> Outcome:
+    """`computed` names the targets that arithmetic made; only those may differ by rounding."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "draft.yaml")
         path.write_text(text, "utf-8")
@@ -39,15 +37,13 @@ def check_draft(
             recipe = load_recipe(path)
             plan = make_plan(source, recipe, Options(recipe.spec.source, recipe.spec.target))
         except InputError as error:
-            return Outcome(
-                problems=[f"the draft does not run: {str(error).replace(str(path), 'this recipe')}"]
-            )
+            return Outcome(problems=[f"the draft does not run: {str(error).replace(str(path), 'this recipe')}"])
     outcome = Outcome()
     if target is None:
         return outcome
     for output in plan.outputs:
         try:
-            wrong, inexact = _compare(output.whole, target.tensors[output.name], computed.get(output.name))
+            wrong, inexact = _compare(output.whole, target.tensors[output.name], output.name in computed)
         except BadValueError as error:
             wrong, inexact = str(error), False
         if wrong:
@@ -59,21 +55,15 @@ def check_draft(
     return outcome
 
 
-def _compare(node: Node, tensor: StoredTensor, precision: str | None) -> tuple[str, bool]:
+def _compare(node: Node, tensor: StoredTensor, computed: bool) -> tuple[str, bool]:
     """What is wrong, if anything, and whether rounding differs."""
     if (node.dtype, node.shape) != (tensor.dtype, tensor.shape):
         return f"it gives {LONG_NAME[node.dtype]} {list(node.shape)}", False
     wrong, inexact = 0, False
     for start, extent in (tiles if node.transposes else pieces)(node.shape, _PIECE_ELEMENTS):
         found, expected = node.values(start, extent), Source(tensor).values(start, extent)
-        differing = int(
-            np.count_nonzero(found.view(f"u{found.itemsize}") != expected.view(f"u{found.itemsize}"))
-        )
-        if (
-            differing
-            and precision
-            and within_rounding(found.astype(float), expected.astype(float), precision)
-        ):
+        differing = int(np.count_nonzero(found.view(f"u{found.itemsize}") != expected.view(f"u{found.itemsize}")))
+        if differing and computed and within_rounding(found.astype(float), expected.astype(float)):
             inexact = True
         else:
             wrong += differing

@@ -97,7 +97,7 @@ def _like_its_weight(
         fitting = [t for t in fitting if t.first == bias[weight.sources[0]].first]
         if not fitting:
             return None
-        bias[probe] = max(fitting, key=lambda target: search.affinity(probe.name, target.name))
+        bias[probe] = max(fitting, key=lambda target: search.affinity(probe.name, target.name)[2:])
     whole, placements = bias[weight.whole], []
     for placed in weight.placements:
         part = bias[placed.part]

@@ -8,11 +8,11 @@ found one at a time, by looking for the next value at each plausible step and se
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from weightsmith.authoring.draft.probes import HEAD_STEPS, Indices, Probe, Values
+from weightsmith.authoring.draft.probes import HEAD_STEPS, Indices, Probe, Values, precision_of
 from weightsmith.authoring.draft.relations import Kind, Steps, could_hold
 from weightsmith.checkpoint.tensors import Shape
 
@@ -52,10 +52,14 @@ class Placement:
             length *= digit.size if digit.step == length else 1
         return length
 
+    @cached_property
+    def _outermost_first(self) -> list[list[Digit]]:
+        return [self.along(axis)[::-1] for axis in range(len(self.base))]
+
     def covers(self, corner: Shape) -> bool:
-        for axis, (index, base) in enumerate(zip(corner, self.base, strict=True)):
+        for index, base, digits in zip(corner, self.base, self._outermost_first, strict=True):
             rest = index - base
-            for digit in self.along(axis)[::-1] if rest > 0 else ():
+            for digit in digits if rest > 0 else ():
                 rest -= min(rest // digit.step, digit.size - 1) * digit.step
             if rest:
                 return False
@@ -96,7 +100,7 @@ def _fractions(count: int) -> Values:
 class Embedder:
     def __init__(self, part: Probe, whole: Probe, base: Shape, kind: Kind, split: bool) -> None:
         self.part, self.whole, self.base, self.kind, self.split = part, whole, base, kind, split
-        self.precision = (part if split else whole).precision
+        self.precision = precision_of(np.array([part.first]) if split else whole.at(np.array([whole.offset(base)])))
         self.trials = 0
 
     def embeddings(self) -> Iterator[Digits]:
@@ -147,9 +151,7 @@ class Embedder:
                     if 1 < size <= room and self.trials < _MOST_TRIALS:
                         self.trials += 1
                         digit = Digit(size, pair.axis, pair.step, part_axis, part_step)
-                        if could_hold(
-                            self.kind, *self.sample((*digits, digit), _TRIAL_POINTS), self.precision
-                        ):
+                        if could_hold(self.kind, *self.sample((*digits, digit), _TRIAL_POINTS), self.precision):
                             yield digit
 
     def _promising(self, digits: Digits, pairs: list[Digit]) -> list[Digit]:

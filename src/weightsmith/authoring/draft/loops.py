@@ -50,9 +50,7 @@ def _loop_over_lone_layers(loops: list[Loop], numbering: Numbering) -> list[Loop
 
 
 def _renamed(rule: Rule, names: list[str]) -> Rule:
-    ends = tuple(
-        replace(end, name=name) for end, name in zip((*rule.sources, *rule.targets), names, strict=True)
-    )
+    ends = tuple(replace(end, name=name) for end, name in zip((*rule.sources, *rule.targets), names, strict=True))
     return replace(rule, sources=ends[: len(rule.sources)], targets=ends[len(rule.sources) :])
 
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from weightsmith.checkpoint.dtypes import FLOATS, numpy_dtype
+from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, numpy_dtype
 from weightsmith.checkpoint.tensors import StoredTensor
 
 Values = NDArray[np.float64]
@@ -16,9 +18,17 @@ Indices = NDArray[np.int64]
 HEAD = 16
 """How many values from a corner, along one axis, serve to recognise a tensor."""
 HEAD_STEPS = (1, 2)  # A RoPE permutation turns neighbours into every other value, or the reverse.
+ROUNDINGS = ("BF16", "F16", "F32")
 SMALL = 1 << 17
 """Up to this many elements, a tensor is read whole."""
-_BLOCK = 2048
+_SPREAD = np.random.default_rng(0).random(16)
+_BLOCK = 64
+_SEEK_BYTES = 64 << 10  # One more read costs about as much as copying this many bytes.
+_MOST_CACHED_BYTES = 8 << 20
+
+
+def _widened(values: NDArray[Any]) -> Values:
+    return np.asarray(values.real, np.float64)
 
 
 def rounded(values: Values, dtype: str) -> Values:
@@ -29,35 +39,42 @@ def equal(a: Values, b: Values) -> NDArray[np.bool_]:
     return np.asarray((a == b) | (np.isnan(a) & np.isnan(b)))
 
 
+def precision_of(values: Values) -> str:
+    """The narrowest dtype that holds them. A tensor's own may be wider than what it was rounded to."""
+    return next((dtype for dtype in ROUNDINGS if equal(rounded(values, dtype), values).all()), "F64")
+
+
 class Probe:
-    def __init__(self, tensor: StoredTensor, load: Callable[[StoredTensor], Values]) -> None:
+    def __init__(self, tensor: StoredTensor, load: Callable[[StoredTensor], NDArray[Any]]) -> None:
         self.tensor, self._load = tensor, load
         self.name, self.shape, self.dtype = tensor.name, tensor.shape, tensor.dtype
         self.size = math.prod(self.shape)
         self.strides = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        spread = np.random.default_rng(0).integers(self.size, size=32)
-        sample = self.at(np.concatenate([np.arange(min(self.size, 1024)), spread, [self.size - 1]]))
+        spread = (_SPREAD * self.size).astype(np.int64)
+        sample = self.at(np.concatenate([np.arange(min(self.size, 256)), spread, [self.size - 1]]))
         self.first = float(sample[0])
-        self.constant = bool(equal(load(tensor) if self.size <= SMALL else sample, sample[:1]).all())
+        self.constant = bool(equal(sample, sample[:1]).all()) and self._all_equal()
         self.signature = hash((self.shape, sample.tobytes()))
         """Equal for duplicates."""
-        narrower = ("BF16", "F16", "F32") if self.dtype in ("F32", "F64") else ()
-        self.precision = next((d for d in narrower if equal(rounded(sample, d), sample).all()), self.dtype)
-        """The narrowest dtype that holds its values: it may have been widened after rounding."""
         self.heads = self.heads_at((0,) * len(self.shape))
+
+    def _all_equal(self) -> bool:
+        first = np.array([self.first])
+        return all(equal(_widened(piece), first).all() for piece in flat_pieces(self.tensor))
 
     def at(self, indices: Indices) -> Values:
         """The values at flat indices of any shape."""
         if self.size <= SMALL:
-            return self._load(self.tensor)[indices]
-        flat = indices.ravel()
-        order = np.argsort(flat)
-        values = np.empty(len(flat))
-        for group in np.split(order, np.flatnonzero(np.diff(flat[order] // _BLOCK)) + 1):
-            if len(group):
-                low, high = int(flat[group[0]]), int(flat[group[-1]])
-                values[group] = self.tensor.read(low, high + 1 - low)[flat[group] - low].real
-        return values.reshape(indices.shape)
+            return _widened(self._load(self.tensor)[indices])
+        blocks, places = np.unique(indices // _BLOCK, return_inverse=True)
+        if self.tensor.nbytes <= min(len(blocks) * _SEEK_BYTES, _MOST_CACHED_BYTES):
+            return _widened(self._load(self.tensor)[indices])
+        itemsize = ITEMSIZE[self.dtype]
+        length, total = _BLOCK * itemsize, self.tensor.nbytes
+        data = np.empty((len(blocks), length), np.uint8)
+        for row, start in zip(data, (blocks * length).tolist(), strict=True):
+            self.tensor.read_into(start, row.data[: total - start])
+        return _widened(data.view(numpy_dtype(self.dtype))[places.reshape(indices.shape), indices % _BLOCK])
 
     def offset(self, corner: Iterable[int]) -> int:
         return sum(index * stride for index, stride in zip(corner, self.strides, strict=True))
@@ -74,9 +91,9 @@ class Probe:
 def probe_all(tensors: Iterable[StoredTensor]) -> list[Probe]:
     """Probes that share one bounded cache. Empty tensors have nothing to probe."""
 
-    @lru_cache(maxsize=24)
-    def load(tensor: StoredTensor) -> Values:
-        return np.asarray(tensor.read().real, np.float64).ravel()
+    @lru_cache(maxsize=12)
+    def load(tensor: StoredTensor) -> NDArray[Any]:
+        return tensor.read().ravel()
 
     return [Probe(tensor, load) for tensor in tensors if tensor.nbytes]
 

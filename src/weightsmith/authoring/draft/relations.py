@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from weightsmith.authoring.draft.probes import Probe, Values, equal, rounded
+from weightsmith.authoring.draft.probes import ROUNDINGS, Probe, Values, equal, precision_of, rounded
 from weightsmith.checkpoint.dtypes import FLOATS
 
 Kind = Literal["same", "neg_exp", "offset", "scale", "affine"]
@@ -32,7 +32,8 @@ Steps = tuple[Step, ...]
 def could_hold(kind: Kind, source: Values, target: Values, precision: str) -> NDArray[np.bool_]:
     """Whether one function of this kind takes each row of `source` to its row of `target`."""
     if kind == "same":
-        return np.asarray((equal(source, target) | (rounded(source, precision) == target)).all(axis=-1))
+        fits = [equal(rounded(source, dtype), target).all(axis=-1) for dtype in (*ROUNDINGS, "F64")]
+        return np.asarray(np.any(fits, axis=0))
     if kind == "neg_exp":
         slack = _EPSILON[precision] * abs(target) * (1 + abs(source)) + _TINY.get(precision, 0)
         return np.asarray((abs(target + np.exp(source)) <= slack).all(axis=-1))
@@ -75,11 +76,11 @@ def apply(steps: Steps, values: Values) -> Values:
     return values
 
 
-def within_rounding(found: Values, expected: Values, precision: str) -> bool:
+def within_rounding(found: Values, expected: Values) -> bool:
     """Whether the same arithmetic, done in another order or precision, explains what differs."""
-    differs = ~equal(found, expected)
-    if precision not in FLOATS or (precision in ("BF16", "F16") and differs.mean() > _MOST_FLIPPED):
-        return not differs.any()
+    differs, precision = ~equal(found, expected), precision_of(expected)
+    if precision in ("BF16", "F16") and differs.mean() > _MOST_FLIPPED:
+        return False
     slack = _EPSILON[precision] * (abs(expected) + np.median(abs(expected)))
     return bool((abs(found - expected) <= slack)[differs].all())
 
@@ -95,13 +96,14 @@ class Fitter:
         if source.dtype != target.dtype and not (source.dtype in FLOATS and target.dtype in FLOATS):
             return None
         best, fewest = None, len(values) + 1
-        for arithmetic in self._arithmetic(kind, values, expected, target.precision):
-            for steps in _with_casts(arithmetic, source.dtype, target):
+        precision = precision_of(expected) if target.dtype in FLOATS else target.dtype
+        for arithmetic in self._arithmetic(kind, values, expected, precision):
+            for steps in _with_casts(arithmetic, source.dtype, precision, target.dtype):
                 found = apply(steps, values)
                 wrong = int((~equal(found, expected)).sum())
                 if not wrong:
                     return steps
-                if arithmetic and wrong < fewest and within_rounding(found, expected, target.precision):
+                if arithmetic and wrong < fewest and within_rounding(found, expected):
                     best, fewest = steps, wrong
         return best
 
@@ -128,9 +130,7 @@ class Fitter:
         decimals = [float(f"{estimate:.{digits}g}") for digits in range(1, 10)]
         known = [value for value in self.known if abs(value - estimate) <= 0.01 * abs(value)]
         single = np.float32(estimate)
-        neighbours = [
-            float(str(single + np.float32(ulps) * np.spacing(single))) for ulps in (0, -1, 1, -2, 2)
-        ]
+        neighbours = [float(str(single + np.float32(ulps) * np.spacing(single))) for ulps in (0, -1, 1, -2, 2)]
         halves = [float(rounded(np.array(estimate), dtype)) for dtype in ("BF16", "F16")]
         ordered = [*decimals[:2], *known, *decimals[2:7], *neighbours, *halves]
         return [v for v in dict.fromkeys(ordered) if v and abs(v - estimate) <= 0.05 * abs(estimate)]
@@ -138,9 +138,7 @@ class Fitter:
 
 def _estimate(kind: Kind, values: Values, expected: Values, precision: str) -> float:
     """The middle of the constants that round every value correctly."""
-    half_ulp = 2.0 ** np.floor(np.log2(abs(expected))) * {"BF16": 2.0**-8, "F16": 2.0**-11}.get(
-        precision, 2.0**-24
-    )
+    half_ulp = 2.0 ** np.floor(np.log2(abs(expected))) * {"BF16": 2.0**-8, "F16": 2.0**-11}.get(precision, 2.0**-24)
     if kind == "offset":
         middle, slack = expected - values, half_ulp
     else:
@@ -152,9 +150,9 @@ def _estimate(kind: Kind, values: Values, expected: Values, precision: str) -> f
     return float((low + high) / 2 if low <= high else np.median(middle))
 
 
-def _with_casts(arithmetic: Steps, dtype: str, target: Probe) -> list[Steps]:
+def _with_casts(arithmetic: Steps, dtype: str, precision: str, final: str) -> list[Steps]:
     """Rounded at the end, after each step, or before the first as well."""
-    narrow, last = Step("cast", target.precision), Step("cast", target.dtype)
+    narrow, last = Step("cast", precision), Step("cast", final)
     each = tuple(step for op in arithmetic for step in (op, narrow))
     ways = []
     for steps in (arithmetic, (*arithmetic, narrow), each, (narrow, *each)):

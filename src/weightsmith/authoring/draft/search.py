@@ -17,7 +17,11 @@ from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.tensors import Shape
 
 _MOST_EXACT_CANDIDATES = 24
-_MOST_ARITHMETIC_CANDIDATES = 5
+_MOST_ARITHMETIC_CANDIDATES = 4
+# Unrelated heads seldom reach this. A matrix has an axis that shows its likeness; a vector's one axis may be
+# permuted, repeated or mostly rounded away, so vectors and tiny tensors are tried without.
+_CLEAR_LIKENESS = 20
+_TINY = 1024
 # A constant that is fitted to fewer different values than this explains nothing.
 _LEAST_DISTINCT: dict[Kind, int] = {"same": 1, "neg_exp": 1, "offset": 2, "scale": 2, "affine": 5}
 
@@ -30,8 +34,8 @@ class _Side:
         self.place = {probe: n for n, probe in enumerate(probes)}
         self.firsts = np.array([probe.first for probe in probes])
         self.sizes = np.array([probe.size for probe in probes])
-        self.precisions = np.array([probe.precision for probe in probes])
         self.varied_floats = np.array([not p.constant and p.dtype in FLOATS for p in probes], bool)
+        self.faint = np.array([_is_faint(probe) for probe in probes], bool)
         self.used = np.zeros(len(probes), bool)
         self.twins = defaultdict(list)
         for probe in probes:
@@ -42,9 +46,7 @@ class _Side:
 
 
 class Search:
-    def __init__(
-        self, sources: list[Probe], targets: list[Probe], affinity: Affinity, fitter: Fitter
-    ) -> None:
+    def __init__(self, sources: list[Probe], targets: list[Probe], affinity: Affinity, fitter: Fitter) -> None:
         self.sources, self.targets = _Side(sources), _Side(targets)
         self.affinity, self.fitter = affinity, fitter
         self.findings: list[Finding] = []
@@ -57,9 +59,7 @@ class Search:
         for arithmetic in (False, True):
             for split, wholes in ((False, self.targets), (True, self.sources)):
                 # Duplicates last: by then it is known which layers go together.
-                for whole in sorted(
-                    wholes.unused(), key=lambda probe: len(wholes.twins[probe.signature]) > 1
-                ):
+                for whole in sorted(wholes.unused(), key=lambda probe: len(wholes.twins[probe.signature]) > 1):
                     if not whole.constant and (finding := self._explain(whole, split, arithmetic)):
                         self.accept(finding)
         self._share_constants()
@@ -100,17 +100,13 @@ class Search:
                 return None
             for distance, axis in ends:
                 if corner[axis] + distance < whole.shape[axis]:
-                    heapq.heappush(
-                        corners, ((*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]), axis)
-                    )
+                    heapq.heappush(corners, ((*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]), axis))
         finding = Finding(whole, tuple(placements), split)
         if len(placements) > 1 and any(side.used[side.place[placed.part]] for placed in placements):
             return None
         return finding if arrange(finding, self.affinity.split) else None
 
-    def _place(
-        self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray
-    ) -> Placement | None:
+    def _place(self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray) -> Placement | None:
         for part, kind in self._candidates(whole, corner, split, arithmetic, free):
             source, target = (whole, part) if split else (part, whole)
             embedder = Embedder(part, whole, corner, kind, split)
@@ -145,36 +141,30 @@ class Search:
             return bool(free[n]), *self.affinity(*(names if split else names[::-1]))
 
         floats = side.varied_floats & (whole.dtype in FLOATS)
+        firsts, here = np.broadcast_arrays(side.firsts[:, None], heads[0][0])
+        first_values = (here, firsts) if split else (firsts, here)
         kind: Kind
         for kind in ("same", "neg_exp"):
-            hits = self._first_value_fits(kind, whole, float(heads[0][0]), split) & possible
+            hits = could_hold(kind, *first_values, "BF16") & possible
             hits &= floats | (kind == "same")
             if hits.any():
                 scores = side.likeness.scores(heads, hits)
-                ranked = sorted(
-                    np.flatnonzero(hits).tolist(), key=lambda n: (scores[n], by_name(n)), reverse=True
-                )
+                ranked = sorted(np.flatnonzero(hits).tolist(), key=lambda n: (scores[n], by_name(n)), reverse=True)
                 fitting = (side.probes[n] for n in ranked if _may_be_part(side.probes[n], whole))
                 yield from ((part, kind) for part in islice(fitting, _MOST_EXACT_CANDIDATES))
         if arithmetic:
-            among = np.flatnonzero(possible & floats).tolist()
             scores = side.likeness.scores(heads, possible & floats)
-            alike = heapq.nlargest(_MOST_ARITHMETIC_CANDIDATES, among, key=lambda n: (scores[n], by_name(n)))
-            named = heapq.nlargest(_MOST_ARITHMETIC_CANDIDATES, among, key=by_name)
-            for n in dict.fromkeys(alike + named):
+            clear = scores >= _CLEAR_LIKENESS
+            repeating = any(len(head) > 1 and head[0] == head[1] for head in heads)
+            faint = side.faint & (_is_faint(whole) or repeating)
+            few_left = (free & floats).sum() <= 2 * _MOST_ARITHMETIC_CANDIDATES
+            among = np.flatnonzero(possible & floats & (clear | faint | (free & few_left))).tolist()
+            named = sorted(among, key=by_name, reverse=True)
+            alike = sorted(named, key=lambda n: -scores[n])[:_MOST_ARITHMETIC_CANDIDATES]
+            for n in dict.fromkeys(alike + named[:_MOST_ARITHMETIC_CANDIDATES]):
                 yield from ((side.probes[n], "offset"), (side.probes[n], "scale"))
-            yield from ((side.probes[n], "affine") for n in dict.fromkeys(alike[:1] + named[:1]))
-
-    def _first_value_fits(self, kind: Kind, whole: Probe, value: float, split: bool) -> np.ndarray:
-        side = self.targets if split else self.sources
-        firsts, here = side.firsts[:, None], np.full((len(side.probes), 1), value)
-        source, target = (here, firsts) if split else (firsts, here)
-        fits = np.zeros(len(side.probes), bool)
-        for precision in np.unique(side.precisions) if split else [whole.precision]:
-            if kind == "same" or precision in FLOATS:
-                holds = could_hold(kind, source, target, precision)
-                fits |= holds & (side.precisions == precision) if split else holds
-        return fits
+                if clear[n]:
+                    yield side.probes[n], "affine"
 
     def _share_constants(self) -> None:
         """Rounding leaves a constant some freedom. Prefer one that serves every layer, so that rules fold."""
@@ -185,9 +175,7 @@ class Search:
                     key = self.affinity.split(placed.part.name)[0], placed.part.dtype, finding.whole.dtype
                     families[key].append((number, place))
         for members in families.values():
-            pairs = [
-                (self.findings[number], self.findings[number].placements[place]) for number, place in members
-            ]
+            pairs = [(self.findings[number], self.findings[number].placements[place]) for number, place in members]
             options = list(dict.fromkeys(placed.steps for _, placed in pairs))
             for finding, placed in pairs if len(options) > 1 else ():
                 embedder = Embedder(placed.part, finding.whole, placed.base, "same", finding.split)
@@ -199,6 +187,10 @@ class Search:
                 placements = list(self.findings[number].placements)
                 placements[place] = replace(placements[place], steps=options[0])
                 self.findings[number] = replace(self.findings[number], placements=tuple(placements))
+
+
+def _is_faint(probe: Probe) -> bool:
+    return probe.size <= _TINY or probe.size in probe.shape
 
 
 def _may_be_part(part: Probe, whole: Probe) -> bool:

@@ -1,15 +1,14 @@
 """Names for the numbers in a draft, from the config. A number with several possible names stays a number."""
 
 import itertools
+import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_SIZE_KEY = re.compile(
-    r"size|dim|head|expert|group|rank|width|embd|inner|channels|vocab|^d_|_d_|^n_(positions|ctx)$"
-)
+_SIZE_KEY = re.compile(r"size|dim|head|expert|group|rank|width|embd|inner|channels|vocab|^d_|_d_|^n_(positions|ctx)$")
 _NOT_A_SIZE = re.compile(r"window|chunk|per_tok|top_?k|layer|block_size|_id$")
 _HEAD_COUNT = re.compile(r"heads|^n_head$|attention_groups")
 _HEAD_SIZE = re.compile(r"head_dim|per_head|head_size|d_head|d_kv")
@@ -24,15 +23,11 @@ class Vocabulary:
         self.config = {key: value for key, value in config.items() if key.isidentifier()}
         whole = {key: value for key, value in self.config.items() if type(value) is int and value > 1}
         self.layer_counts = {key: value for key, value in whole.items() if _LAYER_COUNT.search(key)}
-        sizes = {
-            key: value
-            for key, value in whole.items()
-            if _SIZE_KEY.search(key) and not _NOT_A_SIZE.search(key)
-        }
+        sizes = {key: value for key, value in whole.items() if _SIZE_KEY.search(key) and not _NOT_A_SIZE.search(key)}
         for outer, settings in self.config.items():  # other layers' own head counts
             for key, value in settings.items() if isinstance(settings, dict) else ():
                 if _HEAD_COUNT.search(key) and type(value) is int and value != whole.get(key, value):
-                    sizes[f"{outer}[{key!r}]"] = value
+                    sizes[f"{outer}[{json.dumps(key)}]"] = value
         self.definitions: dict[str, str] = {}
         """Names that the config lacks, for the recipe's `let`."""
         width = next((key for key in _WIDTHS if key in sizes), "")
@@ -70,9 +65,7 @@ class Vocabulary:
         """What to write for a size in this tensor."""
         found = next((tier[value] for tier in self.tiers if value in tier), [])
         if not _ATTENTION.search(tensor):
-            found = [text for text in found if "head" not in text and "attention" not in text] or found * (
-                value > 4
-            )
+            found = [text for text in found if "head" not in text and "attention" not in text] or found * (value > 4)
         if len(found) > 1:
             self.ambiguous[value] = found
         return found[0] if len(found) == 1 else value
@@ -87,9 +80,7 @@ class Vocabulary:
 
     def constants(self) -> dict[str, float]:
         """Factors and offsets that the config suggests."""
-        found = {
-            key: value for key, value in self.config.items() if type(value) is float and 0 < value < 1e30
-        }
+        found = {key: value for key, value in self.config.items() if type(value) is float and 0 < value < 1e30}
         for key, value in self.sizes.items():
             if key == self.width or _HEAD_SIZE.search(key):
                 found |= {f"sqrt({key})": math.sqrt(value), f"1 / sqrt({key})": 1 / math.sqrt(value)}
@@ -127,7 +118,7 @@ class Vocabulary:
                 continue
             if all(isinstance(item, str) for item in value) and len(value) >= count:
                 for kind in dict.fromkeys(value):
-                    yield among(f"{name}[n] == {kind!r}"), [n for n in layers if value[n] == kind]
+                    yield among(f"{name}[n] == {json.dumps(kind)}"), [n for n in layers if value[n] == kind]
             elif all(type(item) is int for item in value) and re.search("layer|idx", name):
                 yield name, value
                 yield among(f"n not in {name}"), [n for n in layers if n not in value]

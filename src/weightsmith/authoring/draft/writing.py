@@ -5,6 +5,7 @@ import string
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -40,9 +41,7 @@ class RuleWriter:
             for loop in members:
                 inner = zip(VARIABLES[1:], loop.ranges[1:], strict=False)
                 each = {name: self.vocabulary.indices(numbers, False, "") for name, numbers in inner}
-                group["rules"].append(
-                    ({"each": each} if each else {}) | self._rule(loop.rule, (source, target))
-                )
+                group["rules"].append(({"each": each} if each else {}) | self._rule(loop.rule, (source, target)))
             entries.append(group)
         return entries
 
@@ -91,9 +90,7 @@ class RuleWriter:
             if isinstance(op, Reorder):
                 written.append(self._reorder(op, context))
             elif isinstance(op, Resize):
-                sizes = [
-                    self.vocabulary.padded(*pair, context) for pair in zip(op.before, op.after, strict=True)
-                ]
+                sizes = [self.vocabulary.padded(*pair, context) for pair in zip(op.before, op.after, strict=True)]
                 written.append({"pad" if op.after > op.before else "trim": sizes})
             elif op.op == "cast":
                 written.append({"cast": self._dtype(op.dtype)})
@@ -105,28 +102,23 @@ class RuleWriter:
         old = [axis for group in op.left for axis in group]
         new = [axis for group in op.right for axis in group if axis not in old]
         # An axis that is named like a config key would take that key's value as its size.
-        letters = (
-            c for c in string.ascii_lowercase if c not in self.vocabulary.config and c not in VARIABLES
-        )
+        letters = (c for c in string.ascii_lowercase if c not in self.vocabulary.config and c not in VARIABLES)
         name = dict(zip(old + new, letters, strict=False))
         sizes = {name[axis]: self.vocabulary.size(axis[1], context) for axis in new}
         for group in op.left:
             # Inside a group a 2 is a pair or a half, not a count from the config.
-            texts = {
-                a: 2 if a[1] == 2 and a != group[0] else self.vocabulary.size(a[1], context) for a in group
-            }
+            texts = {a: 2 if a[1] == 2 and a != group[0] else self.vocabulary.size(a[1], context) for a in group}
+            for place, axis in enumerate(group):  # a count seldom occurs twice in one axis
+                texts[axis] = axis[1] if texts[axis] in map(texts.get, group[:place]) else texts[axis]
             inferred = max(group, key=lambda a: (isinstance(texts[a], int), a[1]), default=None)
             sizes |= {name[axis]: texts[axis] for axis in group if axis != inferred}
         pattern = " -> ".join(
             " ".join(
-                name[g[0]] if len(g) == 1 else f"({' '.join(map(name.__getitem__, g))})" if g else "1"
-                for g in side
+                name[g[0]] if len(g) == 1 else f"({' '.join(map(name.__getitem__, g))})" if g else "1" for g in side
             )
             for side in (op.left, op.right)
         )
-        return {"repeat" if new else "rearrange": pattern} | (
-            {"sizes": dict(sorted(sizes.items()))} if sizes else {}
-        )
+        return {"repeat" if new else "rearrange": pattern} | ({"sizes": dict(sorted(sizes.items()))} if sizes else {})
 
 
 def _prefix(names: list[str]) -> str:
@@ -145,11 +137,7 @@ def drop_patterns(dropped: Sequence[str], kept: Collection[str], numbering: Numb
         whole_module = next((prefix for prefix in _prefixes(name) if prefix not in kept_prefixes), None)
         everywhere = joined(pieces, "*" * len(numbers))
         dotted = all(piece.endswith(".") for piece in pieces[:-1]) and len(numbers) < 4
-        if (
-            pieces not in kept_templates
-            and dotted
-            and not (whole_module and len(whole_module) <= len(pieces[0]) + 4)
-        ):
+        if pieces not in kept_templates and dotted and not (whole_module and len(whole_module) <= len(pieces[0]) + 4):
             members[everywhere].append(name)
         else:
             members[f"{whole_module}**" if whole_module else name].append(name)
@@ -182,9 +170,17 @@ def to_yaml(mapping: Mapping[str, Any], indent: str = "") -> list[str]:
     return lines
 
 
-def _flow(value: Any) -> str:
-    nested = isinstance(value, list | dict)
-    text = yaml.safe_dump(
-        value if nested else [value], default_flow_style=nested, width=1 << 30, sort_keys=False
-    )
-    return text.strip() if nested else text.strip().removeprefix("- ")
+def _flow(value: Any, nested: bool = False) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_flow(item, True) for item in value)}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_flow(key, True)}: {_flow(item, True)}' for key, item in value.items())}}}"
+    return _scalar(value, nested)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _scalar(value: Any, nested: bool) -> str:
+    """Inside brackets more text needs quotes, so the library is asked in the same setting."""
+    style = '"' if isinstance(value, str) and not value.isprintable() else None
+    text = yaml.safe_dump([value], default_flow_style=nested, default_style=style, width=1 << 30).strip()
+    return text[1:-1] if nested else text.removeprefix("- ")
