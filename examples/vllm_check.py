@@ -31,7 +31,6 @@ def run(folder, load_format, prompts, golden):
         load_format=load_format,
         dtype="float32",
         enforce_eager=True,
-        skip_tokenizer_init=True,
         max_model_len=128,
         max_logprobs=-1,
         kv_cache_memory_bytes=2**26,
@@ -81,7 +80,7 @@ def main():
 
     original = options.original
     if not os.path.isdir(original):
-        original = snapshot_download(original, allow_patterns=["config.json", "model*.safetensors*"])
+        original = snapshot_download(original, allow_patterns=["*config.json", "tokenizer*", "model*.safetensors*"])
     tokenizer = Tokenizer.from_file(os.path.join(options.converted, "tokenizer.json"))
     prompts = [tokenizer.encode(prompt).ids for prompt in PROMPTS]
     os.environ.update(LOCAL_AND_QUIET)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_INDEX = re.compile(r"(?<![^.\s])\d{1,18}(?=\.[A-Za-z_])|(?<=[A-Za-z_]\.)\d{1,18}(?![\w.])")
+_INDEX = re.compile(r"\.(?<=[A-Za-z_]\.)([0-9]{1,18})(?!\w)")  # After a word, so that 0.5 is no index.
 
 
 def spans(numbers: Iterable[int]) -> str:
@@ -21,12 +21,13 @@ def fold(texts: Iterable[str]) -> list[tuple[str, int]]:
     """Merge texts that differ only in the indices of dotted names: (`layers.{0-29}.mlp`, how many)."""
     groups: dict[tuple[str, ...], list[list[str]]] = {}
     for text in texts:
-        groups.setdefault(tuple(_INDEX.split(text)), []).append(_INDEX.findall(text))
+        pieces = _INDEX.split(text)
+        groups.setdefault(tuple(pieces[::2]), []).append(pieces[1::2])
     folded = []
-    for pieces, members in groups.items():
+    for between, members in groups.items():
         columns = [set(column) for column in zip(*members, strict=True)]
-        indices = [min(found) if len(found) == 1 else f"{{{spans(map(int, found))}}}" for found in columns]
-        folded.append(("".join(map(str.__add__, pieces, [*indices, ""])), len(members)))
+        indices = [f".{min(found)}" if len(found) == 1 else f".{{{spans(map(int, found))}}}" for found in columns]
+        folded.append(("".join(map(str.__add__, between, [*indices, ""])), len(members)))
     return folded
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from weightsmith.bulk import collector_paused
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
@@ -50,7 +51,8 @@ class Conversion:
 
     def describe(self) -> str:
         """The plan, with repeated layers folded."""
-        return describe_plan(self._plan)
+        with collector_paused():
+            return describe_plan(self._plan)
 
     def to_json(self) -> dict[str, Any]:
         result = {name: value for name, value in vars(self).items() if name != "_plan"}
@@ -99,9 +101,10 @@ def convert(
     max_shard_bytes, cast_to = parse_size(max_shard_size), parse_dtype(dtype) if dtype else None
     if out is not None and not (dry_run or resume or Path(source).exists()):  # Before a long download.
         require_replaceable(Path(out), overwrite)
-    checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
-    chosen, from_layout, to = choose_recipe(checkpoint, from_layout, to, recipe, dequantize)
-    plan = make_plan(checkpoint, chosen, Options(from_layout, to, tp, cast_to, dequantize))
+    with collector_paused():
+        checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
+        chosen, from_layout, to = choose_recipe(checkpoint, from_layout, to, recipe, dequantize)
+        plan = make_plan(checkpoint, chosen, Options(from_layout, to, tp, cast_to, dequantize))
     serve = None if out is None else _serve_command(checkpoint, plan, Path(out))
     written = Written((), 0, ())
     if out is not None and not dry_run:

@@ -19,7 +19,8 @@ from weightsmith.conversion.destination import resolve_destination
 from weightsmith.conversion.folder import config_bytes
 from weightsmith.conversion.runner import Contents, Settings, write_folder
 from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.plan.expansion import expand, prefer
+from weightsmith.plan.expansion import expand
+from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Output
 from weightsmith.plan.nodes import Array, Node
 from weightsmith.plan.outconfig import edited_config

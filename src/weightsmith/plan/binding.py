@@ -1,7 +1,11 @@
 """Evaluates one `from` rule in its scope, giving a Mapping."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
 from weightsmith.errors import InputError
@@ -15,6 +19,33 @@ from weightsmith.recipe.limits import MAX_RANGE
 from weightsmith.recipe.scope import Scope, template_pieces
 
 
+class Geometries:
+    """Remembers each move's shapes, operations and shards by the values that they read, as layers mostly repeat."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, set[str]] = {}
+        self._known: dict[tuple[int, Any], tuple[Mapping, Any]] = {}
+
+    def mapping(self, move: schema.Move, binder: "Binder") -> Mapping:
+        if id(move) not in self._names:
+            sides = [list(side.values()) for side in (move.source, move.target) if isinstance(side, dict)]
+            sized = [sides, move.shape, move.ops, move.shard, move.stack, move.unstack, move.init]
+            self._names[id(move)] = _identifiers(msgspec.to_builtins(sized))
+        key, values = binder.scope.snapshot(self._names[id(move)])
+        if known := self._known.get((id(move), key)):
+            return binder.renamed(move, known[0])
+        mapping = binder.mapping(move)
+        self._known[id(move), key] = mapping, values
+        return mapping
+
+
+def _identifiers(data: Any) -> set[str]:
+    if isinstance(data, str):
+        return set(re.findall(r"[^\W\d]\w*", data))
+    items = data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else ()
+    return {name for item in items for name in _identifiers(item)}
+
+
 class Binder:
     """`prefixes` are those of the source and the target names; `model` is the dtype that `model` stands for."""
 
@@ -23,7 +54,7 @@ class Binder:
 
     def count(self, index: dict[str, schema.Size] | None) -> int:
         """How many tensors a `stack` or `unstack` stands for."""
-        count = self.scope.size(*index.values(), where=self.where) if index else 1
+        count = self.scope.size(next(iter(index.values())), self.where) if index else 1
         if count > MAX_RANGE:
             raise InputError(f"{self.where}: a stack of {count} is past the limit of {MAX_RANGE}")
         return count
@@ -39,11 +70,13 @@ class Binder:
 
     def mapping(self, move: schema.Move) -> Mapping:
         scope, where = self.scope, self.where
-        sources = {move.source: move.shape or []} if isinstance(move.source, str) else move.source
+        specs = [move.shape or []] if isinstance(move.source, str) else move.source.values()
+        sources, targets = self._all_names(move)
+        pieces = move.target.values() if isinstance(move.target, dict) else [None] * len(targets)
         mapping = Mapping(
             where,
-            tuple([self._source(name, spec, move) for name, spec in sources.items()]),
-            self._targets(move, next(iter(sources))),
+            tuple(map(self._source, sources, specs)),
+            tuple(map(self._target, targets, pieces)),
             stacked=move.stack is not None,
             concat=move.concat or 0,
             ops=self._ops(move.ops),
@@ -56,8 +89,8 @@ class Binder:
         try:
             parts = mapping.outline()
             shapes = [nodes[0].shape for nodes in mapping.forward(parts)]
-            targets = [Part(t.names, shape, t.ops, t.size) for t, shape in zip(mapping.targets, shapes, strict=True)]
-            mapping = replace(mapping, targets=tuple(targets))
+            sized = (replace(part, shape=shape) for part, shape in zip(mapping.targets, shapes, strict=True))
+            mapping = replace(mapping, targets=tuple(sized))
             if move.shard is not None:
                 joined = [part.shape[mapping.concat] for part in parts] if len(parts) > 1 else []
                 mapping = replace(mapping, shard=self._shard(move.shard, mapping, joined))
@@ -65,26 +98,29 @@ class Binder:
             raise InputError(f"{where}: {mapping.sources[0].names[0]}: {error}") from None
         return mapping
 
-    def _source(self, name: str, spec: list[schema.Size] | schema.SourceSpec, move: schema.Move) -> Part:
-        names = self._names(name, 0, move.stack)
+    def renamed(self, move: schema.Move, like: Mapping) -> Mapping:
+        """`like`, which has this move's geometry, with the names of this scope."""
+        sources, targets = self._all_names(move)
+        return replace(
+            like,
+            sources=tuple([replace(part, names=names) for part, names in zip(like.sources, sources, strict=True)]),
+            targets=tuple([replace(part, names=names) for part, names in zip(like.targets, targets, strict=True)]),
+        )
+
+    def _source(self, names: tuple[str, ...], spec: list[schema.Size] | schema.SourceSpec) -> Part:
         if isinstance(spec, list):
             return Part(names, self.scope.shape(spec, self.where))
         return Part(names, self.scope.shape(spec.shape, self.where), self._ops(spec.ops))
 
-    def _targets(self, move: schema.Move, source: str) -> tuple[Part, ...]:
-        if not isinstance(move.target, dict):
-            names = move.target if isinstance(move.target, list) else [move.target or source]
-            return tuple([Part(self._names(name, 1, move.unstack), ()) for name in names])
-        specs = [s if isinstance(s, schema.TargetSpec) else schema.TargetSpec(size=s) for s in move.target.values()]
-        return tuple(
-            Part(
-                self._names(name, 1, move.unstack),
-                (),
-                self._ops(spec.ops),
-                self.scope.size(spec.size, self.where),
-            )
-            for name, spec in zip(move.target, specs, strict=True)
-        )
+    def _target(self, names: tuple[str, ...], spec: schema.Size | schema.TargetSpec | None) -> Part:
+        if isinstance(spec, schema.TargetSpec):
+            return Part(names, (), self._ops(spec.ops), self.scope.size(spec.size, self.where))
+        return Part(names, (), size=0 if spec is None else self.scope.size(spec, self.where))
+
+    def _all_names(self, move: schema.Move) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
+        sources = [move.source] if isinstance(move.source, str) else move.source
+        targets = [move.target] if isinstance(move.target, str) else move.target or sources
+        return [self._names(n, 0, move.stack) for n in sources], [self._names(n, 1, move.unstack) for n in targets]
 
     def _names(self, template: str, side: int, index: dict[str, schema.Size] | None) -> tuple[str, ...]:
         if index is None:

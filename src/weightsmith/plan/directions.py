@@ -35,7 +35,7 @@ class Direction:
         elif name == "__metadata__":
             self.claims.report("reserved name", f"{name}: safetensors keeps it for itself ({where})")
         ranks = self.options.ranks
-        nodes = tuple([shard.cut(node, rank, ranks) for rank in range(ranks)]) if shard else (node,) * ranks
+        nodes = tuple(shard.cut(node, rank, ranks) for rank in range(ranks)) if shard and ranks > 1 else (node,) * ranks
         self.outputs[name] = Output(name, where, node, nodes)
 
     def requested(self, name: str, node: Node, pinned: bool) -> Node:
@@ -71,20 +71,21 @@ class Forwards(Direction):
             return
         first = mapping.targets[0].names[0]
         parts = mapping.prepare(self.one_dtype(first, stored))
-        parts = [nodes[0] for nodes in self.one_dtype(first, [[part] for part in parts])]
+        if len(parts) > 1 and any(part.ops for part in mapping.sources):
+            parts = [nodes[0] for nodes in self.one_dtype(first, [[part] for part in parts])]
         if mapping.agree:
             names = " and ".join(part.names[0] for part in mapping.sources)
             self.assertions += [Assertion(part, parts[0], f"{names}: {mapping.agree}") for part in parts[1:]]
-        targets = mapping.forward(parts)
-        for target, nodes in zip(mapping.targets, targets, strict=True):
-            pinned = bool(mapping.quantized) or mapping.pins(target)
+        results, any_pinned = set(), False
+        for target, nodes in zip(mapping.targets, mapping.forward(parts), strict=True):
+            pinned = mapping.pins(target)
+            results.add(nodes[0].dtype)
+            any_pinned |= pinned
             for name, node in zip(target.names, nodes, strict=True):
-                self.write(name, where, self.requested(name, node, pinned), mapping.shard)
-        results = {nodes[0].dtype for nodes in targets}
-        pinned = any(map(mapping.pins, mapping.targets))
+                self.write(name, where, self.requested(name, node, pinned or bool(mapping.quantized)), mapping.shard)
         for part, nodes in zip(mapping.sources, stored, strict=True):
             for name, node in zip(part.names, nodes, strict=True):
-                if pinned or (results != {node.dtype} and not self.options.dtype):
+                if any_pinned or (results != {node.dtype} and not self.options.dtype):
                     self.source_dtypes[name] = node.dtype
 
     def fill(self, filled: Filled) -> None:

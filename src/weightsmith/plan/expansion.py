@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.errors import InputError
-from weightsmith.plan.binding import Binder
+from weightsmith.plan.binding import Binder, Geometries
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
@@ -53,18 +53,6 @@ ChooseForm = Callable[[str, Candidates], tuple[str, Expansion]]
 """Picks among a `forms` rule's expansions, which are made as it asks for them. Given the first target's name."""
 
 
-def prefer(wanted: Callable[[str], Sequence[str]]) -> ChooseForm:
-    """Chooses the form that `wanted(first target)` names, else the default."""
-
-    def choose(key: str, candidates: Candidates) -> tuple[str, Expansion]:
-        default, names = next(candidates), wanted(key)
-        if not names or default[0] in names:
-            return default
-        return next((candidate for candidate in candidates if candidate[0] in names), default)
-
-    return choose
-
-
 def recipe_scope(recipe: Recipe, root: Scope) -> Scope:
     return root.child(recipe.document.at("let"), let=recipe.spec.let, defaults=recipe.spec.defaults)
 
@@ -87,6 +75,7 @@ class _Expander:
 
     def __init__(self, model_dtype: str, choose: ChooseForm) -> None:
         self.model_dtype, self.choose = model_dtype, choose
+        self.geometries = Geometries()
         self.tensors = 0
 
     def rules(
@@ -116,13 +105,16 @@ class _Expander:
             )
         binder = Binder(scope, where, prefixes, self.model_dtype)
         if isinstance(spec, schema.Move):
-            count = max(
-                binder.count(index) * (1 if isinstance(names, str | None) else len(names))
-                for index, names in ((spec.stack, spec.source), (spec.unstack, spec.target))
-            )
-            self.tensors += count
-            _check_count(max(self.tensors, repeats * count), where)
-            found.mappings.append(binder.mapping(spec))
+            if spec.stack or spec.unstack:
+                count = max(
+                    binder.count(index) * (1 if isinstance(names, str | None) else len(names))
+                    for index, names in ((spec.stack, spec.source), (spec.unstack, spec.target))
+                )
+                self.tensors += count
+                _check_count(max(self.tensors, repeats * count), where)
+            found.mappings.append(self.geometries.mapping(spec, binder))
+            self.tensors += len(found.mappings[-1].sources)
+            _check_count(self.tensors, where)
         elif isinstance(spec, schema.Fill):
             value, shape = scope.number(spec.fill, where), scope.shape(spec.shape, where)
             dtype = binder.dtype(spec.dtype, tuple(ITEMSIZE))

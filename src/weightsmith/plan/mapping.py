@@ -1,8 +1,9 @@
 """A rule with every name and size filled in, and how it runs in each direction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.nodes import Constant, Entry, Node, Stack, join, moved, take
@@ -13,8 +14,7 @@ Promised = Callable[[Node, Node, str], None]
 """Told of two nodes that must be equal, and what that means."""
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Struct, frozen=True):
     """One source or target of a mapping: one tensor, or one for each index of a stack."""
 
     names: tuple[str, ...]
@@ -24,8 +24,7 @@ class Part:
     """A target's size on the split axis."""
 
 
-@dataclass(frozen=True, slots=True)
-class Mapping:
+class Mapping(Struct, frozen=True):
     """Source ops, stack, concat, ops, split, target ops, unstack, shard. With no split, targets are copies."""
 
     where: str
@@ -49,8 +48,9 @@ class Mapping:
 
     def pins(self, target: Part) -> bool:
         """Whether the recipe fixes this target's dtype."""
-        ops = (*(op for part in self.sources for op in part.ops), *self.ops, *target.ops)
-        return next((op.pins for op in reversed(ops) if op.pins is not None), False)
+        ops = [op for part in self.sources for op in part.ops] + [*self.ops, *target.ops]
+        pins = [op.pins for op in ops if op.pins is not None]
+        return bool(pins) and pins[-1]
 
     def prepare(self, sources: Sequence[Sequence[Node]]) -> list[Node]:
         """The parts that get joined."""
@@ -63,7 +63,7 @@ class Mapping:
     def forward(self, parts: Sequence[Node]) -> list[list[Node]]:
         """Each target's tensors, before sharding."""
         whole = _apply(self.ops, self._join(parts))
-        targets = []
+        targets: list[list[Node]] = []
         for part, piece in zip(self.targets, self._cut(whole), strict=True):
             node = _apply(part.ops, piece)
             if self.unstacked and node.shape[:1] != (len(part.names),):
@@ -114,8 +114,7 @@ class Mapping:
         return _cut(whole, self.split, sizes)
 
 
-@dataclass(frozen=True, slots=True)
-class Filled:
+class Filled(Struct, frozen=True):
     """A target that holds one constant."""
 
     where: str

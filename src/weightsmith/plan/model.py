@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from weightsmith.plan.nodes import Node
 from weightsmith.recipe.loading import Recipe
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Struct, frozen=True):
     name: str
     rule: str
     whole: Node
@@ -22,8 +23,7 @@ class Output:
         return self.whole.origin() + ([f"then cut over {len(self.nodes)} ranks"] if cut else [])
 
 
-@dataclass(frozen=True, slots=True)
-class Assertion:
+class Assertion(Struct, frozen=True):
     """Two nodes of one shape that must hold equal values."""
 
     found: Node

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
-from weightsmith.folding import summary
 
 Array = NDArray[Any]
 WINDOW_BYTES = 1 << 20
@@ -224,7 +223,8 @@ class Stack(Node):
             self.entries[start[0] + index].read(start[1:], out[index, ...])
 
     def origin(self) -> list[str]:
-        return [f"stack of {summary(line for entry in self.entries for line in entry.origin())}"]
+        first, last = ("; ".join(entry.origin()) for entry in (self.entries[0], self.entries[-1]))
+        return [f"stack of {len(self.entries)}, from {first} to {last}"]
 
 
 def join(parts: Sequence[Node], axis: int) -> Node:

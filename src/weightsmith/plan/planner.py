@@ -1,5 +1,6 @@
 """Makes a Plan from a recipe and a checkpoint's headers."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from collections.abc import Mapping as Table
@@ -14,13 +15,14 @@ from weightsmith.folding import summary
 from weightsmith.plan.advice import explain_misfit, vocabulary_warnings
 from weightsmith.plan.dequantize import dequantize
 from weightsmith.plan.directions import Backwards, Direction, Forwards
-from weightsmith.plan.expansion import Candidates, Dropping, Expansion, expand, prefer, recipe_scope
+from weightsmith.plan.expansion import Dropping, Expansion, expand, recipe_scope
+from weightsmith.plan.feasibility import check_growth, check_rank_count
+from weightsmith.plan.forms import best_fit, prefer
 from weightsmith.plan.model import Assertion, Options, Output, Plan
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.outconfig import edited_config
 from weightsmith.plan.problems import Claims
-from weightsmith.plan.quantized import QuantizedMappings, sibling
-from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR, MAX_RANKS
+from weightsmith.plan.quantized import QuantizedMappings
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.scope import Scope
 
@@ -37,11 +39,11 @@ def make_plan(checkpoint: Checkpoint, recipe: Recipe, options: Options) -> Plan:
 
 def commonest_dtype(tensors: Iterable[Node]) -> str:
     """The model's dtype. Headers decide it, since a config often disagrees."""
-    weights: Counter[str] = Counter()
+    elements: Counter[str] = Counter()
     for node in tensors:
         if node.dtype in FLOATS:
-            weights[node.dtype] += node.nbytes // (1 if len(node.shape) > 1 else 64)
-    return max(sorted(weights), key=weights.__getitem__, default="F32")
+            elements[node.dtype] += math.prod(node.shape)
+    return max(sorted(elements), key=elements.__getitem__, default="F32")
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -62,16 +64,17 @@ class _Planner:
         ranks: list[Table[str, Node]] = [{n: Source(t) for n, t in rank.items()} for rank in checkpoint.ranks]
         files = {name: tensor.store.path.rpartition("/")[2] for name, tensor in checkpoint.tensors.items()}
         self.claims = Claims(ranks, files)
-        self.stored_dtype = commonest_dtype(node for n, node in ranks[0].items() if "scale" not in n[-20:])
+        self.stored_dtype = commonest_dtype(v for n, v in ranks[0].items() if not n.endswith(("_scale", "_scale_inv")))
         self.model_dtype = options.dtype or self.stored_dtype
         self.quantization = read_quantization(self.config) if self.config else None
         if options.dequantize and not self.quantization:
             raise InputError(f"{checkpoint.location}: --dequantize needs a quantization_config; the config has none")
+        # The quantisation whose codes and scales pass through the rules, unless they are decoded first.
         self.moving = None if options.dequantize and not self.backwards else self.quantization
         if self.quantization and not self.moving:
             ranks[0] = dequantize(ranks[0], self.quantization, self.model_dtype, self.claims.report)
         self.ranks = len(ranks) if self.backwards else options.ranks
-        choose = prefer(self._recorded_forms) if self.backwards else self._best_fit
+        choose = prefer(self._recorded_forms) if self.backwards else best_fit(ranks[0], bool(self.moving))
         self.expansion = expand(recipe, self._scope(self.ranks), self.model_dtype, choose)
         if self.moving:
             self._follow_quantization()
@@ -87,23 +90,6 @@ class _Planner:
 
     def _recorded_forms(self, key: str) -> Sequence[str]:
         return self.manifest.forms.get(key, ()) if self.manifest else ()
-
-    def _best_fit(self, key: str, candidates: Candidates) -> tuple[str, Expansion]:
-        """The first form whose tensors are all there in their shapes; failing that, the nearest, to report on."""
-        tensors, scored = self.claims.ranks[0], []
-        for candidate in candidates:
-            wanted = present = fitting = 0
-            for mapping in candidate[1].mappings:
-                for part in mapping.sources:
-                    found = [tensors[name].shape == part.shape for name in part.names if name in tensors]
-                    if self.moving:
-                        found += [True for name in part.names if sibling(name, "weight_packed") in tensors]
-                    wanted += len(found) if mapping.optional else len(part.names)
-                    present, fitting = present + len(found), fitting + sum(found)
-            if fitting == wanted:
-                return candidate
-            scored.append(((present, fitting), candidate))
-        return max(scored, key=lambda entry: entry[0])[1]
 
     def _follow_quantization(self) -> None:
         assert self.moving is not None
@@ -133,21 +119,8 @@ class _Planner:
             )
         if self.options.ranks > 1 and (self.backwards or self.same_layout or self.recipe.spec.files != "ranks"):
             raise InputError(f"--tp: the {self.options.target_layout} layout is not split over ranks")
-        if self.ranks == 1:
-            return
-        parts = {part for mapping in self.expansion.mappings if mapping.shard for part in mapping.shard.parts}
-        condition, where = self.recipe.spec.tensor_parallel, self.recipe.document.at("tensor_parallel")
-        possible = [1] + [
-            ranks
-            for ranks in range(2, MAX_RANKS + 1)
-            if all(part.accepts(ranks) for part in parts)
-            and recipe_scope(self.recipe, self._scope(ranks)).holds(condition, where)
-        ]
-        if self.ranks not in possible:
-            raise InputError(
-                f"{location}: this model cannot be split over {self.ranks} ranks in the {self.recipe.spec.target} "
-                f"layout; the rank counts that it can take are {', '.join(map(str, possible))}"
-            )
+        if self.ranks > 1:
+            check_rank_count(location, self.recipe, self.expansion.mappings, self._scope, self.ranks)
 
     def _build(self) -> Direction:
         direction: Direction = Forwards(self.claims, self.options, self.model_dtype)
@@ -204,7 +177,7 @@ class _Planner:
             written.update(filled.name for filled in self.expansion.fills)
             heading = f"{checkpoint.location} does not fit {self.recipe.name} ({options.source_layout} layout):"
             raise self.claims.error(heading, explain_misfit(checkpoint, self.claims, written, options.target_layout))
-        self._check_growth(outputs)
+        check_growth(checkpoint, outputs)
         converted = not self.same_layout
         return Plan(
             recipe=self.recipe,
@@ -223,16 +196,6 @@ class _Planner:
             notes=(*checkpoint.notes, *self._notes()),
             warnings=tuple(dict.fromkeys(self._warnings())),
         )
-
-    def _check_growth(self, outputs: Sequence[Output]) -> None:
-        given = sum(tensor.nbytes for rank in self.checkpoint.ranks for tensor in rank.values())
-        limit = MAX_GROWTH_FACTOR * given + MAX_GROWTH_BYTES
-        if (total := sum(output.whole.nbytes for output in outputs)) > limit:
-            largest = max(outputs, key=lambda output: output.whole.nbytes)
-            raise InputError(
-                f"{largest.rule}: {largest.name} would be {list(largest.whole.shape)}, and the output {total} bytes; "
-                f"the limit for {given} bytes of input is {limit}"
-            )
 
     def _not_restored(self) -> dict[str, list[str]]:
         if not self.backwards:

@@ -36,7 +36,7 @@ class Claims:
             self.report("claimed twice", f"{name}: by {self.claimed[name]} and by {where}")
             return None
         self.claimed[name] = where
-        nodes = []
+        nodes: list[Node] = []
         for rank, tensors in enumerate(self.ranks):
             node = tensors.get(name)
             place = f" on rank {rank}" if len(self.ranks) > 1 else ""
@@ -56,20 +56,15 @@ class Claims:
 
     def drop_rest(self, drops: Sequence[Dropping]) -> dict[str, Dropping]:
         """Apply the drop rules; what then has no rule at all is unclaimed."""
-        by_start: dict[str, list[Dropping]] = defaultdict(list)
+        names = sorted({name for tensors in self.ranks for name in tensors})
+        dropped: dict[str, Dropping] = {}
         for drop in drops:
-            by_start[re.split(r"[*{]", drop.pattern.text)[0]].append(drop)
-        lengths = sorted({len(start) for start in by_start})
-        dropped = {}
-        for name in dict.fromkeys(name for tensors in self.ranks for name in tensors):
-            starts = [name[:length] for length in lengths if length <= len(name)]
-            drop = next((d for start in starts for d in by_start.get(start, ()) if d.matches(name)), None)
-            if drop and name in self.claimed:
-                self.report("claimed twice", f"{name}: by {self.claimed[name]} and by the drop at {drop.where}")
-            elif drop:
-                dropped[name] = drop
-            elif name not in self.claimed:
-                self.unclaimed.append(name)
+            for name in filter(drop.matches, drop.pattern.candidates(names)):
+                if name in self.claimed:
+                    self.report("claimed twice", f"{name}: by {self.claimed[name]} and by the drop at {drop.where}")
+                else:
+                    dropped.setdefault(name, drop)
+        self.unclaimed = [name for name in names if name not in self.claimed and name not in dropped]
         return dropped
 
     @property

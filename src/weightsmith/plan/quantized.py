@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from collections.abc import Mapping as Table
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
 from weightsmith.checkpoint.quantization import Quantization

@@ -27,8 +27,6 @@ class Shard:
     parts: tuple[ShardPart, ...]
 
     def cut(self, node: Node, rank: int, ranks: int) -> Node:
-        if ranks == 1:
-            return node
         slices, low = [], 0
         for part in self.parts:
             pieces = part.pieces(ranks)

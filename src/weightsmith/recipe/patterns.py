@@ -1,6 +1,7 @@
 """Name patterns of `drop` rules: `*` stays within a dotted segment, `**` is any run of whole segments."""
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from weightsmith.errors import InputError
@@ -15,6 +16,13 @@ class NamePattern:
     regex: re.Pattern[str] | None
     """None when `text` is a plain name."""
     captures: tuple[str, ...]
+
+    def candidates(self, names: list[str]) -> list[str]:
+        """The few of `names` (sorted) that are worth matching."""
+        literals = re.split(r"\.?\*\*\.?|\*|\{\w+\}", self.text)
+        low, high = bisect_left(names, literals[0]), bisect_left(names, literals[0] + chr(0x10FFFF))
+        longest = max(literals, key=len)
+        return [name for name in names[low:high] if longest in name]
 
     def match(self, name: str) -> dict[str, int] | None:
         """The captured indices, or None."""

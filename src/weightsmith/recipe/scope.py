@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -97,21 +97,23 @@ class Scope:
             if expression.isidentifier():
                 return self._named(expression, where)
             tree, names = parse(expression)
-            inputs = [self._peek(name) for name in names]
-            key = (expression, *[id(v) if isinstance(v, list | dict) else (type(v), v) for v in inputs])
+            values, inputs = self.snapshot(names)
+            key = (expression, values)
             if key not in self.memo:
-                # The inputs are kept so that no other list can take their ids.
                 self.memo[key] = Evaluator(_Names(self, where), self.spent).eval(expression, tree), inputs
             return self.memo[key][0]
         except FAILURES as error:
             raise self.error(expression, where, str(error)) from None
 
-    def _peek(self, name: str) -> Any:
-        """A name may sit in a branch that is not taken, so failing to find it is no error yet."""
-        try:
-            return self[name]
-        except (KeyError, InputError):
-            return ...
+    def snapshot(self, names: Iterable[str]) -> tuple[tuple[Any, ...], list[Any]]:
+        """A cache key for the values of `names`, and those values: keep them, or other lists may take their ids."""
+        values = []
+        for name in names:
+            try:
+                values.append(self[name])
+            except (KeyError, InputError):  # It may sit in a branch that is not taken.
+                values.append(...)
+        return tuple([id(v) if type(v) in (list, dict) else (type(v), v) for v in values]), values
 
     def optional(self, name: str) -> Any:
         try:
@@ -134,7 +136,8 @@ class Scope:
     def config_values(self, expression: Any) -> str:
         """The config values behind an expression, for a message."""
         found: dict[str, Any] = {}
-        pending, seen = [expression], set()
+        pending = [expression]
+        seen: set[str] = set()
         while pending and self.config:
             text = pending.pop()
             try:
@@ -180,7 +183,7 @@ class Scope:
 
     def sequence(self, expression: Any, where: str) -> Sequence[int | str]:
         value = self.value(expression, where)
-        if not isinstance(value, list | range) or any(type(item) not in (int, str) for item in value):
+        if not (type(value) is range or (type(value) is list and {int, str}.issuperset(map(type, value)))):
             raise self.error(expression, where, f"expected a range or a list of indices, found {value!r:.60}")
         if len(value) > MAX_RANGE:
             raise self.error(expression, where, f"longer than the limit of {MAX_RANGE}")
