@@ -10,6 +10,7 @@ setup: $(SETUP)
 $(SETUP): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: $(SETUP)
@@ -34,6 +35,7 @@ format: $(SETUP)
 	$(BIN)/ruff format .
 
 bench: $(SETUP)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/convert.py
 	$(BIN)/python benchmarks/verify.py
 	$(BIN)/python benchmarks/scan_and_delta.py

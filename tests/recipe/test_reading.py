@@ -58,6 +58,7 @@ def test_a_recipe_as_people_save_it_gives_the_clean_result(source, tmp_path, dat
         ("- from: w\n  shape: 3", "r.yaml:6: Expected `array | null`, got `int`"),
         ("- from: w", "r.yaml:5: `from` needs its `shape`"),
         ("- from: w\n\tshape: [3]", "r.yaml:6: not valid YAML"),
+        ("- from: w\n  shape:\xa0[3]\n  to: v", "shape:\\xa0[3]"),
         ("- to: w", "r.yaml:5: a rule needs one of"),
         ("- w", "r.yaml:4: each rule must be a mapping"),
         ("- drop: w", "r.yaml:5: missing key `why`"),

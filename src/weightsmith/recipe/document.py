@@ -44,9 +44,10 @@ def read_document(path: Path, label: str | None = None) -> Located:
         return _Builder(label, yaml.parse(data, yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        near = b"\n".join(data.splitlines()[max(line - 2, 0) : line]).decode(errors="replace")[-160:]
         raise InputError(
-            f"{label}:{line}: not valid YAML: {error.problem} {error.context or ''}. "
-            "Indent with spaces, and quote text that starts with * or {, or holds { or , inside brackets."
+            f"{label}:{line}: not valid YAML: {error.problem}, near {near!r}. Use plain spaces, not tabs or "
+            "no-break spaces, and quote text that starts with * or {, or holds { or , inside brackets."
         ) from None
     except yaml.YAMLError as error:
         raise InputError(f"{label}: not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None

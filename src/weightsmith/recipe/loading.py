@@ -82,11 +82,10 @@ class _Loader:
         key = path.resolve()
         if key not in self.documents:
             document = self.documents[key] = read_document(path, label_of(path))
-            if document.get("format") != schema.RECIPE_FORMAT:
-                raise InputError(
-                    f"{document.at('format')}: expected `format: {schema.RECIPE_FORMAT}`, found "
-                    f"{document.get('format')!r}. A later format needs a later weightsmith."
-                )
+            if (found := document.get("format")) != schema.RECIPE_FORMAT:
+                advice = "That needs a later weightsmith." if type(found) is int else "Write it as a bare number."
+                expected = f"expected `format: {schema.RECIPE_FORMAT}`"
+                raise InputError(f"{document.at('format')}: {expected}, found {found!r}. {advice}")
         return self.documents[key]
 
     def rules(
