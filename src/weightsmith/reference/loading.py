@@ -95,7 +95,7 @@ class Loader:
             known = f" (it has {', '.join(family.layouts)})" if family else ""
             raise InputError(
                 f"{checkpoint.location}: cannot judge it, as the reference has no binding for the layout {layout!r} "
-                f"of {architecture}{known}. Supply one with --plugin FILE; see docs/families.md."
+                f"of {architecture}{known}. Supply one with --plugin FILE; see docs/adding-a-model.md."
             )
         binding = bind(checkpoint, family, layout)
         if source:
@@ -115,12 +115,17 @@ class Loader:
         loaded = Loaded(checkpoint, layout, family, binding, reader, problems)
         if not loaded.steps:
             raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
-        if scheme and not quantized and not loaded.steps[0].draft:
-            stale = "has a quantization_config, but no tensor is quantised: it describes the input"
-            plain = replace(checkpoint.config, values={**checkpoint.config.values, "quantization_config": None})
-            loaded = self.load(replace(checkpoint, optional_config=plain), layout)
-            return replace(loaded, problems=[Problem(CONFIG_NAME, "stale_config", stale), *loaded.problems])
-        return loaded
+        return self._unquantized(loaded) if scheme and not quantized else loaded
+
+    def _unquantized(self, loaded: Loaded) -> Loaded:
+        """For a folder whose config announces a quantisation that none of its tensors has."""
+        config = loaded.checkpoint.config
+        config = replace(config, values={**config.values, "quantization_config": None})
+        plain = self.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
+        if loaded.steps[0].draft and len(loaded.problems) <= len(plain.problems):
+            return loaded  # A draft shares the config of its main model, which may well be quantised.
+        stale = "has a quantization_config, but no tensor is quantised: it describes the input"
+        return replace(plain, problems=[Problem(CONFIG_NAME, "stale_config", stale), *plain.problems])
 
 
 def bind(checkpoint: Checkpoint, family: Family, layout: str) -> Binding:

@@ -1,4 +1,4 @@
-"""Everything that a plugin may import. docs/families.md describes it."""
+"""Everything that a plugin may import. docs/adding-a-model.md describes it."""
 
 from weightsmith.reference.attention import Attention, Heads, attend
 from weightsmith.reference.binding import Binding, Buffer

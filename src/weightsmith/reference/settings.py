@@ -13,6 +13,10 @@ MOST_LAYERS = 4096
 MOST_EXPERTS = 65536
 
 
+class UnusableSetting(InputError):
+    """A config value that the reference refuses or cannot make sense of."""
+
+
 def is_size(value: Any) -> bool:
     return type(value) is int and value > 0
 
@@ -100,13 +104,13 @@ class Settings:
                 self.refuse(key, f"only {json.dumps(wanted)} is")
 
     def refuse(self, key: str, instead: str) -> NoReturn:
-        raise InputError(
+        raise UnusableSetting(
             f"{self.config.path}: {self._prefix}{key} = {self._shown(key)} would change the maths and is not "
             f"implemented in the reference ({instead}). To verify this model, supply a family with --plugin FILE."
         )
 
     def reject(self, key: str, expected: str) -> NoReturn:
-        raise InputError(
+        raise UnusableSetting(
             f"{self.config.path}: expected {self._prefix}{key} to be {expected}, found {self._shown(key)}. "
             "Correct the config."
         )

@@ -83,7 +83,7 @@ def _as_steps(network: Any, values: dict[str, Tensor]) -> Model:
             for hook in hooks:
                 hook.remove()
         state.bank = (*outputs[: len(layers)], logits)
-        return logits.new_ones(*state.tokens.shape, 1)
+        return torch.ones(*state.tokens.shape, 1)
 
     def hand_out(index: int) -> Forward:
         def forward(run: Run, state: State) -> Tensor:

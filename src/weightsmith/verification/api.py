@@ -11,7 +11,9 @@ from weightsmith.errors import InputError, reporting_os_errors
 from weightsmith.progress import Progress, silent
 from weightsmith.reference.loading import Loaded, Loader, blaming_plugins, exact_float32, pick_device
 from weightsmith.reference.registry import Registry
+from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.verification.configs import under_golden_config
 from weightsmith.verification.golden import Cast, Golden, read_golden
 from weightsmith.verification.judgement import Judgement
 from weightsmith.verification.plain_faults import dropped_on_purpose
@@ -55,13 +57,26 @@ def verify(
     with exact_float32():
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
         checkpoint = open_checkpoint(folder, config=config)
-        loaded = loader.load(checkpoint, layout_of(checkpoint, layout))
-        job = _Verification(loader, loaded, Source(loader, checkpoint, source, config), _cast(loaded, dtype), progress)
+        layout, refused = layout_of(checkpoint, layout), None
+        given = None if golden is None else read_golden(Path(golden))
+        try:
+            loaded = loader.load(checkpoint, layout)
+        except UnusableSetting as error:
+            if given is None:
+                raise
+            loaded, refused = under_golden_config(loader, checkpoint, layout, given, error)
+        origin = Source(loader, checkpoint, source, config)
+        job = _Verification(loader, loaded, origin, _cast(loaded, dtype), progress)
         try:
             with blaming_plugins(loaded.family):
-                return job.against_source(prompt, tokens) if golden is None else job.against(read_golden(Path(golden)))
+                report = job.against(given) if given else job.against_source(prompt, tokens)
         finally:
             forget_transposed()
+    if refused:
+        refused = replace(refused, confirmed=report.verdict == "pass", repair="with the golden's config")
+        refused = replace(refused, repaired_error=report.relative_error)
+        return replace(report, verdict="fail", relative_error=None, reason=None, findings=(refused, *report.findings))
+    return report
 
 
 def _cast(loaded: Loaded, dtype: str | None) -> Cast | None:

@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, normalise
+from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
+from weightsmith.reference.settings import UnusableSetting
 from weightsmith.verification.fingerprints import fingerprint_shape
 from weightsmith.verification.golden import Facts, Golden
 from weightsmith.verification.report import Finding
 
+_SCHEME = "quantization_config"
 _DRAFT_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 
 
@@ -20,13 +23,16 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded
     facts = golden.facts
     if facts is None or not golden.fingerprints:
         return loaded, ()
-    own, config = loaded.checkpoint.config, _config(golden, facts, loaded)
+    own, config = loaded.checkpoint.config, _config(golden, facts, loaded.checkpoint)
     used = json.loads(json.dumps(loaded.binding.config.used))
     changed = {
         key: (value, facts.settings[key])
         for key, value in used.items()
         if key in facts.settings and value != facts.settings[key] and not (key in _DRAFT_COUNTS and not value)
     }
+    # A default that follows from another key, as layer_types does, is not a second fault.
+    edited = {key for key in changed if own.values.get(root := key.partition(".")[0]) != config.values.get(root)}
+    changed = {key: values for key, values in changed.items() if key in edited or not edited}
     if own.architecture != config.architecture:
         changed["architectures"] = own.architecture, config.architecture
     schemes = (read_quantization(own), read_quantization(config)) if loaded.model.stepwise else (None, None)
@@ -34,7 +40,7 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded
     meant = loaded
     if changed or (scheme_changed and (loaded.problems or schemes[0])):
         if schemes[0] is None and all(t.dtype in FLOATS for t in loaded.checkpoint.tensors.values()):
-            config = replace(config, values={**config.values, "quantization_config": None})  # It was dequantised.
+            config = replace(config, values={**config.values, _SCHEME: None})  # It was dequantised.
         try:
             other = loader.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
         except InputError:
@@ -43,28 +49,44 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded
         if len(other.problems) <= len(loaded.problems) or (more_weights and not _difference(loaded, facts)):
             meant = other
         if scheme_changed and meant is not loaded and read_quantization(meant.checkpoint.config):
-            changed["quantization_config"] = (
-                own.values.get("quantization_config"),
-                config.values["quantization_config"],
+            changed[_SCHEME] = (
+                own.values.get(_SCHEME),
+                config.values[_SCHEME],
             )
     if difference := _difference(meant, facts):
         raise InputError(f"{golden.name}: is another model's golden: {difference}.")
     for weight in meant.weights:
         if weight.name in golden.fingerprints and golden.fingerprints[weight.name].shape != fingerprint_shape(weight):
             raise InputError(f"{golden.name}: is another model's golden: it has another number of {weight.name}.")
-    findings = [
-        Finding(CONFIG_NAME, "config", f"{key} is {_shown(found)}, where the golden's is {_shown(wanted)}")
-        for key, (found, wanted) in changed.items()
-    ]
-    return meant, tuple(findings)
+    return meant, tuple(_changed(key, *values) for key, values in changed.items())
 
 
-def _config(golden: Golden, facts: Facts, loaded: Loaded) -> Config:
+def under_golden_config(
+    loader: Loader, checkpoint: Checkpoint, layout: str, golden: Golden, error: UnusableSetting
+) -> tuple[Loaded, Finding]:
+    """For a folder whose own config cannot be run. If the golden's can, the config is at fault."""
+    if golden.facts is None:
+        raise error
+    own, config = checkpoint.config, _config(golden, golden.facts, checkpoint)
+    named = [key for key in {**config.values, **own.values} if key in str(error).removeprefix(str(own.path))]
+    key = next((key for key in named if own.values.get(key) != config.values.get(key)), None)
+    if key is None:
+        raise error
+    config = replace(config, values={**config.values, _SCHEME: own.values.get(_SCHEME)})
+    loaded = loader.load(replace(checkpoint, optional_config=config), layout)
+    return loaded, _changed(key, own.values.get(key), config.values.get(key))
+
+
+def _changed(key: str, found: object, wanted: object) -> Finding:
+    return Finding(CONFIG_NAME, "config", f"{key} is {_shown(found)}, where the golden's is {_shown(wanted)}")
+
+
+def _config(golden: Golden, facts: Facts, checkpoint: Checkpoint) -> Config:
     try:
         raw = dict(json.loads(facts.config))
     except (ValueError, TypeError):
         raise InputError(f"{golden.name}: is damaged: the config in it is not JSON.") from None
-    path = loaded.checkpoint.config.path
+    path = checkpoint.config.path
     return Config(path, raw, normalise(raw, path))
 
 

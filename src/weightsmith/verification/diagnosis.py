@@ -21,7 +21,7 @@ from weightsmith.verification.fingerprints import (
     wrong_experts,
 )
 from weightsmith.verification.golden import Golden
-from weightsmith.verification.losses import describe_loss
+from weightsmith.verification.losses import NOT_FINITE, describe_loss, solve_lone_nan
 from weightsmith.verification.permutations import short_name
 from weightsmith.verification.report import Finding
 from weightsmith.verification.screening import Screening, residue
@@ -105,6 +105,9 @@ class Diagnosis:
         sound = bool(observed.isfinite().all() and observed.any())
         if sound and (moved := self._moved(weight, expert)):
             return moved
+        filled = solve_lone_nan(self.loaded, weight, expert, expected, observed)
+        if filled and residue(weight, expected, expert, filled) <= TOLERANCE:
+            return _Fix(*NOT_FINITE, "with the value that the golden implies in its place", filled, True)
         repair, exact = self._screening.best(weight, expert, expected, observed) if sound else (None, False)
         rough = repair and _Fix(repair.fault, repair.explanation, repair.undo, repair.rows[weight.name], exact)
         if rough and exact:

@@ -21,14 +21,14 @@ Pieces = Iterable[tuple[int, Tensor]]
 
 
 def errors(residual: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(residual, dim=-1).nan_to_num(math.inf, math.inf)
+    return residual.square().sum(-1).sqrt().nan_to_num(math.inf, math.inf)
 
 
 def _fold(start: int, piece: Tensor, size: int) -> Tensor:
     """Each channel times its own random multiplier, added into one of `size` sums. It keeps norms on average."""
     stop = start + piece.shape[-1]
     mixed = piece * multipliers(1 << (stop - 1).bit_length(), 1, piece.device)[start:stop]
-    return torch.nn.functional.pad(mixed, (0, -piece.shape[-1] % size)).unflatten(-1, (-1, size)).sum(-2)
+    return torch.nn.functional.pad(mixed, (0, -piece.shape[-1] % size)).reshape(*piece.shape[:-1], -1, size).sum(-2)
 
 
 @dataclass(frozen=True)

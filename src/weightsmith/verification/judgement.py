@@ -138,11 +138,15 @@ class Judgement:
         found: list[Fault] = []
         if self.loaded.model.stepwise and not self.golden.facts:
             search = Search(self.trial, self.noise)
-            search.run({weight.name for fault in plain if not fault.finding.repair for weight in fault.weights})
+            known = [weight for fault in plain if not fault.finding.repair for weight in fault.weights]
+            search.run({weight.name.partition(":")[0] for weight in known})
             found, blocks = search.faults, search.blocks
             unknown = found and not self.noise and all(fault.finding.fault == "unknown" for fault in found)
             if unknown and (guessed := guess_config(self.loader, self.trial, self.measures)):
                 found = [guessed]
+        for fault in found if plain else ():
+            if fault.finding.fault == "unknown":  # A certain fault goes before a guess, which it may explain.
+                fault.position = len(self.loaded.steps) + 1
         if not plain and not found:
             first = next((m for m in self.measures if (m.worst or 0) > self.tolerance), self.measures[-1])
             found = [by_block(self.loaded, first, _ONLY_OUTPUTS_DIFFER if self.golden.fingerprints else None)]
@@ -168,5 +172,6 @@ def _comparable(golden: Golden, loaded: Loaded) -> Golden:
     if golden.facts is None or (golden.facts.family == "reference") == loaded.model.stepwise:
         return golden
     warning = "only the logits were compared: record the golden with the same --plugin to check every weight."
-    sketches = {loaded.steps[-1].key: golden.sketches[key] for key in golden.facts.steps[-1:] if key in golden.sketches}
+    logits = golden.sketches.get("".join(golden.facts.steps[-1:]))
+    sketches = {loaded.steps[-1].key: logits} if logits else {}
     return replace(golden, sketches=sketches, fingerprints={}, chosen={}, warnings=[*golden.warnings, warning])

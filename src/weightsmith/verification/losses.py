@@ -7,11 +7,13 @@ from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
+from weightsmith.reference.reader import ROW_BLOCK, Rows
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification.fingerprints import TOLERANCE, block_rows, mismatch
+from weightsmith.verification.fingerprints import TOLERANCE, block_rows, mismatch, summarise
 from weightsmith.verification.golden import Golden
 
 NOT_FINITE = ("nan", "holds NaN or infinity")
+_MOST_SOLVED = 16
 _NARROW = ("F8_E4M3", "BF16", "F16")
 
 
@@ -61,6 +63,32 @@ def describe_loss(
                     f"was rounded to {LONG_NAME[name]}; if that cast was meant, say so with --dtype",
                 )
     return None
+
+
+def solve_lone_nan(loaded: Loaded, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> Rows | None:
+    """One unknown in a block follows from one projection, which leaves the other and the norm to check it."""
+    blocks = (~observed.isfinite().all(-1)).nonzero().flatten().tolist()
+    if len(weight.shape) == 1 or not 0 < len(blocks) <= _MOST_SOLVED:
+        return None
+    dtype, solved = torch_dtype(loaded.dtype(weight, expert)), {}
+    for block in blocks:
+        start = block * ROW_BLOCK
+        rows = loaded.reader.rows(weight, expert, start, min(start + ROW_BLOCK, weight.rows)).cpu()
+        hole = ~rows.isfinite()
+        if hole.sum() != 1:
+            return None
+        known, unit = (summarise(weight, start, x)[0, 0] for x in (rows.masked_fill(hole, 0), hole.float()))
+        row, column = hole.nonzero()[0].tolist()
+        solved[start + row] = column, float(((expected[block, 0] - known) / unit).to(dtype))
+
+    def filled(expert: int, start: int, stop: int) -> Tensor:
+        rows = loaded.reader.rows(weight, expert, start, stop).clone()
+        for row, (column, value) in solved.items():
+            if start <= row < stop:
+                rows[row - start, column] = value
+        return rows
+
+    return filled
 
 
 def _fits(values: Tensor, dtype: torch.dtype) -> bool:

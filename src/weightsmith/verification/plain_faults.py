@@ -1,9 +1,10 @@
-"""Faults that show without a diagnosis: broken structure, NaN, and things that the source had and the folder lacks."""
+"""Faults that need no diagnosis: broken structure, NaN, and what the source had and the folder lacks."""
 
 from collections.abc import Iterator
 
 from torch import Tensor
 
+from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.reference.loading import Loaded
 from weightsmith.verification.faults import Fault, fault_in, from_problem
 from weightsmith.verification.golden import Facts, Golden
@@ -20,9 +21,10 @@ def plain_faults(loaded: Loaded, golden: Golden, observed: dict[str, Tensor], si
             expert = int((~found.isfinite()).flatten(1).any(1).int().argmax())
             yield fault_in(loaded, (weight,), Finding(loaded.stored(weight).name_of(expert), *NOT_FINITE))
     if golden.facts is not None:
-        findings = list(_losses(loaded, golden, golden.facts))
-        if not loaded.steps[0].draft:  # A draft is served with the main model's tokenizer.
-            findings += side_findings(golden.facts.side, side)
+        wanted = golden.facts.side
+        if loaded.steps[0].draft and not side.tokenizer:  # A draft may rely on the main model's files.
+            wanted = SideFacts({}, None, {CONFIG_NAME: wanted.stop_ids.get(CONFIG_NAME, [])})
+        findings = [*_losses(loaded, golden, golden.facts), *side_findings(wanted, side)]
         yield from (Fault(finding, len(loaded.steps) + 1) for finding in findings)
 
 

@@ -27,7 +27,7 @@ class Noise:
 
     def verdict(self, errors: Tensor) -> Verdict:
         worst, median = float(errors.max()), float(errors.median())
-        if worst <= self.tolerance and median <= 2 * self.median:
+        if worst <= self.tolerance and median <= 1.6 * self.median:
             return "pass"
         # One position can be far off with no fault, where rounding made a token change experts.
         return "fail" if median > 4 * self.median or worst > max(10 * self.worst, 2.0) else "inconclusive"

@@ -40,7 +40,7 @@ class Search:
     def __init__(self, trial: Trial, noise: Noise | None) -> None:
         """Against a narrow golden it goes by the median position, which changes of expert leave alone."""
         self.trial, self.loaded = trial, trial.loaded
-        self.tolerance, self.statistic = (2 * noise.median, torch.median) if noise else (TOLERANCE, torch.max)
+        self.tolerance, self.by_median = 2 * noise.median if noise else TOLERANCE, noise is not None
         self.reader = trial.loaded.reader.keeping()
         self.faults: list[Fault] = []
         self.blocks: list[BlockError] = []
@@ -95,7 +95,8 @@ class Search:
             for name, weights in best.tensors.items():
                 finding = Finding(name, best.fault, best.explanation, after <= self.tolerance, repair=best.undo)
                 finding = replace(finding, error=before, repaired_error=after, alternatives=tuple(others)[:4])
-                self.faults.append(fault_in(self.loaded, weights, finding))
+                kind = best.explanation if len(best.tensors) > 2 else ""
+                self.faults.append(replace(fault_in(self.loaded, weights, finding), kind=kind))
 
     def _attempts(
         self, stretch: list[Step], short: State, reader: Reader, candidates: Candidates
@@ -149,7 +150,7 @@ class Search:
         return states, residual
 
     def _error(self, residual: Tensor) -> float:
-        return float(self.statistic(errors(residual)))
+        return float(errors(residual).median() if self.by_median else errors(residual).max())
 
 
 def _fit(make: Callable[[float], Candidate], rerun: Callable[[Candidate], Tensor], base: Tensor) -> _Attempt:

@@ -108,7 +108,7 @@ class _Builder:
         out = Linear(model, f"{at}.o_proj", width, channels, "columns")
 
         def by_head(x: Tensor) -> Tensor:
-            return x.unflatten(-1, (heads, size))
+            return x.reshape(*x.shape[:-1], heads, size)
 
         def mixer(run: Run, x: Tensor) -> Tensor:
             q, k, v = (

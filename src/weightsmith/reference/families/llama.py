@@ -10,7 +10,6 @@ from weightsmith.reference.model import Model
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
 
-_QKV = [f"self_attn.{part}_proj.weight" for part in "qkv"]
 _TITAN_NAMES = {
     EMBEDDING: "tok_embeddings.weight",
     HEAD: "output.weight",
@@ -40,35 +39,13 @@ def mistral(config: Settings) -> Model:
 def torchtitan(binding: Binding) -> None:
     for published, trained in _TITAN_NAMES.items():
         binding.store(trained, published)
-    q, k, v, gate = (binding.model.weights[f"model.layers.0.{name}"] for name in (*_QKV, "mlp.gate_proj.weight"))
-    binding.adjust(_QKV[0], order=_half_split(torch.arange(q.rows), q.heads))
-    binding.adjust(_QKV[1], order=_half_split(torch.arange(k.rows), k.heads))
-
-    def stores(ending: str) -> bool:
-        return any(name.endswith(ending) for name in binding.headers)
-
-    # torchtitan 0.3 renamed the head and the projections, and 0.4 fused them.
-    if stores("qkv_linear.wq.weight"):
-        for name, part in zip(_QKV, "qkv", strict=True):
-            order = binding.stored[f"model.layers.0.{name}"].order
-            binding.store(f"attention.qkv_linear.w{part}.weight", name, order=order)
-    if stores("qkv_linear.wqkv.weight"):
-        groups = torch.arange(q.rows + k.rows + v.rows).view(k.heads, -1)
-        qs, ks, vs = (rows.flatten() for rows in groups.split([w.rows // k.heads for w in (q, k, v)], 1))
-        order = torch.cat([_half_split(qs, q.heads), _half_split(ks, k.heads), vs])
-        binding.store("attention.qkv_linear.wqkv.weight", *_QKV, order=order)
-    if stores("feed_forward.w13.weight"):
-        binding.store("feed_forward.w13.weight", "mlp.gate_proj.weight", "mlp.up_proj.weight", shape=(2, *gate.shape))
-    if stores(HEAD) or any(".qkv_linear." in name for name in binding.headers):
-        binding.store(HEAD, HEAD)
+    for projection in ("self_attn.q_proj.weight", "self_attn.k_proj.weight"):
+        weight = binding.model.weights[f"model.layers.0.{projection}"]
+        # The trainer turns rows (2j, 2j + 1) of a head together; the equations turn (j, j + size/2).
+        binding.adjust(projection, order=torch.arange(weight.rows).view(weight.heads, -1, 2).mT.flatten())
     binding.move("model.", "")
     binding.ignore("freqs_cis")
     layouts.published(binding)
-
-
-def _half_split(rows: torch.Tensor, heads: int) -> torch.Tensor:
-    """The trainer turns rows (2j, 2j + 1) of a head together; the equations turn (j, j + size/2)."""
-    return rows.view(heads, -1, 2).mT.flatten()
 
 
 def register(registry: Registry) -> None:
