@@ -79,10 +79,7 @@ MAPPINGS = {
     "new axis": lambda w: {"a": np.stack([w["gate"], w["up"]]), "b": w["attn.q"].reshape(Q, D, H)},
     "reshapes": lambda w: {"a": w["conv"][:, 0], "b": w["norm"][None], "c": w["packed"].reshape(-1, H)},
     "stacked experts": lambda w: {"a": np.concatenate([np.stack(experts(w, p)) for p in ("up", "gate")], 1)},
-    "experts on other axes": lambda w: {
-        "a": np.vstack(experts(w, "up")),
-        "b": np.stack(experts(w, "gate"), 2),
-    },
+    "experts on other axes": lambda w: {"a": np.vstack(experts(w, "up")), "b": np.stack(experts(w, "gate"), 2)},
     "transposed experts": lambda w: {
         "a": np.stack([np.vstack(pair).T for pair in zip(experts(w, "gate"), experts(w, "up"), strict=True)])
     },
@@ -105,17 +102,8 @@ MAPPINGS = {
         "b": np.vstack([np.pad(w[name], ((0, 4), (0, 0))) for name in ("gate", "up")]),
         "c": np.pad(w["attn.q"].reshape(Q, D, H), ((0, 0), (0, 4), (0, 0))).reshape(-1, H),
     },
-    "copies": lambda w: {
-        "a": w["gate"],
-        "b": w["gate"],
-        "c": w["up"],
-        "d": w["up"].T * w["up"].dtype.type(4),
-    },
-    "casts": lambda w: {
-        "a": f32(w["gate"]),
-        "b": w["up"].astype("float16"),
-        "c": f32(w["norm"].astype("bfloat16")),
-    },
+    "copies": lambda w: {"a": w["gate"], "b": w["gate"], "c": w["up"], "d": w["up"].T * w["up"].dtype.type(4)},
+    "casts": lambda w: {"a": f32(w["gate"]), "b": w["up"].astype("float16"), "c": f32(w["norm"].astype("bfloat16"))},
     "float32 arithmetic": lambda w: {
         "a": f32(w["norm"]) + np.float32(5**-1.5),
         "b": f32(w["square"]).T * np.float32(H**0.5),
@@ -213,14 +201,22 @@ def test_duplicates_are_paired_by_name_and_flagged(drafted):
     w = random_layer(0, "bfloat16")
     source = {"embed": w["gate"], "head": w["gate"], **{f"l.{i}.norm": w["norm"] for i in range(3)}}
     source |= {f"experts.{e}.w": w["up"] for e in range(E)}
-    target = {
-        "my_head": w["gate"],
-        "all": np.stack([w["up"]] * E),
-        **{f"m.{i}.n": w["norm"] for i in range(3)},
-    }
+    target = {"my_head": w["gate"], "all": np.stack([w["up"]] * E), **{f"m.{i}.n": w["norm"] for i in range(3)}}
     draft = drafted(source, target)
     assert "drop: embed" in draft.recipe and "stack: {e: num_experts}" in draft.recipe
     assert "m.{i}" in draft.recipe and "my_head" in draft.checks[0]
+
+
+def test_a_constant_that_rounding_made_is_flagged(drafted):
+    w = random_layer(0, "float32")
+    source = {"gate": w["gate"], "norm": w["norm"] / 1000}
+    target = {"gate": w["gate"], "gain": (source["norm"] + 1).astype("bfloat16")}
+    assert drafted(source, target).checks == ("a dropped tensor may be the origin of the constant gain",)
+
+
+def test_parts_that_were_rounded_differently(drafted):
+    q, k, _ = qkv(random_layer(0, "float32"))
+    drafted({"q": q, "k": k}, {"qk": np.vstack([f32((q + 1).astype("bfloat16")), k])})
 
 
 def test_a_trimmed_source_is_flagged(drafted):
@@ -244,11 +240,7 @@ def test_what_cannot_be_explained_is_a_to_do(write):
     target = {"fine": w["gate"].T, "shuffled": shuffled, "tanh": np.tanh(9 * w["norm"]), "edited": edited}
     draft = draft_recipe(write("source", source), write("target", target))
     assert (draft.exit_code, draft.reproduced) == (1, 1)
-    for text in (
-        "no rule writes shuffled",
-        "no rule writes tanh",
-        "edited is not reproduced by its rule: 1 ",
-    ):
+    for text in ("no rule writes shuffled", "no rule writes tanh", "edited is not reproduced by its rule: 1 "):
         assert f"# TODO: {text}" in draft.recipe
     assert json.loads(json.dumps(draft.to_json()))["todos"] == list(draft.todos)
 

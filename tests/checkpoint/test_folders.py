@@ -29,9 +29,7 @@ def test_the_index_is_followed_into_odd_names_and_subfolders(tmp_path, save, hol
     assert holds(open_checkpoint(tmp_path)) == holds(open_checkpoint(tmp_path / INDEX)) == ""
 
 
-@pytest.mark.parametrize(
-    "entry", ["../model.safetensors", "a/../../model.safetensors", "{}", "..\\m", "C:\\m"]
-)
+@pytest.mark.parametrize("entry", ["../model.safetensors", "a/../../model.safetensors", "{}", "..\\m", "C:\\m"])
 def test_an_index_cannot_point_outside(tmp_path, save, entry):
     entry = entry.format(save("model.safetensors"))
     (tmp_path / "in").mkdir()
@@ -39,9 +37,7 @@ def test_an_index_cannot_point_outside(tmp_path, save, entry):
     refused(tmp_path / "in", "outside its folder")
 
 
-@pytest.mark.parametrize(
-    "text", ["[]", "{}", '{"weight_map": {"a": 1}}', '{"weight_map": {"a": ""}}', "{", ""]
-)
+@pytest.mark.parametrize("text", ["[]", "{}", '{"weight_map": {"a": 1}}', '{"weight_map": {"a": ""}}', "{", ""])
 def test_a_broken_index_is_named(tmp_path, save, text):
     save("model.safetensors")
     (tmp_path / INDEX).write_text(text)
@@ -133,23 +129,11 @@ def test_ranks_and_parts(tmp_path, save, holds, weights):
 
 def test_side_files_are_carried_and_leftovers_are_not(tmp_path, save, holds):
     save("model.safetensors")
-    carried = [
-        "tokenizer.json",
-        "tokenizer.jsonl",
-        "merges.txt",
-        "vocab.json",
-        "spiece.model",
-        "qwen.tiktoken",
-    ]
+    carried = ["tokenizer.json", "tokenizer.jsonl", "merges.txt", "vocab.json", "spiece.model", "qwen.tiktoken"]
     carried += ["special_tokens_map.json", "generation_config.json", "modeling_x.py", "LICENSE", "README.md"]
     carried += ["chat_template.jinja", "additional_chat_templates/tools.jinja"]
     left = ["optimizer.pt", "scheduler.pt", "training_args.bin", "trainer_state.json", "rng_state_0.pth"]
-    left += [
-        "pytorch_model.bin",
-        "pytorch_model.bin.index.json",
-        "zero_to_fp32.py",
-        "checkpoint-5/vocab.json",
-    ]
+    left += ["pytorch_model.bin", "pytorch_model.bin.index.json", "zero_to_fp32.py", "checkpoint-5/vocab.json"]
     for name in carried + left:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("raise SystemExit")

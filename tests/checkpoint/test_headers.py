@@ -29,14 +29,8 @@ def opened(tmp_path):
 
 @pytest.mark.parametrize("metadata", [{}, {"__metadata__": None}, {"__metadata__": {}}])
 def test_metadata_may_be_absent_empty_or_null(opened, metadata):
-    tensors = opened(
-        packed({**metadata, "b": entry(1, 4), "none": entry(1, 1), "a": entry(0, 1, [])})
-    ).tensors
-    assert {name: t.read().tolist() for name, t in tensors.items()} == {
-        "a": 97,
-        "none": [],
-        "b": [98, 99, 100],
-    }
+    tensors = opened(packed({**metadata, "b": entry(1, 4), "none": entry(1, 1), "a": entry(0, 1, [])})).tensors
+    assert {name: t.read().tolist() for name, t in tensors.items()} == {"a": 97, "none": [], "b": [98, 99, 100]}
 
 
 BROKEN = {
@@ -56,9 +50,7 @@ BROKEN = {
     "length <= 32": packed({"a": entry(0, 4, [4] + [1] * 40)}),
     "not a JSON object": packed("[]"),
     "no tensors": packed({}, b""),
-    "'a' is duplicated": packed(
-        f'{{"a": {json.dumps(entry(0, 4))}, "a": {json.dumps(entry(0, 4, [2, 2]))}}}'
-    ),
+    "'a' is duplicated": packed(f'{{"a": {json.dumps(entry(0, 4))}, "a": {json.dumps(entry(0, 4, [2, 2]))}}}'),
     "limit of 100,000,000": (1 << 40).to_bytes(8, "little") + b"{}",
     "limit of 1,024": packed({"a" * 2000: entry(0, 4)}),
 }

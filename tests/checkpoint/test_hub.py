@@ -35,9 +35,7 @@ class Hub(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest()}
         if wanted := self.headers["range"]:
             first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-            return self.reply(
-                206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
-            )
+            return self.reply(206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"})
         if self.command == "GET":
             self.server.downloaded.add(name)
         return self.reply(200, data, headers)

@@ -110,11 +110,7 @@ def test_broken_pickles(tmp_path, state):
     file = tmp_path / "a.pt"
     loop = {}
     loop["again"] = loop
-    for content, cause in [
-        (state["whole"], "dict"),
-        (loop, "nesting"),
-        ({"s": torch.eye(2).to_sparse()}, "a.pt"),
-    ]:
+    for content, cause in [(state["whole"], "dict"), (loop, "nesting"), ({"s": torch.eye(2).to_sparse()}, "a.pt")]:
         torch.save(content, file)
         with pytest.raises(InputError, match=cause):
             open_checkpoint(file)
@@ -151,9 +147,7 @@ def save_chunks(folder, tensor, boxes):
     writer.finish(metadata, results)
 
 
-GRID = [
-    ((r, c, 0), (rows, columns, 4)) for r, rows in [(0, 4), (4, 2), (6, 0)] for c, columns in [(0, 3), (3, 2)]
-]
+GRID = [((r, c, 0), (rows, columns, 4)) for r, rows in [(0, 4), (4, 2), (6, 0)] for c, columns in [(0, 3), (3, 2)]]
 
 
 def test_chunks_from_several_ranks(tmp_path, state):

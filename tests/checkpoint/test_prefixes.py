@@ -16,8 +16,7 @@ def aligned(tmp_path, weights):
 
 
 @pytest.mark.parametrize(
-    "prefix",
-    ["module.", "_orig_mod.module.", "_fsdp_wrapped_module.", "model.", "state_dict.model._orig_mod."],
+    "prefix", ["module.", "_orig_mod.module.", "_fsdp_wrapped_module.", "model.", "state_dict.model._orig_mod."]
 )
 def test_wrappers_are_stripped_openly(aligned, holds, weights, prefix):
     checkpoint = aligned(lambda name: prefix + name, extra=["optimizer.step"])
@@ -36,9 +35,7 @@ def test_a_missing_model_prefix_is_added_from_a_sample(aligned, holds, prefix):
 
 
 def test_names_that_fit_or_cannot_fit_are_left(aligned, holds, weights):
-    assert (
-        holds(aligned(str)) == holds(aligned(str, [*weights, "absent"])) == holds(aligned(str, ["x"])) == ""
-    )
+    assert holds(aligned(str)) == holds(aligned(str, [*weights, "absent"])) == holds(aligned(str, ["x"])) == ""
 
 
 def test_a_prefix_on_part_of_the_model_is_not_uniform(aligned):

@@ -132,10 +132,7 @@ def _unparsable(expressions: Iterable[Any], where: str) -> Iterator[Remark]:
 def _unused_names(recipe: Recipe, rules: list[Rule]) -> Iterator[Remark]:
     specs = [recipe.spec, *(rule.piece for rule in rules if rule.piece)]
     words = {word for text in _texts(msgspec.to_builtins(specs)) for word in re.findall(r"\w+", text)}
-    for names, where in [
-        (recipe.spec.let, recipe.document.at("let")),
-        *((r.spec.let, r.where) for r in rules),
-    ]:
+    for names, where in [(recipe.spec.let, recipe.document.at("let")), *((r.spec.let, r.where) for r in rules)]:
         for name in names:
             if name not in words:
                 yield Remark("warning", "unused", where, f"`{name}` is defined but never read")

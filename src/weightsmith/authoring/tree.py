@@ -99,13 +99,7 @@ def _rows(parent: _Node, indent: str) -> Iterator[tuple[str, ...]]:
             label, layers = f"{label}.{_label(part, node.indices)}", layers or node.layers
         for group, found in node.groups:
             count = f"x{group.count}" if group.count > 1 else ""
-            cells = (
-                group.dtype,
-                str(list(group.shape)),
-                count,
-                size_text(group.nbytes),
-                _stats_text(group.stats),
-            )
+            cells = (group.dtype, str(list(group.shape)), count, size_text(group.nbytes), _stats_text(group.stats))
             yield indent + label + _only(found, layers), *cells
         if node.children:
             yield indent + label + _only(node.layers, layers), "", "", "", size_text(node.nbytes), ""

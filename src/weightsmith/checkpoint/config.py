@@ -15,14 +15,7 @@ from weightsmith.errors import InputError
 CONFIG_NAME = "config.json"
 
 # A wrapper model and its `text_config` may differ in these without describing different weights.
-_BOOKKEEPING = {
-    "model_type",
-    "_name_or_path",
-    "transformers_version",
-    "use_cache",
-    "initializer_range",
-    "dtype",
-}
+_BOOKKEEPING = {"model_type", "_name_or_path", "transformers_version", "use_cache", "initializer_range", "dtype"}
 _WRAPPER_ONLY = {"architectures", "auto_map"}
 
 # Keys that mean the same in every family. Some families give one value per layer.
@@ -102,9 +95,7 @@ def _rename_dtype(values: dict[str, Any], path: Path) -> None:
     old, new = values.pop("torch_dtype", None), values.get("dtype")
     if old is not None:
         if new not in (None, old):
-            raise InputError(
-                f"{path}: dtype is {new!r} but torch_dtype is {old!r}. Keep the one that is meant."
-            )
+            raise InputError(f"{path}: dtype is {new!r} but torch_dtype is {old!r}. Keep the one that is meant.")
         values["dtype"] = old
 
 

@@ -44,11 +44,7 @@ _ALLOWED: dict[str, Any] = {
     **{f"torch.distributed.checkpoint.metadata.{name}": _Record for name in _METADATA_CLASSES},
     "torch.distributed.checkpoint.filesystem._StorageInfo": _Record,
     "torch.serialization._get_layout": _Record,
-    **{
-        f"{module}.{kind}Path": _Record
-        for module in ("pathlib", "pathlib._local")
-        for kind in ("Posix", "Windows")
-    },
+    **{f"{module}.{kind}Path": _Record for module in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")},
     **{f"torch.{long}": short for long, short in SHORT_NAME.items()},
     "torch.Size": tuple,
     "collections.OrderedDict": dict,
@@ -96,9 +92,7 @@ def read_distributed(metadata: Path) -> tuple[dict[str, StoredTensor], list[str]
 def _describe(state: dict[str, Any], metadata: Path) -> tuple[dict[str, StoredTensor], list[str]]:
     items = state["state_dict_metadata"]
     check_limit(metadata, "tensors", len(items), MAX_TENSORS)
-    places = {
-        (key.state["fqn"], key.state.get("offset")): at.state for key, at in state["storage_data"].items()
-    }
+    places = {(key.state["fqn"], key.state.get("offset")): at.state for key, at in state["storage_data"].items()}
     files = _data_files(list(places.values()), metadata)
     tensors, others = {}, []
     for name, item in items.items():
@@ -111,17 +105,13 @@ def _describe(state: dict[str, Any], metadata: Path) -> tuple[dict[str, StoredTe
         dtype = properties["dtype"] if isinstance(properties, dict) else properties[0]
         shape = _shape(item.state["size"])
         check_limit(metadata, f"dimensions in {name}", len(shape), MAX_DIMENSIONS)
-        boxes = dict.fromkeys(
-            (_shape(c.state["offsets"]), _shape(c.state["sizes"])) for c in item.state["chunks"]
-        )
+        boxes = dict.fromkeys((_shape(c.state["offsets"]), _shape(c.state["sizes"])) for c in item.state["chunks"])
         chunks = []
         for corner, sizes in boxes:
             if math.prod(sizes):
                 at = places[name, corner]
                 path, modified = files[at["relative_path"]]
-                chunks.append(
-                    _SavedChunk(corner, sizes, name, dtype, path, modified, at["offset"], at["length"])
-                )
+                chunks.append(_SavedChunk(corner, sizes, name, dtype, path, modified, at["offset"], at["length"]))
         if not _tiled(shape, chunks):
             raise InputError(
                 f"{metadata}: the chunks of {name} do not cover its shape {list(shape)} exactly once. "
@@ -152,9 +142,7 @@ def _data_files(places: list[dict[str, Any]], metadata: Path) -> dict[str, tuple
         needed[at["relative_path"]] = max(needed.get(at["relative_path"], 0), end)
     paths = {name: metadata.parent / inside_folder(metadata, name) for name in needed}
     if missing := sorted(name for name, path in paths.items() if not path.is_file()):
-        raise InputError(
-            f"{metadata}: missing data files: {', '.join(missing)}. Copy every rank's files here."
-        )
+        raise InputError(f"{metadata}: missing data files: {', '.join(missing)}. Copy every rank's files here.")
     files = {}
     for name, path in paths.items():
         status = path.stat()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from weightsmith.errors import InputError
@@ -47,6 +48,7 @@ def parse_dtype(text: str, allowed: tuple[str, ...] = FLOATS) -> str:
     return dtype
 
 
+@cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     import ml_dtypes
     import numpy as np

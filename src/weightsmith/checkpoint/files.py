@@ -15,9 +15,7 @@ def refuse_placeholder(where: object, head: bytes) -> None:
     if not head:
         raise InputError(f"{where}: the file is empty (0 bytes). Download or copy it again.")
     if head.startswith(LFS_POINTER):
-        raise InputError(
-            f"{where}: is a Git LFS pointer, not the data. Run `git lfs pull` there, or give the hub id."
-        )
+        raise InputError(f"{where}: is a Git LFS pointer, not the data. Run `git lfs pull` there, or give the hub id.")
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise InputError(f"{where}: is a web page, not the file that it links to. Download it again.")
 
@@ -28,9 +26,7 @@ def inside_folder(where: object, name: object) -> str:
         raise InputError(f"{where}: expected a file name, found {name!r}.")
     path = PurePosixPath(name.replace("\\", "/"))
     if path.is_absolute() or ".." in path.parts or name[1:2] == ":":
-        raise InputError(
-            f"{where}: {name!r} points outside its folder. Entries must be relative paths without '..'."
-        )
+        raise InputError(f"{where}: {name!r} points outside its folder. Entries must be relative paths without '..'.")
     return str(path)
 
 

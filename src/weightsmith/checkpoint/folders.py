@@ -44,12 +44,8 @@ class LocalFolder:
     def fetch(self, names: Sequence[str]) -> list[Path]:
         for name in names:
             if not self.has(name):
-                cause = (
-                    "a link to a file that is missing" if (self.path / name).is_symlink() else "not a file"
-                )
-                raise InputError(
-                    f"{self.path / name}: is {cause}. Download or copy it again, following links."
-                )
+                cause = "a link to a file that is missing" if (self.path / name).is_symlink() else "not a file"
+                raise InputError(f"{self.path / name}: is {cause}. Download or copy it again, following links.")
         return [self.path / name for name in names]
 
     def stores(self, names: Sequence[str]) -> list[tuple[Store, int]]:

@@ -31,9 +31,7 @@ def read_header(store: Store, size: int) -> bytearray:
     store.read_into(0, memoryview(head))
     refuse_placeholder(store.path, bytes(head))
     if head.startswith((b"PK\x03\x04", b"GGUF")) and head[8:9] != b"{":
-        kind = (
-            "a GGUF file, which is not supported" if head[0:1] == b"G" else "a zip archive (a PyTorch .bin?)"
-        )
+        kind = "a GGUF file, which is not supported" if head[0:1] == b"G" else "a zip archive (a PyTorch .bin?)"
         raise InputError(f"{store.path}: is not safetensors but {kind}.")
     length = int.from_bytes(head[:8], "little")
     if size < 8:
@@ -70,15 +68,11 @@ def parse_header(header: bytearray, store: Store, size: int) -> dict[str, Stored
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise _damaged(store, f"{name}: {error}") from None
         if entry.dtype not in ITEMSIZE:
-            raise InputError(
-                f"{store.path}: {name} has dtype {entry.dtype!r}; known are {', '.join(ITEMSIZE)}."
-            )
+            raise InputError(f"{store.path}: {name} has dtype {entry.dtype!r}; known are {', '.join(ITEMSIZE)}.")
         begin, end = entry.data_offsets
         needed = math.prod(entry.shape) * ITEMSIZE[entry.dtype]
         if end - begin != needed:
-            raise _damaged(
-                store, f"{name} is {entry.dtype} {list(entry.shape)}, {needed} bytes, but has {end - begin}"
-            )
+            raise _damaged(store, f"{name} is {entry.dtype} {list(entry.shape)}, {needed} bytes, but has {end - begin}")
         tensors[name] = StoredTensor(name, entry.dtype, entry.shape, store, base + begin)
         spans.append((begin, end, name))
     _check_tiling(spans, store, base, size)
@@ -100,9 +94,7 @@ def _check_tiling(spans: list[tuple[int, int, str]], store: Store, base: int, si
 
 
 def _truncated(store: Store, expected: str, size: int) -> InputError:
-    return InputError(
-        f"{store.path}: truncated: expected {expected} bytes, found {size}. Download or copy it again."
-    )
+    return InputError(f"{store.path}: truncated: expected {expected} bytes, found {size}. Download or copy it again.")
 
 
 def _damaged(store: Store, cause: str) -> InputError:

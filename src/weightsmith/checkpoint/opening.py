@@ -18,11 +18,7 @@ _ADAPTER_PARTS = (".lora_A.", ".lora_B.", ".lora_embedding_A", ".base_layer.")
 
 
 def open_checkpoint(
-    source: str | Path,
-    *,
-    config: str | Path | None = None,
-    revision: str | None = None,
-    headers_only: bool = False,
+    source: str | Path, *, config: str | Path | None = None, revision: str | None = None, headers_only: bool = False
 ) -> Checkpoint:
     """Read headers and config. With `headers_only`, a hub id's weights are not downloaded."""
     text = str(source)
@@ -33,9 +29,7 @@ def open_checkpoint(
         path = Path(text).expanduser()
         if not path.exists():
             if not _HUB_ID.fullmatch(text) or text.endswith((SAFETENSORS, *PICKLES, ".json")):
-                raise InputError(
-                    f"{text}: no such file or folder.{_hint(path) or ' A hub id is owner/name.'}"
-                )
+                raise InputError(f"{text}: no such file or folder.{_hint(path) or ' A hub id is owner/name.'}")
             return _open_hub(text, given, revision, headers_only)
         if revision is not None:
             raise InputError(f"{text}: is on this machine, and --revision applies only to a hub id.")

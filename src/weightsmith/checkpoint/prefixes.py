@@ -9,9 +9,7 @@ from weightsmith.checkpoint.tensors import StoredTensor
 
 # Compilation, FSDP and activation checkpointing may wrap each block, so these can stand anywhere in a name.
 _WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-_CONTAINER = re.compile(
-    r"(?:(?:module|model|state_dict|model_state_dict|model_state|_forward_module|app)\.)*"
-)
+_CONTAINER = re.compile(r"(?:(?:module|model|state_dict|model_state_dict|model_state|_forward_module|app)\.)*")
 _BESIDE_THE_MODEL = {"lm_head", "optimizer", "optimizer_states", "lr_scheduler", "dataloader", "train_state"}
 _BODY = "model."
 
@@ -51,9 +49,7 @@ def align_names(checkpoint: Checkpoint, expected: Collection[str]) -> Checkpoint
         for rank in checkpoint.ranks
     )
     removed = [prefix] * bool(prefix) + sorted({found for name in names for found in _WRAPPER.findall(name)})
-    changes = [f"stripped the prefix {text!r}" for text in removed] + [f"added the prefix {added!r}"] * bool(
-        added
-    )
+    changes = [f"stripped the prefix {text!r}" for text in removed] + [f"added the prefix {added!r}"] * bool(added)
     old = next(name for name in names if new_name[name] != name and new_name[name] in wanted)
     note = f"Tensor names: {' and '.join(changes)}, so {old} is read as {new_name[old]}."
     return replace(checkpoint, ranks=ranks, notes=(*checkpoint.notes, note))

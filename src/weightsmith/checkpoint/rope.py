@@ -80,9 +80,7 @@ def _lift_nested(settings: dict[str, Any], values: dict[str, Any], path: Path, k
     for name, plural, default in _PER_LAYER:
         if not any(name in found for found in lifted.values()):
             continue
-        per_layer = [
-            lifted[kind].get(name, values.get(name, default)) for kind in layer_types if kind in lifted
-        ]
+        per_layer = [lifted[kind].get(name, values.get(name, default)) for kind in layer_types if kind in lifted]
         given = values.get(plural)
         if isinstance(given, list) and given[: len(per_layer)] == per_layer:
             continue
@@ -90,9 +88,7 @@ def _lift_nested(settings: dict[str, Any], values: dict[str, Any], path: Path, k
             _agree(values, name, per_layer[0], path, key)
         else:
             each = iter(per_layer)
-            _agree(
-                values, plural, [next(each) if kind in lifted else None for kind in layer_types], path, key
-            )
+            _agree(values, plural, [next(each) if kind in lifted else None for kind in layer_types], path, key)
     first = next(iter(scaled.values()), {"rope_type": "default"})
     if any(scaling != first for scaling in scaled.values()):
         raise InputError(f"{path}: {key} scales {' and '.join(scaled)} differently, which is not supported.")

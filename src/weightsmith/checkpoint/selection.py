@@ -85,17 +85,10 @@ def _check_numbering(files: list[str], location: str) -> None:
         first = 0 if 0 in found and int(total) not in found else 1
         if len(found) != int(total) or max(found) != int(total) - 1 + first:
             absent = (n for n in range(first, int(total) + first) if n not in found)
-            gaps = [
-                f"{stem}{n:0{len(digits[0])}}-of-{total}{suffix}"
-                for n, _ in zip(absent, range(20), strict=False)
-            ]
+            gaps = [f"{stem}{n:0{len(digits[0])}}-of-{total}{suffix}" for n, _ in zip(absent, range(20), strict=False)]
             raise InputError(
                 f"{location}: has shards {spans(found)} of {int(total)} and no index. "
-                + (
-                    f"Missing: {', '.join(gaps)}. Download the rest."
-                    if gaps
-                    else "Remove those that are stale."
-                )
+                + (f"Missing: {', '.join(gaps)}. Download the rest." if gaps else "Remove those that are stale.")
             )
 
 

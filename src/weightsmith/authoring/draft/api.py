@@ -167,11 +167,7 @@ def _trims(move: Move) -> bool:
 
 
 def _document(
-    before: Checkpoint,
-    after: Checkpoint | None,
-    mapping: _Mapping,
-    numbering: Numbering,
-    vocabulary: Vocabulary,
+    before: Checkpoint, after: Checkpoint | None, mapping: _Mapping, numbering: Numbering, vocabulary: Vocabulary
 ) -> dict[str, Any]:
     writer = RuleWriter(vocabulary, commonest_dtype(map(Source, before.tensors.values())))
     rules = writer.entries(fold_rules(mapping.rules, numbering))

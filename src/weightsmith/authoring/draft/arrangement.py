@@ -195,11 +195,7 @@ def _lay_out_merged(whole: Shape, named: _Named) -> _Layout | None:
     for axis, inner in enumerate(whole[1:]):
         merged = []
         for name, placed in named:
-            base = (
-                *placed.base[:axis],
-                placed.base[axis] * inner + placed.base[axis + 1],
-                *placed.base[axis + 2 :],
-            )
+            base = (*placed.base[:axis], placed.base[axis] * inner + placed.base[axis + 1], *placed.base[axis + 2 :])
             digits = tuple(
                 replace(d, axis=d.axis - (d.axis > axis), step=d.step * (inner if d.axis == axis else 1))
                 for d in placed.digits

@@ -56,6 +56,10 @@ class Placement:
     def _outermost_first(self) -> list[list[Digit]]:
         return [self.along(axis)[::-1] for axis in range(len(self.base))]
 
+    def fits(self, shape: Shape) -> bool:
+        reaches = (sum((d.size - 1) * d.step for d in digits) for digits in self._outermost_first)
+        return all(base + reach < size for base, reach, size in zip(self.base, reaches, shape, strict=True))
+
     def covers(self, corner: Shape) -> bool:
         for index, base, digits in zip(corner, self.base, self._outermost_first, strict=True):
             rest = index - base

@@ -15,21 +15,22 @@ def natural(name: str) -> list[str]:
 
 
 class Numbering:
-    """Tells indices (`layers.3.`, `block3_`) from digits that belong to a word (`w13`, `conv1d`)."""
+    """Tells indices (`layers.3.`, `block3_`) from digits that belong to a word (`w13`, `ln_2`)."""
 
     def __init__(self, names: Iterable[str]) -> None:
+        self.split = lru_cache(maxsize=None)(self._split)
         seen = defaultdict(set)
         for name in names:
             for match in _NUMBER.finditer(name):
                 seen[_context(match)].add(match[0])
-        self.counting = {context for context, found in seen.items() if {"0", "1"} <= found}
+        self.counting = {context for context, found in seen.items() if found >= {"0", "1"} or found >= set("1234")}
 
-    def split(self, name: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    def _split(self, name: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
         """The text around a name's indices, and the indices."""
         pieces, numbers, position = [], [], 0
         for match in _NUMBER.finditer(name):
             text, start, end = match[0], match.start(), match.end()
-            alone = not name[start - 1 : start].isalnum() and not name[end : end + 1].isalnum()
+            alone = name[start - 1 : start] in ("", ".") and name[end : end + 1] in ("", ".")
             plain = text.isdigit() and len(text) < 10 and text == str(int(text))
             if plain and (alone or _context(match) in self.counting):
                 pieces.append(name[position:start])
@@ -48,7 +49,7 @@ def joined(pieces: Sequence[str], indices: Iterable[object]) -> str:
 
 class Affinity:
     def __init__(self, numbering: Numbering) -> None:
-        self.split = lru_cache(maxsize=None)(numbering.split)
+        self.split = numbering.split
         self.layers: Counter[tuple[tuple[int, ...], tuple[int, ...]]] = Counter()
 
     def learn(self, source: str, target: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from weightsmith.authoring.draft.arrangement import arrange
 from weightsmith.authoring.draft.embedding import Embedder, Finding, Placement
-from weightsmith.authoring.draft.names import Affinity
+from weightsmith.authoring.draft.names import Affinity, joined
 from weightsmith.authoring.draft.probes import SMALL, Likeness, Probe, equal
 from weightsmith.authoring.draft.relations import Fitter, Kind, apply, could_hold
 from weightsmith.checkpoint.dtypes import FLOATS
@@ -22,6 +22,7 @@ _MOST_ARITHMETIC_CANDIDATES = 4
 # permuted, repeated or mostly rounded away, so vectors and tiny tensors are tried without.
 _CLEAR_LIKENESS = 20
 _TINY = 1024
+_MOVE_POINTS, _FIT_POINTS = 64, 2048  # Samples of a large tensor; the final check reads all of it.
 # A constant that is fitted to fewer different values than this explains nothing.
 _LEAST_DISTINCT: dict[Kind, int] = {"same": 1, "neg_exp": 1, "offset": 2, "scale": 2, "affine": 5}
 
@@ -32,6 +33,7 @@ class _Side:
     def __init__(self, probes: list[Probe]) -> None:
         self.probes, self.likeness = probes, Likeness(probes)
         self.place = {probe: n for n, probe in enumerate(probes)}
+        self.named = {probe.name: probe for probe in probes}
         self.firsts = np.array([probe.first for probe in probes])
         self.sizes = np.array([probe.size for probe in probes])
         self.varied_floats = np.array([not p.constant and p.dtype in FLOATS for p in probes], bool)
@@ -81,12 +83,17 @@ class Search:
         side = self.targets if split else self.sources
         placements: list[Placement] = []
         free = ~side.used
-        corners = [((0,) * len(whole.shape), 0)]
+        corners = [((0,) * len(whole.shape), 0, -1)]  # with the axis and the placement that led there
+        seen = set()
         while corners:
-            corner, axis = heapq.heappop(corners)
-            if any(placement.covers(corner) for placement in reversed(placements)):
+            corner, axis, parent = heapq.heappop(corners)
+            if corner in seen:
                 continue
-            if placed := self._place(whole, corner, split, arithmetic, free):
+            seen.add(corner)
+            placed = self._next_in_stack(whole, corner, placements[parent], split, free) if placements else None
+            if not placed and any(placement.covers(corner) for placement in reversed(placements)):
+                continue
+            if placed := placed or self._place(whole, corner, split, arithmetic, free):
                 placements.append(placed)
                 free[side.place[placed.part]] = False
                 ends = [(placed.run(axis), axis) for axis in range(len(corner))]
@@ -100,11 +107,27 @@ class Search:
                 return None
             for distance, axis in ends:
                 if corner[axis] + distance < whole.shape[axis]:
-                    heapq.heappush(corners, ((*corner[:axis], corner[axis] + distance, *corner[axis + 1 :]), axis))
+                    onward = (*corner[:axis], corner[axis] + distance, *corner[axis + 1 :])
+                    heapq.heappush(corners, (onward, axis, len(placements) - 1))
         finding = Finding(whole, tuple(placements), split)
         if len(placements) > 1 and any(side.used[side.place[placed.part]] for placed in placements):
             return None
         return finding if arrange(finding, self.affinity.split) else None
+
+    def _next_in_stack(
+        self, whole: Probe, corner: Shape, previous: Placement, split: bool, free: np.ndarray
+    ) -> Placement | None:
+        """A short cut for hundreds of experts: the tensor with the next index, placed like the last."""
+        side = self.targets if split else self.sources
+        pieces, numbers = self.affinity.split(previous.part.name)
+        part = side.named.get(joined(pieces, (*numbers[:-1], numbers[-1] + 1))) if numbers else None
+        if part is None or not free[side.place[part]] or part.constant:
+            return None
+        placed = replace(previous, part=part, base=corner)
+        if (part.shape, part.dtype) != (previous.part.shape, previous.part.dtype) or not placed.fits(whole.shape):
+            return None
+        values, expected = Embedder(part, whole, corner, "same", split).sample(placed.digits, _MOVE_POINTS)
+        return placed if equal(apply(placed.steps, values), expected).all() else None
 
     def _place(self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray) -> Placement | None:
         for part, kind in self._candidates(whole, corner, split, arithmetic, free):
@@ -113,7 +136,7 @@ class Search:
             for digits in islice(embedder.embeddings(), 3):
                 if not (split or part.constant or self._has_free_twin(part, free)):
                     digits = embedder.with_repeats(digits)
-                count = SMALL // 8 if whole.size <= SMALL else 64 if kind == "same" else 2048
+                count = SMALL // 8 if whole.size <= SMALL else _MOVE_POINTS if kind == "same" else _FIT_POINTS
                 values, expected = embedder.sample(digits, count)
                 if kind != "same" and len(np.unique(expected)) < _LEAST_DISTINCT[kind]:
                     break
