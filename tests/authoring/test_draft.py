@@ -170,6 +170,13 @@ def test_names_that_give_no_hint(drafted):
     drafted(invented(layered("{}{}", layers).values()), invented(targets), None)
 
 
+def test_names_that_yaml_would_misread(drafted):
+    w = random_layer(0, "float32")
+    names = ["1e5", "null", "on", "7", "a: b", "#c", "*d", "é, [f]", "it's", "line\nbreak"]
+    values = experts(w, "up")
+    drafted(dict(zip(names, values, strict=False)), dict(zip(names[::-1], values, strict=False)))
+
+
 def test_large_tensors_are_sampled(drafted):
     rng = np.random.default_rng(0)
     q, k, embedding = (rng.normal(0, 0.02, (rows, 520)).astype("bfloat16") for rows in (512, 256, 700))

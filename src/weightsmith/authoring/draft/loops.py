@@ -41,10 +41,10 @@ def _loop_over_lone_layers(loops: list[Loop], numbering: Numbering) -> list[Loop
     lone = defaultdict(list)
     for place, loop in enumerate(loops):
         names = [numbering.split(end.name) for end in (*loop.rule.sources, *loop.rule.targets)]
-        layers = {numbers[:1] for _, numbers in names}
-        if not loop.ranges and len(layers) == 1 and () not in layers:
-            texts = [joined(pieces, (f"{{{VARIABLES[0]}}}", *numbers[1:])) for pieces, numbers in names]
-            lone[names[0][0][0], *layers].append((place, Loop((*layers,), _renamed(loop.rule, texts))))
+        if not loop.ranges and all(numbers for _, numbers in names):
+            start, layer = names[0][0][0], names[0][1][0]
+            texts = [joined(pieces, (_shifted(VARIABLES[0], first - layer), *rest)) for pieces, (first, *rest) in names]
+            lone[start, layer].append((place, Loop(((layer,),), _renamed(loop.rule, texts))))
     grouped = dict(entry for entries in lone.values() if len(entries) > 1 for entry in entries)
     return [grouped.get(place, loop) for place, loop in enumerate(loops)]
 
@@ -80,6 +80,9 @@ def _expression(column: _Numbers, variables: list[_Numbers]) -> str:
     for name, values in zip(VARIABLES, variables, strict=False):
         shifts = {index - value for index, value in zip(column, values, strict=True)}
         if len(shifts) == 1:
-            shift = shifts.pop()
-            return f"{{{name} {'+' if shift > 0 else '-'} {abs(shift)}}}" if shift else f"{{{name}}}"
+            return _shifted(name, shifts.pop())
     return ""
+
+
+def _shifted(variable: str, shift: int) -> str:
+    return f"{{{variable} {'+' if shift > 0 else '-'} {abs(shift)}}}" if shift else f"{{{variable}}}"

@@ -14,7 +14,7 @@ _HEAD_COUNT = re.compile(r"heads|^n_head$|attention_groups")
 _HEAD_SIZE = re.compile(r"head_dim|per_head|head_size|d_head|d_kv")
 _LAYER_COUNT = re.compile(r"^(num|n)_(hidden_|decoder_)?layers?$")
 _MLP_WIDTH = re.compile(r"intermediate|ffn|inner|expert_dim|d_ff")
-_ATTENTION = re.compile(r"attn|attention|mixer")
+_ATTENTION = re.compile(r"(attn|attention|mixer)\.")
 _WIDTHS = ("hidden_size", "n_embd", "d_model", "dim")
 
 

@@ -181,6 +181,8 @@ def _flow(value: Any, nested: bool = False) -> str:
 @lru_cache(maxsize=4096, typed=True)
 def _scalar(value: Any, nested: bool) -> str:
     """Inside brackets more text needs quotes, so the library is asked in the same setting."""
-    style = '"' if isinstance(value, str) and not value.isprintable() else None
+    # The library would leave `1e5` bare, which a recipe reads as a number.
+    risky = isinstance(value, str) and (not value.isprintable() or re.fullmatch(r"[-+.0-9][\w.+-]*", value))
+    style = '"' if risky else None
     text = yaml.safe_dump([value], default_flow_style=nested, default_style=style, width=1 << 30).strip()
     return text[1:-1] if nested else text.removeprefix("- ")
