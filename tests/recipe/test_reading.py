@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import jsonschema
 import pytest
@@ -138,6 +139,7 @@ def test_a_damaged_recipe_never_crashes(tmp_path_factory, place, removed, added)
 
 
 def test_the_json_schema_takes_every_bundled_file_and_no_misspelling():
+    assert json.loads((BUNDLED.parent / "docs/recipe.schema.json").read_text()) == weightsmith.recipe_schema()
     validator = jsonschema.Draft202012Validator(weightsmith.recipe_schema())
     for file in BUNDLED.rglob("*.yaml"):
         validator.validate(yaml.safe_load(file.read_text()))

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import weightsmith
 from weightsmith.cli import options
-from weightsmith.cli.output import finish
+from weightsmith.cli.output import finish, log
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe file, or a bundled recipe's name.")]
 
@@ -80,6 +80,9 @@ def draft(
 ) -> None:
     """Print a recipe: an identity for SRC, or the mapping to TARGET, worked out from the values."""
     found = weightsmith.draft_recipe(source, target, config=config)
+    for kind, lines in (("note", found.notes), ("check", found.checks), ("to do", found.todos)):
+        for line in lines:  # The recipe itself usually goes to a file.
+            log(f"{kind}: {line}")
     finish(as_json, found.to_json, found.render, found.exit_code)
 
 
