@@ -2,7 +2,7 @@
 
     python benchmarks/faults.py [planted] [clean] [smollm2] [--seed N] [--only TEXT] [--json FILE]
 
-planted   every fault that fits, in each target of each golden case and in a model with many idle experts
+planted   every fault that fits, in each target of each golden case and in a model with idle experts
 clean     100 correct conversions of differently seeded checkpoints
 smollm2   eight faults in layer 17 of SmolLM2-135M-Instruct (downloads 270 MB)
 
@@ -68,6 +68,7 @@ def subjects(seed, work):
         if not source.exists():
             add_side_files(shutil.copytree(job.source, source))
         yield job.name, source, job.layout, job.tp, None
+    yield "llama/torchtitan", work / "llama", "torchtitan", 1, None
     config = json.loads((GOLDEN / "qwen3-moe/source/config.json").read_text()) | {"num_experts": 128}
     (work / "config.json").write_text(json.dumps(config))
     synth(work / "config.json", work / "idle-experts", seed=seed)

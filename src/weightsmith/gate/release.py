@@ -51,14 +51,10 @@ def read_release(path: Path) -> list[Job]:
     jobs: dict[str, Job] = {}
     for mapping in document["cases"]:
         if not isinstance(mapping, Located):
-            raise InputError(
-                f"{document.at('cases')}: expected entries like `- source: PATH`, found {mapping!r}"
-            )
+            raise InputError(f"{document.at('cases')}: expected entries like `- source: PATH`, found {mapping!r}")
         job = _job(mapping, path.absolute().parent)
         if jobs.setdefault(job.name, job) is not job:
-            raise InputError(
-                f"{mapping.where}: a case is already called {job.name!r}. Give each its own `name`."
-            )
+            raise InputError(f"{mapping.where}: a case is already called {job.name!r}. Give each its own `name`.")
     return list(jobs.values())
 
 
@@ -68,9 +64,7 @@ def _job(mapping: Located, folder: Path) -> Job:
         raise InputError(f"{mapping.where}: give `source`, or `converted` with `golden`")
     for key in _CONVERSION_KEYS:
         if entry.converted and key in mapping:
-            raise InputError(
-                f"{mapping.at(key)}: `{key}` has no effect on a folder that is already `converted`"
-            )
+            raise InputError(f"{mapping.at(key)}: `{key}` has no effect on a folder that is already `converted`")
 
     def existing(key: str) -> Path | None:
         if key not in mapping:

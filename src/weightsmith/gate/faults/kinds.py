@@ -50,6 +50,7 @@ _KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
     "RoPE permutation": {
         "q and k rows permuted": order.permute_rope,
         "only k rows permuted": order.permute_rope_of_k,
+        "the rows of a separate q or k permuted": order.permute_rope_unfused,
     },
     "transpose": {
         "a square matrix transposed": order.transpose_square,

@@ -99,6 +99,7 @@ def tile_instead_of_repeat(s: Specimen) -> Damage:
 
 def _pair_rows(rows: Array, size: int, backwards: bool) -> Array:
     """Each head's rows, between half-split order and adjacent pairs."""
+    require(size % 2 == 0)
     return rows.reshape((-1, size // 2, 2) if backwards else (-1, 2, size // 2)).swapaxes(1, 2).ravel()
 
 
@@ -112,6 +113,12 @@ def permute_rope_of_k(s: Specimen) -> Damage:
     name = s.choose(s.weights(QKV))
     q, k, v = qkv_rows(s, name)
     return _reorder(s, [name], q, _pair_rows(k, head_size(s), s.choose([False, True])), v)
+
+
+def permute_rope_unfused(s: Specimen) -> Damage:
+    name = s.choose(s.weights(r"(self_attn\.[qk]_proj|attention\.w[qk])\.weight$"))
+    require(s.shape(name)[0] % head_size(s) == 0)
+    return _reorder(s, [name], _pair_rows(np.arange(s.shape(name)[0]), head_size(s), s.choose([False, True])))
 
 
 def _transpose(s: Specimen, square: bool) -> Damage:

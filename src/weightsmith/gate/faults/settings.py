@@ -44,9 +44,7 @@ def _set(s: Specimen, key: str, value: Any) -> Damage:
 
 def _each(change: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """For values that may be given once or per layer."""
-    return lambda value: (
-        [item and change(item) for item in value] if isinstance(value, list) else change(value)
-    )
+    return lambda value: [item and change(item) for item in value] if isinstance(value, list) else change(value)
 
 
 def default_rope_base(s: Specimen) -> Damage:
@@ -56,9 +54,7 @@ def default_rope_base(s: Specimen) -> Damage:
 def drop_rope_scaling(s: Specimen) -> Damage:
     require(s.setting("rope_scaling"))
     kept = ("rope_theta", "partial_rotary_factor")
-    return _rewrite(
-        s, "^rope_(scaling|parameters)$", lambda rope: {k: rope[k] for k in kept if k in rope} or None
-    )
+    return _rewrite(s, "^rope_(scaling|parameters)$", lambda rope: {k: rope[k] for k in kept if k in rope} or None)
 
 
 def rotate_whole_head(s: Specimen) -> Damage:

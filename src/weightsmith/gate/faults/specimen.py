@@ -63,11 +63,7 @@ class Specimen:
         return [name for name in plain if not _BOOKKEEPING.search(name)]
 
     def matrices(self) -> list[str]:
-        return [
-            name
-            for name in self.weights(r"\.\d+\.")
-            if min(self.shape(name)[-2:]) > 1 < len(self.shape(name))
-        ]
+        return [name for name in self.weights(r"\.\d+\.") if min(self.shape(name)[-2:]) > 1 < len(self.shape(name))]
 
     def choose(self, options: Sequence[T]) -> T:
         require(options)

@@ -15,9 +15,7 @@ VALUES_PER_PROGRAM = 8
 
 
 @triton.jit
-def delta_kernel(
-    q, k, v, g, beta, o, length, heads, keys, values, KEY_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr
-):
+def delta_kernel(q, k, v, g, beta, o, length, heads, keys, values, KEY_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr):
     # 64-bit offsets, since q may hold more than 2**31 values
     sequence = (tl.program_id(0) // heads).to(tl.int64)
     head = tl.program_id(0) % heads

@@ -15,9 +15,7 @@ LANES_PER_PROGRAM = 16
 
 
 @triton.jit
-def scan_kernel(
-    x, dt, a, b, c, y, length, heads, lanes, states, LANE_BLOCK: tl.constexpr, STATE_BLOCK: tl.constexpr
-):
+def scan_kernel(x, dt, a, b, c, y, length, heads, lanes, states, LANE_BLOCK: tl.constexpr, STATE_BLOCK: tl.constexpr):
     # 64-bit offsets, since x may hold more than 2**31 values
     sequence = (tl.program_id(0) // heads).to(tl.int64)
     head = tl.program_id(0) % heads
