@@ -101,5 +101,6 @@ def test_the_chart_is_logarithmic_and_marks_what_exceeds_the_tolerance():
     ys = [float(dot.get("cy")) for dot in chart.iter("circle")]
     assert ys[0] - ys[1] == pytest.approx(ys[1] - ys[2], abs=0.2)
     assert ys[4] > ys[0] > ys[1]
+    assert chart.findtext("text") == "0"
     assert ys[3] == float(chart.find("line[@class='limit']").get("y1"))
     assert [mark.findtext("title")[:7] for mark in chart.iter("path")] == ["layer 5", "layer 6", "layer 7"]

@@ -15,11 +15,12 @@ CHARACTER_WIDTH = 7
 
 
 class _Scale:
-    """Whole decades around the values. Zero sits on the lowest, and NaN or infinity on the highest."""
+    """Whole decades around the values. Zero gets a line of its own below them; NaN and infinity sit on the top."""
 
     def __init__(self, values: list[float]) -> None:
         logs = [math.log10(value) for value in values if 0 < value < math.inf] or [0.0]
-        self.low, self.high = math.floor(min(logs) - 0.3), math.ceil(max(logs) + 0.3)
+        self.has_zero = 0 in values
+        self.low, self.high = math.floor(min(logs) - 0.3) - self.has_zero, math.ceil(max(logs) + 0.3)
 
     def of_log(self, log: float) -> float:
         return BOTTOM - (BOTTOM - TOP) * (log - self.low) / (self.high - self.low)
@@ -57,8 +58,9 @@ def render_chart(report: Report) -> str:
 def _decades(scale: _Scale) -> Iterator[str]:
     for decade in range(scale.low, scale.high + 1, math.ceil((scale.high - scale.low) / 12)):
         y = scale.of_log(decade)
+        label = "0" if scale.has_zero and decade == scale.low else f"1e{decade}"
         yield f'<line class="grid" x1="{LEFT}" x2="{RIGHT}" y1="{y:.1f}" y2="{y:.1f}"/>'
-        yield f'<text x="{LEFT - 8}" y="{y + 4:.1f}" text-anchor="end">1e{decade}</text>'
+        yield f'<text x="{LEFT - 8}" y="{y + 4:.1f}" text-anchor="end">{label}</text>'
 
 
 def _layer_labels(points: list[tuple[float, BlockError]]) -> Iterator[str]:

@@ -56,7 +56,7 @@ def _blocks(report: Report) -> Iterator[str]:
         return
     yield f"<figure>{render_chart(report)}</figure>"
     yield (
-        '<p class="note">Each mark is one block at its worst position; an error of 0 is drawn on the floor. '
+        '<p class="note">Each mark is one block at its worst position. '
         "Where a fault could be repaired in memory, later blocks are measured with the repair in place.</p>"
     )
     rows = ((place(block.layer, block.block), number(block.error)) for block in report.blocks)
