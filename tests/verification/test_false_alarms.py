@@ -19,6 +19,12 @@ def logits_of(folder, dtype=torch.float32):
         return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)(IDS).logits
 
 
+def finer(tensors):
+    """Gives the weights more bits than bfloat16 has."""
+    torch.manual_seed(0)
+    tensors.update({name: w.float() * (1 + torch.randn(w.shape) / 100) for name, w in tensors.items()})
+
+
 def test_a_near_tie_follows_our_golden_and_is_inconclusive_with_logits(tmp_path):
     def tied(nudge):
         """Experts 0 and 1 score alike to the last bits, and the nudge decides between them."""
@@ -43,10 +49,6 @@ def test_a_near_tie_follows_our_golden_and_is_inconclusive_with_logits(tmp_path)
     ("case", "layout"), [("plamo2", "vllm"), ("plamo2", "hf"), ("step3p5", "vllm"), ("llama", "vllm")]
 )
 def test_a_cast_keeps_the_tight_tolerance(tmp_path, case, layout):
-    def finer(tensors):
-        torch.manual_seed(0)
-        tensors.update({name: w.float() * (1 + torch.randn(w.shape) / 100) for name, w in tensors.items()})
-
     source = variant(case, tmp_path / "source", finer, torch_dtype="float32")
     if layout == "hf":
         convert(source, tmp_path / "engine")
@@ -69,6 +71,13 @@ def test_a_golden_of_the_uncast_source_needs_that_source(tmp_path, workshop, kin
     assert verify(out, golden=golden, layout="vllm", dtype="bfloat16").verdict == "inconclusive"
     record_golden(source_of("plamo2"), tmp_path / "cast", dtype="bfloat16", tokens=16)
     assert verify(out, golden=tmp_path / "cast", layout="vllm").verdict == "pass"
+
+
+def test_a_cast_that_the_recipe_has_no_part_in_is_no_alarm_either(tmp_path):
+    source = variant("qwen2", tmp_path / "source", finer, torch_dtype="float32")
+    save_file({"input_ids": IDS, "logits": logits_of(source)}, tmp_path / "golden")
+    convert(source, tmp_path / "out", dtype="bfloat16")
+    assert verify(tmp_path / "out", golden=tmp_path / "golden").verdict == "pass"
 
 
 @pytest.mark.parametrize("form", ["logits", "widened", "logprobs"])

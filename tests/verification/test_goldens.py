@@ -17,10 +17,10 @@ from weightsmith.errors import InputError
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
 from weightsmith.verification.api import verify
-from weightsmith.verification.expectations import BLOCK_SKETCH, LOGITS_SKETCH
-from weightsmith.verification.fingerprints import fingerprint_shape
-from weightsmith.verification.projections import random_bits
-from weightsmith.verification.prompt import DEFAULT_TOKENS
+from weightsmith.verification.goldens.expectations import BLOCK_SKETCH, LOGITS_SKETCH
+from weightsmith.verification.goldens.fingerprints import fingerprint_shape
+from weightsmith.verification.goldens.projections import random_bits
+from weightsmith.verification.goldens.prompt import DEFAULT_TOKENS
 from weightsmith.verification.record import record_golden
 
 EXPERT = "model.layers.2.mlp.experts.{}.up_proj.weight"

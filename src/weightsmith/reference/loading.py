@@ -111,6 +111,9 @@ class Loader:
         quantized = bind_quantized(binding, scheme) if scheme else {}
         inspection = Inspection(binding, quantized, checkpoint.ranks)
         problems = inspection.problems
+        if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
+            lost = "has no quantization_config, but the folder holds quantised tensors"
+            problems = [Problem(CONFIG_NAME, "stale_config", lost), *problems]
         reader = Reader(Storage(inspection.ranks, self.device), binding.stored, quantized)
         loaded = Loaded(checkpoint, layout, family, binding, reader, problems)
         if not loaded.steps:

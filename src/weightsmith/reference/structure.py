@@ -14,7 +14,7 @@ from weightsmith.reference.quantized import Quantized
 from weightsmith.reference.storage import Storage, in_memory, read_tensor
 
 _CHUNK = 1 << 20
-_MOST_RENAMES = 256
+_MOST_RENAMES = 512
 _LARGEST_TRANSPOSED = 1 << 30
 
 
@@ -78,7 +78,7 @@ class Inspection:
         for index, rank in enumerate(self.ranks):
             tensor, where = rank[name], f" on rank {index}" if count > 1 else ""
             if tensor.dtype not in stored.dtypes:
-                wanted = " or ".join(LONG_NAME[dtype] for dtype in stored.dtypes)
+                wanted = LONG_NAME[stored.dtypes[0]] if len(stored.dtypes) == 1 else "a float of 16 bits or more"
                 found = f"is {LONG_NAME[tensor.dtype]}{where}, expected {wanted}"
                 yield Problem(name, "dtype", found, unreadable=True)
             elif tensor.shape != shape:
@@ -90,12 +90,13 @@ class Inspection:
         where = f" on rank {', '.join(map(str, absent))}" if len(absent) < len(self.ranks) else ""
         alike = [
             other
-            for other in self._extra[:_MOST_RENAMES]
+            for other in (self._extra if len(self._extra) <= _MOST_RENAMES else ())
             if all(other in self.ranks[r] and self.ranks[r][other].shape == shape for r in absent)
         ]
         if not alike:
             return Problem(name, "missing", f"is missing{where}", unreadable=True)
-        other = difflib.get_close_matches(name, alike, 1, 0)[0]
+        prefixed = [other for other in alike if other.endswith(name) or name.endswith(other)]
+        other = difflib.get_close_matches(name, prefixed or alike, 1, 0)[0]
         self._extra.remove(other)
         for index in absent:
             self.ranks[index][name] = self.ranks[index][other]

@@ -13,16 +13,16 @@ from weightsmith.reference.loading import Loaded, Loader, blaming_plugins, exact
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification.configs import under_golden_config
-from weightsmith.verification.golden import Cast, Golden, read_golden
+from weightsmith.verification.diagnosis.configs import under_golden_config
+from weightsmith.verification.diagnosis.plain import dropped_on_purpose
+from weightsmith.verification.diagnosis.repairs import forget_transposed
+from weightsmith.verification.goldens.file import Cast, Golden, read_golden
+from weightsmith.verification.goldens.prompt import Input, choose_input
+from weightsmith.verification.goldens.side_files import edited_files
 from weightsmith.verification.judgement import Judgement
-from weightsmith.verification.plain_faults import dropped_on_purpose
 from weightsmith.verification.precision import measure_noise
-from weightsmith.verification.prompt import Input, choose_input
 from weightsmith.verification.record import layout_of, record, rounded
-from weightsmith.verification.repairs import forget_transposed
 from weightsmith.verification.report import Finding, Report
-from weightsmith.verification.side_files import edited_files
 from weightsmith.verification.source import Source
 
 _CAST_UNRECORDED = (
@@ -153,21 +153,13 @@ class _Verification:
 
     def _not_rounded_for(self, golden: Golden) -> bool:
         """Whether the folder's cast may have changed values that the golden has as they were."""
-        cast, manifest, facts = self.cast, self.loaded.checkpoint.manifest, golden.facts
+        cast, facts = self.cast, golden.facts
         if cast is None or {cast.dtype, cast.dequantized} <= {None, "F32", "F64"}:
             return False
-        if facts is None:
-            changed = not manifest or any(dtype != cast.dtype for dtype in manifest.source_dtypes.values())
-            return changed or not manifest or not manifest.dtype or bool(manifest.dequantized)
-        was = facts.cast
-        spares = any(stored.float32 for stored in self.loaded.binding.tensors())
+        if facts is None or facts.cast is None:
+            return True
         dequantized = not self.loaded.reader.quantized and any(":" in name for name in facts.weights)
-        return (
-            was is None
-            or was.dtype != cast.dtype
-            or dequantized
-            or (was.layout != cast.layout and (spares or self.loaded.layout == "hf"))
-        )
+        return dequantized or (facts.cast.dtype, facts.cast.layout) != (cast.dtype, cast.layout)
 
     def _could_be_the_cast(self, first: Judgement, report: Report) -> bool:
         if self.cast is None or first.faults or first.logit_errors is None:

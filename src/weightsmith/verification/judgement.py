@@ -8,22 +8,22 @@ from torch import Tensor
 
 from weightsmith.progress import Progress
 from weightsmith.reference.loading import Loaded, Loader
-from weightsmith.verification.clues import by_block
-from weightsmith.verification.configs import check_config
-from weightsmith.verification.confirmation import confirm
 from weightsmith.verification.coverage import unexercised
-from weightsmith.verification.diagnosis import Diagnosis
-from weightsmith.verification.faults import Fault, findings_of
-from weightsmith.verification.fingerprints import Fingerprints, wrong_experts
-from weightsmith.verification.golden import Golden
-from weightsmith.verification.guesses import guess_config
-from weightsmith.verification.plain_faults import plain_faults
+from weightsmith.verification.diagnosis.clues import by_block
+from weightsmith.verification.diagnosis.configs import check_config
+from weightsmith.verification.diagnosis.confirmation import confirm
+from weightsmith.verification.diagnosis.faults import Fault, findings_of
+from weightsmith.verification.diagnosis.guesses import guess_config
+from weightsmith.verification.diagnosis.plain import plain_faults
+from weightsmith.verification.diagnosis.search import Search
+from weightsmith.verification.diagnosis.ties import divergence_at_tie
+from weightsmith.verification.diagnosis.weights import Diagnosis
+from weightsmith.verification.goldens.file import Golden
+from weightsmith.verification.goldens.fingerprints import Fingerprints, wrong_experts
+from weightsmith.verification.goldens.side_files import side_facts
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.report import BlockError, Report, Verdict
 from weightsmith.verification.running import reading_ahead
-from weightsmith.verification.search import Search
-from weightsmith.verification.side_files import side_facts
-from weightsmith.verification.ties import divergence_at_tie
 from weightsmith.verification.trial import TOLERANCE, Measure, Trial
 
 _ONLY_OUTPUTS_DIFFER = (

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.reference.loading import Loaded
-from weightsmith.verification.faults import Fault, fault_in, from_problem
-from weightsmith.verification.golden import Facts, Golden
-from weightsmith.verification.losses import NOT_FINITE
+from weightsmith.verification.diagnosis.faults import Fault, fault_in, from_problem
+from weightsmith.verification.diagnosis.losses import NOT_FINITE
+from weightsmith.verification.goldens.file import Facts, Golden
+from weightsmith.verification.goldens.side_files import SideFacts, side_findings
 from weightsmith.verification.report import Finding
-from weightsmith.verification.side_files import SideFacts, side_findings
 
 
 def plain_faults(loaded: Loaded, golden: Golden, observed: dict[str, Tensor], side: SideFacts) -> Iterator[Fault]:

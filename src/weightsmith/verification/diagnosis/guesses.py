@@ -7,7 +7,7 @@ from typing import Any
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loader
-from weightsmith.verification.faults import Fault
+from weightsmith.verification.diagnosis.faults import Fault
 from weightsmith.verification.report import Finding
 from weightsmith.verification.trial import TOLERANCE, Measure, Trial
 

@@ -10,8 +10,8 @@ from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
 from weightsmith.reference.settings import UnusableSetting
-from weightsmith.verification.fingerprints import fingerprint_shape
-from weightsmith.verification.golden import Facts, Golden
+from weightsmith.verification.goldens.file import Facts, Golden
+from weightsmith.verification.goldens.fingerprints import fingerprint_shape
 from weightsmith.verification.report import Finding
 
 _SCHEME = "quantization_config"

@@ -9,8 +9,8 @@ from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
-from weightsmith.verification.expectations import errors
-from weightsmith.verification.faults import Fault, fault_in
+from weightsmith.verification.diagnosis.faults import Fault, fault_in
+from weightsmith.verification.goldens.expectations import errors
 from weightsmith.verification.report import Finding
 from weightsmith.verification.trial import Measure
 
@@ -23,6 +23,7 @@ class _Clue:
     explanation: str
     fault: str = "unknown"
     expert: int = 0
+    in_config: bool = False
 
 
 def by_block(loaded: Loaded, measure: Measure, explanation: str | None) -> Fault:
@@ -39,6 +40,7 @@ def unexplained(loaded: Loaded, measures: list[Measure], residual: Tensor, bad: 
     error = float(errors(residual).max())
     clue = (
         _zeros(loaded, weights)
+        or _unit_scales(loaded, weights)
         or _copied_embedding(loaded, measures[-1].step.head)
         or _narrowed(loaded, weights, error)
         or _one_expert(measures, residual, bad)
@@ -50,7 +52,8 @@ def unexplained(loaded: Loaded, measures: list[Measure], residual: Tensor, bad: 
 
 
 def _fault(loaded: Loaded, clue: _Clue, ranked: list[Weight], error: float | None) -> Fault:
-    name = loaded.stored(clue.weight).name_of(clue.expert)
+    name = CONFIG_NAME if clue.in_config else loaded.stored(clue.weight).name_of(clue.expert)
+    ranked = [clue.weight, *ranked]
     names = list(dict.fromkeys(loaded.stored(weight).name_of(0) for weight in ranked))
     others = tuple(other for other in (*names[:11], CONFIG_NAME) if other != name)
     finding = Finding(name, clue.fault, clue.explanation, error=error, alternatives=others * (clue.fault == "unknown"))
@@ -77,6 +80,15 @@ def _zeros(loaded: Loaded, weights: list[Weight]) -> _Clue | None:
             unseen_tokens = weight.rows == loaded.model.vocabulary and len(blank) > 1
             if blank and len(weight.shape) > 1 and not unseen_tokens:
                 return _Clue(weight, f"is zero in row {spans(blank[:256])}{whose}", "zeros", expert)
+    return None
+
+
+def _unit_scales(loaded: Loaded, weights: list[Weight]) -> _Clue | None:
+    for quantized in filter(None, (loaded.reader.quantized.get(weight.name) for weight in weights)):
+        for scale in quantized.components[1:]:
+            for expert in range(scale.copies):
+                if (loaded.reader.rows(scale, expert, 0, scale.rows) == 1).all():
+                    return _Clue(scale, "is all ones, as if it was never written", "scale_lost", expert)
     return None
 
 
@@ -124,8 +136,8 @@ def _few_channels(ranked: list[Weight], residual: Tensor) -> _Clue | None:
 def _later_positions(ranked: list[Weight], bad: Tensor) -> _Clue | None:
     turned = [weight for weight in ranked if weight.rotary]
     if turned and not bad[:, 0].any() and bad[:, -1].all():
-        cause = "which points to queries and keys, or to the config's RoPE or window"
-        return _Clue(turned[0], f"the first position agrees and later ones do not, {cause}; {_ADVICE}")
+        cause = "which points to its RoPE or window values, or else to queries and keys"
+        return _Clue(turned[0], f"the first position agrees and later ones do not, {cause}; {_ADVICE}", in_config=True)
     return None
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from weightsmith.progress import Progress
 from weightsmith.reference.reader import Rows
-from weightsmith.verification.diagnosis import Diagnosis
-from weightsmith.verification.faults import Fault
+from weightsmith.verification.diagnosis.faults import Fault
+from weightsmith.verification.diagnosis.weights import Diagnosis
 from weightsmith.verification.report import BlockError, Finding
 from weightsmith.verification.running import reading_ahead
 from weightsmith.verification.trial import TOLERANCE, Trial

@@ -12,10 +12,10 @@ from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import ROW_BLOCK, Rows
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification import repairs
-from weightsmith.verification.faults import role
-from weightsmith.verification.fingerprints import TOLERANCE, mismatch, summarise
-from weightsmith.verification.repairs import Repair
+from weightsmith.verification.diagnosis import repairs
+from weightsmith.verification.diagnosis.faults import role
+from weightsmith.verification.diagnosis.repairs import Repair
+from weightsmith.verification.goldens.fingerprints import TOLERANCE, mismatch, summarise
 
 _PATIENCE = 6
 """After so many weights of one role defy the catalogue in a row, it is not tried on the rest."""

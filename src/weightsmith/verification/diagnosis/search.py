@@ -10,10 +10,10 @@ from torch import Tensor
 from weightsmith.reference.model import State, Step, Weight
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
-from weightsmith.verification.candidates import Candidate, Candidates
-from weightsmith.verification.clues import unexplained
-from weightsmith.verification.expectations import Dense, errors
-from weightsmith.verification.faults import Fault, fault_in
+from weightsmith.verification.diagnosis.candidates import Candidate, Candidates
+from weightsmith.verification.diagnosis.clues import unexplained
+from weightsmith.verification.diagnosis.faults import Fault, fault_in
+from weightsmith.verification.goldens.expectations import Dense, errors
 from weightsmith.verification.precision import Noise
 from weightsmith.verification.report import BlockError, Finding
 from weightsmith.verification.trial import TOLERANCE, Measure, Trial

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import Rows
@@ -39,7 +40,7 @@ def fault_in(loaded: Loaded, weights: tuple[Weight, ...], finding: Finding) -> F
 def from_problem(loaded: Loaded, problem: Problem) -> Fault:
     others = (problem.other,) if problem.other else ()
     finding = Finding(problem.tensor, problem.fault, problem.explanation, repair=problem.repair, alternatives=others)
-    return fault_in(loaded, problem.weights, finding)
+    return Fault(finding, -1) if problem.tensor == CONFIG_NAME else fault_in(loaded, problem.weights, finding)
 
 
 def findings_of(loaded: Loaded, faults: Iterable[Fault]) -> tuple[Finding, ...]:

@@ -11,20 +11,20 @@ from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import Rows
-from weightsmith.verification import repairs
-from weightsmith.verification.faults import Fault, fault_in
-from weightsmith.verification.fingerprints import (
+from weightsmith.verification.diagnosis import repairs
+from weightsmith.verification.diagnosis.faults import Fault, fault_in
+from weightsmith.verification.diagnosis.losses import NOT_FINITE, describe_loss, solve_lone_nan
+from weightsmith.verification.diagnosis.permutations import short_name
+from weightsmith.verification.diagnosis.screening import Screening, residue
+from weightsmith.verification.goldens.file import Golden
+from weightsmith.verification.goldens.fingerprints import (
     TOLERANCE,
     Fingerprints,
     block_rows,
     mismatch,
     wrong_experts,
 )
-from weightsmith.verification.golden import Golden
-from weightsmith.verification.losses import NOT_FINITE, describe_loss, solve_lone_nan
-from weightsmith.verification.permutations import short_name
 from weightsmith.verification.report import Finding
-from weightsmith.verification.screening import Screening, residue
 
 _RESTORED = "with the right values in its place"
 

@@ -10,10 +10,10 @@ from weightsmith.reference.binding import Stored
 from weightsmith.reference.loading import Loaded, bind
 from weightsmith.reference.model import Step, Weight
 from weightsmith.reference.reader import Reader, Rows
-from weightsmith.verification import repairs
-from weightsmith.verification.faults import role
-from weightsmith.verification.permutations import short_name
-from weightsmith.verification.repairs import Repair
+from weightsmith.verification.diagnosis import repairs
+from weightsmith.verification.diagnosis.faults import role
+from weightsmith.verification.diagnosis.permutations import short_name
+from weightsmith.verification.diagnosis.repairs import Repair
 
 _ORDER = [
     "parts_swapped",

@@ -71,15 +71,17 @@ def within_part(part: Weight, head_counts: Collection[int], ranks: int) -> Itera
         size = rows // part.heads
         right = _paired(rows, size, part.rotary)
         undo = "with the rows of each head permuted back"
-        for n, (head, width) in enumerate(dict.fromkeys([(size, part.rotary), (size, size)])):
-            index, more = _paired(rows, head, width), " (whole heads)" * n
+        # A head that also holds a gate is twice as long as the heads that a script goes by.
+        runs = [
+            (size, part.rotary),
+            (size, size),
+            *[(size // 2, size // 2)] * (size % 2 == 0 and 2 * part.rotary <= size),
+        ]
+        for head, width in dict.fromkeys(runs):
+            index, more = _paired(rows, head, width), f" (over {width} channels)" * (width != part.rotary)
             yield Shuffle("rope_permutation", "its rows are in adjacent-pair RoPE order" + more, undo, index)
-            yield Shuffle(
-                "rope_permutation",
-                "its rows had the RoPE permutation once too often" + more,
-                undo,
-                index.argsort(),
-            )
+            explanation = "its rows had the RoPE permutation once too often" + more
+            yield Shuffle("rope_permutation", explanation, undo, index.argsort())
         for count in sorted({*head_counts, 2 * part.heads, 1} - {part.heads}):
             if rows % (2 * count) == 0:
                 wrong = _paired(rows, rows // count, rows // count)

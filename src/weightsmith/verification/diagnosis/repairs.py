@@ -11,7 +11,7 @@ from weightsmith.reference.binding import Stored
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import Reader, Rows
-from weightsmith.verification.permutations import between_parts, within_part
+from weightsmith.verification.diagnosis.permutations import between_parts, within_part
 
 _LARGEST_TRANSPOSED = 1 << 28
 

@@ -1,0 +1,122 @@
+"""Times `verify` beside transformers loading the model in float32 and running it once.
+
+    python benchmarks/verify.py [llama] [moe] [large] [cuda] [--repeats N]
+
+llama   1.1B parameters, with our golden and with one of logits alone
+moe     a Qwen3-MoE of 2 GB
+large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
+cuda    an 8B Llama on the GPU; skipped without one
+"""
+
+import argparse
+import subprocess
+import sys
+
+from harness import WEIGHTSMITH, compare, judge, measure, remove, scratch, size_of, synth
+
+LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16", "rms_norm_eps": 1e-5}
+TINY_LLAMA = LLAMA | {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "vocab_size": 32000}
+TINY_LLAMA |= {"num_attention_heads": 32, "num_key_value_heads": 4}
+LLAMA_8B = LLAMA | {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
+LLAMA_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8}
+MOE = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "dtype": "bfloat16", "vocab_size": 32000}
+MOE |= {"hidden_size": 2048, "num_hidden_layers": 3, "num_attention_heads": 32, "num_key_value_heads": 4}
+MOE |= {"head_dim": 128, "num_experts": 64, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+
+# Arguments: the model, the token count, the device, and optionally a file to save the logits to.
+PEER = """
+import sys, torch
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
+folder, count, device, *file = sys.argv[1:]
+model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device)
+ids = torch.randint(32000, (1, int(count)), generator=torch.Generator().manual_seed(0))
+with torch.no_grad():
+    logits = model(ids.to(device), use_cache=False).logits.cpu()
+if file:
+    save_file({"input_ids": ids, "logits": logits}, file[0])
+"""
+GPU_MEMORY = """
+import sys, torch, weightsmith
+assert weightsmith.verify(sys.argv[1], golden=sys.argv[2], device="cuda").verdict == "pass"
+print(torch.cuda.max_memory_reserved() / 2**30)
+"""
+
+
+def prepare(config, work, tokens):
+    """(source, its conversion, our golden)"""
+    source, out, golden = synth(config, work / "source"), work / "out", work / "golden.safetensors"
+    measure([*WEIGHTSMITH, "convert", source, out, "--overwrite"])
+    measure([*WEIGHTSMITH, "golden", "record", source, golden, "--tokens", tokens])
+    print(f"  {size_of(out) / 1e9:.1f} GB; golden {golden.stat().st_size / 1e6:.1f} MB")
+    return source, out, golden
+
+
+def verifying(folder, golden, device="cpu"):
+    return [*WEIGHTSMITH, "verify", folder, "--golden", golden, "--device", device]
+
+
+def peer(source, tokens, device="cpu"):
+    return [sys.executable, "-c", PEER, source, tokens, device]
+
+
+def llama(work, repeats):
+    source, out, golden = prepare(TINY_LLAMA, work, 256)
+    measure([*peer(source, 256), work / "logits.safetensors"])
+    ours = {"our golden": verifying(out, golden), "logits only": verifying(out, work / "logits.safetensors")}
+    results = compare(ours | {"transformers": peer(source, 256)}, repeats)
+    for label in ours:
+        judge(f"{label} / transformers", results[label].seconds / results["transformers"].seconds, 0.7)
+        judge(f"{label}, peak memory", results[label].mebibytes, 600, "MiB")
+
+
+def moe(work, repeats):
+    source, out, golden = prepare(MOE, work, 256)
+    results = compare({"verify": verifying(out, golden), "transformers": peer(source, 256)}, repeats)
+    judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.7)
+
+
+def large(work, repeats):
+    """One run each, in the published layout, so that the disk holds one copy."""
+    seconds = {}
+    for layers in (4, 16, 64):
+        source, golden = synth(LLAMA_8B | {"num_hidden_layers": layers}, work / "source"), work / "golden.safetensors"
+        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--device", "cpu"])
+        result = measure(verifying(source, golden))
+        seconds[layers] = result.seconds
+        print(
+            f"  {layers} layers, {size_of(source) / 1e9:.1f} GB: {result}; golden {golden.stat().st_size / 1e6:.1f} MB"
+        )
+        remove(source)
+    judge("peak memory at 64 layers", result.mebibytes, 1536, "MiB")
+    early, late = (seconds[16] - seconds[4]) / 12, (seconds[64] - seconds[16]) / 48
+    print(f"  each further layer: {early:.2f} s up to 16, {late:.2f} s from there to 64")
+
+
+def cuda(work, repeats):
+    if subprocess.run([sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]).returncode:
+        print("  skipped: no GPU")
+        return
+    source, out, golden = prepare(LLAMA_8B, work, 512)
+    commands = {"verify": verifying(out, golden, "cuda"), "transformers": peer(source, 512, "cuda")}
+    results = compare(commands, min(repeats, 3))
+    judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.4)
+    judge("GPU memory", float(subprocess.check_output([sys.executable, "-c", GPU_MEMORY, out, golden])), 4, "GiB")
+
+
+def main():
+    parts = {"llama": llama, "moe": moe, "large": large, "cuda": cuda}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"unknown part {', '.join(unknown)}: choose from {', '.join(parts)}")
+    for name in options.parts or parts:
+        print(f"\n## {name}", flush=True)
+        with scratch() as work:
+            parts[name](work, options.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From "it differs" to the tensor and the mistake."""

@@ -1,0 +1,1 @@
+"""What a golden holds, how it is computed, and its file."""
