@@ -5,8 +5,8 @@ import math
 from dataclasses import replace
 
 import pytest
-
 from folder_tools import config_of, source_of
+
 from weightsmith.checkpoint.config import read_config
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tensors import FileStore, StoredTensor

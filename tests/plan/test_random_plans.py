@@ -25,10 +25,15 @@ def grouped(rng, names):
 
 def random_op(rng, array):
     """An operation for a recipe, and its result. The arithmetic is exact, so that it comes back bit for bit."""
-    kind = rng.choice(["rearrange", "rearrange", "repeat", "pad", "offset", "scale"])
+    kind = rng.choice(["rearrange", "rearrange", "repeat", "pad", "offset", "scale", "reorder"])
+    if kind == "reorder" and array.shape[-1] > 2:
+        edges, order = np.sort(rng.choice(range(1, array.shape[-1]), 2, replace=False)), rng.permutation(3).tolist()
+        parts = np.split(array, edges, -1)
+        spec = {"axis": array.ndim - 1, "parts": [part.shape[-1] for part in parts], "order": order}
+        return {"reorder": spec}, np.concatenate([parts[index] for index in order], -1)
     if kind == "offset":
         return {"offset": "3 / 4"}, array + np.float32(0.75)
-    if kind == "scale":
+    if kind in ("scale", "reorder"):
         return {"scale": -2}, array * np.float32(-2)
     if kind == "pad":
         extra = [int(rng.integers(3)) for _ in array.shape]

@@ -154,6 +154,9 @@ class Binder:
             return ops.Offset(scope.number(spec.offset, where))
         if spec.scale is not None:
             return ops.Scale(scope.number(spec.scale, where))
+        if spec.reorder is not None:
+            parts = tuple(scope.size(size, where) for size in spec.reorder.parts)
+            return ops.Reorder(spec.reorder.axis, parts, tuple(spec.reorder.order))
         if spec.pad is not None:
             return ops.Pad(scope.shape(spec.pad, where))
         if spec.trim is not None:
@@ -175,7 +178,7 @@ class Binder:
         if len(totals) > 1 or () in totals:
             raise ValueError(f"`shard` needs an axis {axis} of one size in every target")
         ((total,),) = totals
-        reordered = any(isinstance(op, ops.Rearrange) for op in mapping.ops) or mapping.unstacked
+        reordered = any(isinstance(op, ops.Rearrange | ops.Reorder) for op in mapping.ops) or mapping.unstacked
         if joined and reordered and isinstance(spec, int):
             raise ValueError("the joined parts have moved, so `shard` needs `parts` with their sizes")
         sizes = joined if joined and axis == mapping.concat and not reordered else [total]

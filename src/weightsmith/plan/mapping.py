@@ -1,12 +1,11 @@
 """A rule with every name and size filled in, and how it runs in each direction."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 from msgspec import Struct
 
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.plan.nodes import Constant, Entry, Node, Stack, join, moved, take
+from weightsmith.plan.nodes import Constant, Entry, Node, Stack, cut, join, moved
 from weightsmith.plan.ops import Op
 from weightsmith.plan.sharding import Shard
 
@@ -88,13 +87,13 @@ class Mapping(Struct, frozen=True):
             for copy in pieces[1:]:
                 promised(copy, pieces[0], "its copies must agree")
         whole = _undo(self.ops, pieces[0] if self.split is None else join(pieces, self.split), joined.shape, promised)
-        cuts = [whole] if len(parts) == 1 else _cut(whole, self.concat, [p.shape[self.concat] for p in parts])
+        cuts = [whole] if len(parts) == 1 else cut(whole, self.concat, [p.shape[self.concat] for p in parts])
         return [
             [
-                _undo(part.ops, Entry(cut, index) if self.stacked else cut, part.shape, promised)
+                _undo(part.ops, Entry(stack, index) if self.stacked else stack, part.shape, promised)
                 for index in range(len(part.names))
             ]
-            for part, cut in zip(self.sources, cuts, strict=True)
+            for part, stack in zip(self.sources, cuts, strict=True)
         ]
 
     def _join(self, parts: Sequence[Node]) -> Node:
@@ -108,10 +107,7 @@ class Mapping(Struct, frozen=True):
     def _cut(self, whole: Node) -> list[Node]:
         if self.split is None:
             return [whole] * len(self.targets)
-        sizes = [part.size for part in self.targets]
-        if whole.shape[self.split : self.split + 1] != (sum(sizes),):
-            raise ValueError(f"pieces of {sizes} do not make up axis {self.split} of {list(whole.shape)}")
-        return _cut(whole, self.split, sizes)
+        return cut(whole, self.split, [part.size for part in self.targets])
 
 
 class Filled(Struct, frozen=True):
@@ -126,10 +122,6 @@ class Filled(Struct, frozen=True):
 
 def _blank(shape: Shape) -> Node:
     return Constant(0, shape, "F32")
-
-
-def _cut(whole: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
-    return [take(whole, axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def _apply(ops: Sequence[Op], node: Node) -> Node:

@@ -235,5 +235,11 @@ def take(node: Node, axis: int, low: int, size: int) -> Node:
     return node if size == node.shape[axis] else Slice(node, axis, low, size)
 
 
+def cut(node: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
+    if node.shape[axis : axis + 1] != (sum(sizes),):
+        raise ValueError(f"pieces of {list(sizes)} do not make up axis {axis} of {list(node.shape)}")
+    return [take(node, axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
 def _box_text(axis: int, low: int, high: int) -> str:
     return f"[{':, ' * axis}{low}:{high}]"

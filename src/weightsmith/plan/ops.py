@@ -8,7 +8,7 @@ import numpy as np
 
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.plan.nodes import Array, Concat, Constant, Elementwise, Node, moved, take
+from weightsmith.plan.nodes import Array, Concat, Constant, Elementwise, Node, cut, moved, take
 from weightsmith.plan.rearrange import Pattern, Rearranged, flat
 
 
@@ -149,6 +149,25 @@ class Repeat(Rearrange):
     def _check(self, left: set[str], right: set[str]) -> None:
         if left - right:
             raise ValueError(f"{', '.join(sorted(left - right))} is missing on the right")
+
+
+@dataclass(frozen=True)
+class Reorder(Op):
+    """Part `order[k]` of an axis becomes its k-th part."""
+
+    axis: int
+    parts: Shape
+    order: tuple[int, ...]
+
+    def apply(self, node: Node) -> Node:
+        if sorted(self.order) != list(range(len(self.parts))):
+            raise ValueError(f"`order` must hold each of 0 to {len(self.parts) - 1} once, found {list(self.order)}")
+        pieces = cut(node, self.axis, self.parts)
+        return Concat([pieces[index] for index in self.order], self.axis)
+
+    def invert(self, node: Node, shape: Shape) -> Node:
+        parts = tuple(self.parts[index] for index in self.order)
+        return Reorder(self.axis, parts, tuple(np.argsort(self.order).tolist())).apply(node)
 
 
 @dataclass(frozen=True)

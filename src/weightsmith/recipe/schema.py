@@ -20,6 +20,14 @@ class Strict(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pass
 
 
+class ReorderSpec(Strict, frozen=True, kw_only=True):
+    """Cuts an axis into `parts` of the sizes given, and joins them again in `order`."""
+
+    axis: Axis
+    parts: Annotated[list[Size], Meta(min_length=2)]
+    order: list[int]
+
+
 class OpSpec(Strict, frozen=True, kw_only=True):
     """One operation. `sizes` gives the axis sizes that a pattern needs and no `let` names."""
 
@@ -28,6 +36,7 @@ class OpSpec(Strict, frozen=True, kw_only=True):
     scale: Number | None = None
     rearrange: str | None = None
     repeat: str | None = None
+    reorder: ReorderSpec | None = None
     pad: list[Size] | None = None
     trim: list[Size] | None = None
     sizes: dict[str, Size] = {}
