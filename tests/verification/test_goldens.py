@@ -17,10 +17,10 @@ from weightsmith.errors import InputError
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
 from weightsmith.verification.api import verify
-from weightsmith.verification.goldens.expectations import BLOCK_SKETCH, LOGITS_SKETCH
-from weightsmith.verification.goldens.fingerprints import fingerprint_shape
-from weightsmith.verification.goldens.projections import random_bits
-from weightsmith.verification.goldens.prompt import DEFAULT_TOKENS
+from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH
+from weightsmith.verification.evidence.fingerprints import fingerprint_shape
+from weightsmith.verification.evidence.projections import random_bits
+from weightsmith.verification.evidence.prompt import DEFAULT_TOKENS
 from weightsmith.verification.record import record_golden
 
 EXPERT = "model.layers.2.mlp.experts.{}.up_proj.weight"
@@ -38,7 +38,7 @@ def test_rows_that_no_token_reads_are_covered_by_our_golden_and_listed_with_logi
         assert (ours.verdict, ours.findings[0].tensor, ours.unexercised) == ("fail", name, ())
         assert logits.verdict == "pass"
         assert f"layer 2: experts {idle}" in logits.unexercised[1]
-        assert "328 of 330 embedding rows" in logits.unexercised[2]
+        assert "328 of 330 embedding rows" in logits.unexercised[3]
         assert verify(folder, golden=tmp_path / "logits", source=source_of("qwen3-moe")).verdict == "fail"
         rewrite(folder / "model.safetensors", lambda t, name=name: t[name][39].fill_(torch.inf))
         assert verify(folder, golden=tmp_path / "logits").suspects[0]["tensor"] == name

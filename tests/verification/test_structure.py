@@ -1,8 +1,12 @@
 """A folder that an engine would refuse, or load wrongly, fails even where the maths would not notice."""
 
+import json
+
 import pytest
 import torch
+from folder_tools import config_of, source_of
 
+from weightsmith.conversion.api import convert
 from weightsmith.errors import InputError
 from weightsmith.verification.api import verify
 
@@ -53,6 +57,16 @@ def test_one_rank_of_two_is_not_a_model(workshop):
 def test_a_stale_quantization_config_is_the_only_finding(workshop):
     config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
     assert [f.fault for f in workshop.verify("llama", config=config, golden="logits").findings] == ["stale_config"]
+
+
+def test_dequantising_and_keeping_a_quantization_config_fails(tmp_path, workshop):
+    convert(source := source_of("step3p5-nvfp4"), tmp_path / "out", dequantize=True)
+    assert verify(tmp_path / "out", tokens=4).verdict == "pass"
+    for scheme in (config_of(source)["quantization_config"], {"quant_method": "fp8", "weight_block_size": [128, 128]}):
+        (tmp_path / "out/config.json").write_text(json.dumps(config_of(source) | {"quantization_config": scheme}))
+        assert [finding.fault for finding in verify(tmp_path / "out", tokens=4).findings] == ["stale_config"]
+    lost = workshop.verify("step3p5-nvfp4", config={"quantization_config": None})
+    assert lost.suspects == [{"tensor": "config.json", "fault": "config", "confirmed": True}]
 
 
 def test_unfilled_input_scales_may_hold_anything(workshop):

@@ -16,9 +16,9 @@ from weightsmith.reference.storage import torch_dtype
 from weightsmith.verification.diagnosis.configs import under_golden_config
 from weightsmith.verification.diagnosis.plain import dropped_on_purpose
 from weightsmith.verification.diagnosis.repairs import forget_transposed
-from weightsmith.verification.goldens.file import Cast, Golden, read_golden
-from weightsmith.verification.goldens.prompt import Input, choose_input
-from weightsmith.verification.goldens.side_files import edited_files
+from weightsmith.verification.evidence.prompt import Input, choose_input
+from weightsmith.verification.evidence.side_files import edited_files
+from weightsmith.verification.golden import Cast, Golden, read_golden
 from weightsmith.verification.judgement import Judgement
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.record import layout_of, record, rounded

@@ -21,6 +21,8 @@ def unexercised(trial: Trial, measures: list[Measure]) -> Iterator[str]:
         count = max((weight.experts for weight in measure.step.weights), default=0)
         if measure.chosen is not None and (unused := set(range(count)) - set(measure.chosen.unique().tolist())):
             yield f"layer {measure.step.layer}: experts {spans(unused)} of {count}, which no token reaches"
+    if any(measure.chosen is not None for measure in measures):
+        yield "the routers' selection biases, if any, except through the choices of expert that they change"
     stored = loaded.binding.stored
     tied = EMBEDDING in stored and HEAD in stored and stored[EMBEDDING].name == stored[HEAD].name
     if unread := model.vocabulary - len(golden.tokens.unique()):

@@ -18,9 +18,9 @@ from weightsmith.verification.diagnosis.plain import plain_faults
 from weightsmith.verification.diagnosis.search import Search
 from weightsmith.verification.diagnosis.ties import divergence_at_tie
 from weightsmith.verification.diagnosis.weights import Diagnosis
-from weightsmith.verification.goldens.file import Golden
-from weightsmith.verification.goldens.fingerprints import Fingerprints, wrong_experts
-from weightsmith.verification.goldens.side_files import side_facts
+from weightsmith.verification.evidence.fingerprints import Fingerprints, wrong_experts
+from weightsmith.verification.evidence.side_files import side_facts
+from weightsmith.verification.golden import Golden
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.report import BlockError, Report, Verdict
 from weightsmith.verification.running import reading_ahead

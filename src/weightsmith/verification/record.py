@@ -18,11 +18,11 @@ from weightsmith.reference import transformers_model
 from weightsmith.reference.loading import Loaded, Loader, bind, blaming_plugins, exact_float32, pick_device
 from weightsmith.reference.reader import Rounding
 from weightsmith.reference.registry import Registry
-from weightsmith.verification.goldens.file import GOLDEN_FORMAT, Cast, Facts, Golden, is_golden, write_golden
-from weightsmith.verification.goldens.fingerprints import Fingerprints
-from weightsmith.verification.goldens.oracle import run_reference, run_transformers, uses_transformers
-from weightsmith.verification.goldens.prompt import Input, choose_input
-from weightsmith.verification.goldens.side_files import side_facts
+from weightsmith.verification.evidence.fingerprints import Fingerprints
+from weightsmith.verification.evidence.oracle import run_reference, run_transformers, uses_transformers
+from weightsmith.verification.evidence.prompt import Input, choose_input
+from weightsmith.verification.evidence.side_files import side_facts
+from weightsmith.verification.golden import GOLDEN_FORMAT, Cast, Facts, Golden, is_golden, write_golden
 from weightsmith.version import __version__
 
 

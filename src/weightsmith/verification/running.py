@@ -11,7 +11,7 @@ from weightsmith.progress import Progress
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import State, Step
 from weightsmith.reference.run import Run
-from weightsmith.verification.goldens.expectations import Pieces
+from weightsmith.verification.evidence.expectations import Pieces
 
 _READ_AHEAD_BYTES = 1 << 30
 

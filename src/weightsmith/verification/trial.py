@@ -11,8 +11,8 @@ from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import State, Step
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
-from weightsmith.verification.goldens.expectations import Dense, Expectation, errors
-from weightsmith.verification.goldens.file import Golden
+from weightsmith.verification.evidence.expectations import Dense, Expectation, errors
+from weightsmith.verification.golden import Golden
 from weightsmith.verification.running import advance, first_state
 
 TOLERANCE = 1e-4

@@ -23,6 +23,7 @@ _ORDER = [
     "exchanged",
     "expert_order",
     "interleaved",
+    "sign",
 ]
 _SUSPECTED_EXPERTS = 4
 

@@ -10,7 +10,7 @@ from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.verification.diagnosis.faults import Fault, fault_in
-from weightsmith.verification.goldens.expectations import errors
+from weightsmith.verification.evidence.expectations import errors
 from weightsmith.verification.report import Finding
 from weightsmith.verification.trial import Measure
 

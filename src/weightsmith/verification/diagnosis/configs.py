@@ -1,6 +1,7 @@
 """Compares a folder's config with its golden's, and tells a changed value from another model."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, normalise
@@ -10,8 +11,8 @@ from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
 from weightsmith.reference.settings import UnusableSetting
-from weightsmith.verification.goldens.file import Facts, Golden
-from weightsmith.verification.goldens.fingerprints import fingerprint_shape
+from weightsmith.verification.evidence.fingerprints import fingerprint_shape
+from weightsmith.verification.golden import Facts, Golden
 from weightsmith.verification.report import Finding
 
 _SCHEME = "quantization_config"
@@ -19,12 +20,35 @@ _DRAFT_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 
 
 def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded, tuple[Finding, ...]]:
-    """The folder under the golden's config if its tensors fit that as well, and the values that differ."""
+    """The folder under the golden's config if its tensors fit that as well, and the values that differ.
+
+    Another config stands in only along with a finding, so its fewer problems can never make a pass.
+    """
     facts = golden.facts
     if facts is None or not golden.fingerprints:
         return loaded, ()
-    own, config = loaded.checkpoint.config, _config(golden, facts, loaded.checkpoint)
-    used = json.loads(json.dumps(loaded.binding.config.used))
+    config = _config(golden, facts, loaded.checkpoint)
+    if all(tensor.dtype in FLOATS for tensor in loaded.checkpoint.tensors.values()):  # It may be dequantised.
+        config = replace(config, values={**config.values, _SCHEME: loaded.checkpoint.config.values.get(_SCHEME)})
+    findings, meant = _changes(loaded, config, facts), loaded
+    if findings:
+        with suppress(InputError):
+            other = loader.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
+            lost_weights = other.model.weights.keys() - loaded.model.weights.keys()
+            if len(other.problems) <= len(loaded.problems) or (lost_weights and not _difference(loaded, facts)):
+                meant = other
+    if difference := _difference(meant, facts):
+        raise InputError(f"{golden.name}: is another model's golden: {difference}.")
+    for weight in meant.weights:
+        expected = golden.fingerprints.get(weight.name)
+        if expected is not None and expected.shape != fingerprint_shape(weight):
+            raise InputError(f"{golden.name}: is another model's golden: it has another number of {weight.name}.")
+    return meant, findings
+
+
+def _changes(loaded: Loaded, config: Config, facts: Facts) -> tuple[Finding, ...]:
+    """Values are compared as they take effect, so that writing out a default changes nothing."""
+    own, used = loaded.checkpoint.config, json.loads(json.dumps(loaded.binding.config.used))
     changed = {
         key: (value, facts.settings[key])
         for key, value in used.items()
@@ -35,30 +59,9 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded
     changed = {key: values for key, values in changed.items() if key in edited or not edited}
     if own.architecture != config.architecture:
         changed["architectures"] = own.architecture, config.architecture
-    schemes = (read_quantization(own), read_quantization(config)) if loaded.model.stepwise else (None, None)
-    scheme_changed = schemes[1] is not None and schemes[0] != schemes[1]
-    meant = loaded
-    if changed or (scheme_changed and (loaded.problems or schemes[0])):
-        if schemes[0] is None and all(t.dtype in FLOATS for t in loaded.checkpoint.tensors.values()):
-            config = replace(config, values={**config.values, _SCHEME: None})  # It was dequantised.
-        try:
-            other = loader.load(replace(loaded.checkpoint, optional_config=config), loaded.layout)
-        except InputError:
-            other = loaded
-        more_weights = other.model.weights.keys() - loaded.model.weights.keys()
-        if len(other.problems) <= len(loaded.problems) or (more_weights and not _difference(loaded, facts)):
-            meant = other
-        if scheme_changed and meant is not loaded and read_quantization(meant.checkpoint.config):
-            changed[_SCHEME] = (
-                own.values.get(_SCHEME),
-                config.values[_SCHEME],
-            )
-    if difference := _difference(meant, facts):
-        raise InputError(f"{golden.name}: is another model's golden: {difference}.")
-    for weight in meant.weights:
-        if weight.name in golden.fingerprints and golden.fingerprints[weight.name].shape != fingerprint_shape(weight):
-            raise InputError(f"{golden.name}: is another model's golden: it has another number of {weight.name}.")
-    return meant, tuple(_changed(key, *values) for key, values in changed.items())
+    if config.values.get(_SCHEME) and read_quantization(own) != read_quantization(config):
+        changed[_SCHEME] = own.values.get(_SCHEME), config.values[_SCHEME]
+    return tuple(_changed(key, *values) for key, values in changed.items())
 
 
 def under_golden_config(

@@ -9,8 +9,8 @@ from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import ROW_BLOCK, Rows
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification.goldens.file import Golden
-from weightsmith.verification.goldens.fingerprints import TOLERANCE, block_rows, mismatch, summarise
+from weightsmith.verification.evidence.fingerprints import TOLERANCE, block_rows, mismatch, summarise
+from weightsmith.verification.golden import Golden
 
 NOT_FINITE = ("nan", "holds NaN or infinity")
 _MOST_SOLVED = 16

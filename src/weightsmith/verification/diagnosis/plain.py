@@ -8,8 +8,8 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.reference.loading import Loaded
 from weightsmith.verification.diagnosis.faults import Fault, fault_in, from_problem
 from weightsmith.verification.diagnosis.losses import NOT_FINITE
-from weightsmith.verification.goldens.file import Facts, Golden
-from weightsmith.verification.goldens.side_files import SideFacts, side_findings
+from weightsmith.verification.evidence.side_files import SideFacts, side_findings
+from weightsmith.verification.golden import Facts, Golden
 from weightsmith.verification.report import Finding
 
 

@@ -114,7 +114,7 @@ def _function_repairs(reader: Reader, stored: Stored) -> Iterator[Repair]:
             per_head,
         ),
         ("exp_doubled", "has had exp applied once too often", "with that undone", torch.log, False),
-        ("sign", "has the wrong sign", "with it negated", torch.neg, per_head),
+        ("sign", "has the wrong sign", "with it negated", torch.neg, True),
         (
             "inverted",
             "holds the reciprocals of its values",

@@ -15,7 +15,7 @@ from weightsmith.reference.storage import torch_dtype
 from weightsmith.verification.diagnosis import repairs
 from weightsmith.verification.diagnosis.faults import role
 from weightsmith.verification.diagnosis.repairs import Repair
-from weightsmith.verification.goldens.fingerprints import TOLERANCE, mismatch, summarise
+from weightsmith.verification.evidence.fingerprints import TOLERANCE, mismatch, summarise
 
 _PATIENCE = 6
 """After so many weights of one role defy the catalogue in a row, it is not tried on the rest."""

@@ -13,7 +13,7 @@ from weightsmith.reference.run import Run
 from weightsmith.verification.diagnosis.candidates import Candidate, Candidates
 from weightsmith.verification.diagnosis.clues import unexplained
 from weightsmith.verification.diagnosis.faults import Fault, fault_in
-from weightsmith.verification.goldens.expectations import Dense, errors
+from weightsmith.verification.evidence.expectations import Dense, errors
 from weightsmith.verification.precision import Noise
 from weightsmith.verification.report import BlockError, Finding
 from weightsmith.verification.trial import TOLERANCE, Measure, Trial
@@ -111,13 +111,15 @@ class Search:
                 return base
             return self._forward(stretch[skip:], states[skip], reader.patched(candidate.rows))[1]
 
-        attempts = []
+        attempts: list[_Attempt] = []
+        floor, solved_by = self.tolerance / 2, None
         for attempt in self._in_order(candidates, rerun, base):
             attempts.append(attempt)
-            # Fitted constants are often interchangeable, so those are all tried, to name the alternatives.
-            if self._work <= 0 or (attempt.distance <= self.tolerance / 2 and attempt.candidate.fault != "scale"):
+            solved_by = solved_by or (attempt.candidate.fault if attempt.distance <= floor else None)
+            # A factor can often sit on one of several tensors, so those are all tried, to name the alternatives.
+            interchangeable = solved_by == attempt.candidate.fault and solved_by in ("scale", "sign")
+            if self._work <= 0 or (solved_by and not interchangeable):
                 break
-        floor = self.tolerance / 2
         return sorted(attempts, key=lambda attempt: max(attempt.distance, floor)), _distance(base)
 
     def _in_order(

@@ -16,14 +16,14 @@ from weightsmith.verification.diagnosis.faults import Fault, fault_in
 from weightsmith.verification.diagnosis.losses import NOT_FINITE, describe_loss, solve_lone_nan
 from weightsmith.verification.diagnosis.permutations import short_name
 from weightsmith.verification.diagnosis.screening import Screening, residue
-from weightsmith.verification.goldens.file import Golden
-from weightsmith.verification.goldens.fingerprints import (
+from weightsmith.verification.evidence.fingerprints import (
     TOLERANCE,
     Fingerprints,
     block_rows,
     mismatch,
     wrong_experts,
 )
+from weightsmith.verification.golden import Golden
 from weightsmith.verification.report import Finding
 
 _RESTORED = "with the right values in its place"

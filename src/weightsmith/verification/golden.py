@@ -13,8 +13,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from weightsmith.errors import InputError
-from weightsmith.verification.goldens.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Dense, Sketch
-from weightsmith.verification.goldens.side_files import SideFacts
+from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Dense, Sketch
+from weightsmith.verification.evidence.side_files import SideFacts
 
 GOLDEN_FORMAT = 1
 MOST_TOKENS = 32768

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import ROW_BLOCK, Reader
-from weightsmith.verification.goldens.projections import multipliers
+from weightsmith.verification.evidence.projections import multipliers
 
 TOLERANCE = 1e-5
 """Float32 sums in another order differ by under a tenth of this; one wrong row in a block, by about 0.1."""

@@ -13,9 +13,9 @@ from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Step
 from weightsmith.reference.run import Run
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification.goldens.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
-from weightsmith.verification.goldens.file import Golden
-from weightsmith.verification.goldens.fingerprints import Fingerprints
+from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
+from weightsmith.verification.evidence.fingerprints import Fingerprints
+from weightsmith.verification.golden import Golden
 from weightsmith.verification.running import advance, first_state, reading_ahead
 
 ORACLES = ("auto", "transformers", "reference")

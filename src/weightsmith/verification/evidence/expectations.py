@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from weightsmith.verification.goldens.projections import multipliers
+from weightsmith.verification.evidence.projections import multipliers
 
 BLOCK_SKETCH = 16
 LOGITS_SKETCH = 128

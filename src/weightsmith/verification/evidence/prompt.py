@@ -7,8 +7,8 @@ from importlib.resources import files
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.errors import InputError
 from weightsmith.reference.model import Model
-from weightsmith.verification.goldens.file import MOST_TOKENS
-from weightsmith.verification.goldens.projections import random_bits
+from weightsmith.verification.evidence.projections import random_bits
+from weightsmith.verification.golden import MOST_TOKENS
 
 DEFAULT_TOKENS = 256
 

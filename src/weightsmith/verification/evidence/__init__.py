@@ -1,0 +1,1 @@
+"""What a golden holds, and how each part is computed and compared."""

@@ -1,1 +1,0 @@
-"""What a golden holds, how it is computed, and its file."""
