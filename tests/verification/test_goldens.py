@@ -14,12 +14,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from weightsmith.checkpoint.config import Config, normalise
 from weightsmith.conversion.api import convert
 from weightsmith.errors import InputError
+from weightsmith.reference.model import Weight
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
 from weightsmith.verification.api import verify
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH
-from weightsmith.verification.evidence.fingerprints import fingerprint_shape
-from weightsmith.verification.evidence.projections import random_bits
+from weightsmith.verification.evidence.fingerprints import fingerprint_shape, summarise
+from weightsmith.verification.evidence.projections import multipliers, random_bits
 from weightsmith.verification.evidence.prompt import DEFAULT_TOKENS
 from weightsmith.verification.record import record_golden
 
@@ -109,6 +110,16 @@ def test_recording_is_repeatable_and_replaces_only_goldens(tmp_path):
 
 def test_the_random_numbers_are_splitmix64s_published_ones():
     assert random_bits(3, 1234567).tolist() == [6457827717110365317, 3203168211198807973, 9817491932198370423]
+
+
+def test_fingerprints_are_their_definition_whatever_the_slicing():
+    """Committed goldens depend on these numbers: u . block . v for two pairs of vectors, and the norm."""
+    cpu, values = torch.device("cpu"), torch.randn(300, 70, generator=torch.Generator().manual_seed(0))
+    terms = [values * torch.outer(multipliers(300, 10 + k, cpu), multipliers(70, 20 + k, cpu)) for k in (0, 1)]
+    expected = [[a.sum(), b.sum(), w.norm()] for a, b, w in zip(*(x.split(128) for x in (*terms, values)), strict=True)]
+    weight = Weight("w", (300, 70))
+    found = torch.cat([summarise(weight, 0, values[:128]), summarise(weight, 128, values[128:])])
+    torch.testing.assert_close(found, torch.tensor(expected), rtol=0, atol=2e-4)
 
 
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}

@@ -10,7 +10,7 @@ from weightsmith.progress import Progress
 from weightsmith.reference.loading import Loaded, Loader
 from weightsmith.verification.coverage import unexercised
 from weightsmith.verification.diagnosis.clues import by_block
-from weightsmith.verification.diagnosis.configs import check_config
+from weightsmith.verification.diagnosis.configs import check_config, other_changes
 from weightsmith.verification.diagnosis.confirmation import confirm
 from weightsmith.verification.diagnosis.faults import Fault, findings_of
 from weightsmith.verification.diagnosis.guesses import guess_config
@@ -155,6 +155,8 @@ class Judgement:
     def _warnings(self) -> Iterator[str]:
         given, golden = self.given, self.golden
         yield from (*given.checkpoint.notes, *golden.warnings, *given.binding.warnings)
+        if keys := other_changes(given, golden):
+            yield f"the config differs from the golden's in {', '.join(keys)}, which the reference does not read."
         if golden.precision:
             yield (
                 f"the golden was computed in {str(golden.precision).removeprefix('torch.')}, so this check is "

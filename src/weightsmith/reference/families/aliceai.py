@@ -38,6 +38,7 @@ class _Builder:
         config.only(router_score_function="sigmoid", router_bias_correction=True, norm_topk_prob=True)
         config.only(kda_allow_negative_eigenvalues=False, hidden_act="silu", tie_word_embeddings=False)
         config.only(rope_scaling=None, attention_bias=False)
+        config.size("max_position_embeddings", 262144)  # Engines go by it, so a change must be noticed.
         self.config, self.model = config, Model(config.size("vocab_size", 129024))
         self.width, self.eps = config.size("hidden_size", 2048), config.number("rms_norm_eps", 1e-6)
 

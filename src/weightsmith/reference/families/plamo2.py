@@ -38,6 +38,7 @@ def build(config: Settings) -> Model:
     if config.values.get("image_token_id") is not None:
         config.refuse("image_token_id", "only null is")
     config.flag("tie_word_embeddings", True)
+    config.optional_size("max_position_embeddings")  # Engines go by it, so a change must be noticed.
     model, width = Model(config.size("vocab_size", 32000)), config.size("hidden_size", 4096)
     inner, eps = config.size("intermediate_size", 13312), config.number("rms_norm_eps", 1e-6)
 

@@ -17,6 +17,7 @@ from weightsmith.verification.report import Finding
 
 _SCHEME = "quantization_config"
 _DRAFT_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_JUDGED_ELSEWHERE = {_SCHEME, *_DRAFT_COUNTS, "architectures", "dtype", "eos_token_id", "transformers_version"}
 
 
 def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded, tuple[Finding, ...]]:
@@ -62,6 +63,16 @@ def _changes(loaded: Loaded, config: Config, facts: Facts) -> tuple[Finding, ...
     if config.values.get(_SCHEME) and read_quantization(own) != read_quantization(config):
         changed[_SCHEME] = own.values.get(_SCHEME), config.values[_SCHEME]
     return tuple(_changed(key, *values) for key, values in changed.items())
+
+
+def other_changes(loaded: Loaded, golden: Golden) -> list[str]:
+    """Keys that differ and that the maths does not read. An engine may."""
+    if golden.facts is None:
+        return []
+    own, theirs = loaded.checkpoint.config.values, _config(golden, golden.facts, loaded.checkpoint).values
+    judged = {key.partition(".")[0] for key in loaded.binding.config.used} | _JUDGED_ELSEWHERE
+    given = [key for key in own.keys() - judged if own[key] is not None and theirs.get(key) is not None]
+    return sorted(key for key in given if own[key] != theirs[key])
 
 
 def under_golden_config(

@@ -7,6 +7,7 @@ see any wrong or misplaced row, and the norm. A fingerprint is [experts or 1, bl
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from weightsmith.reference.reader import ROW_BLOCK, Reader
 from weightsmith.verification.evidence.projections import multipliers
 
 TOLERANCE = 1e-5
-"""Float32 sums in another order differ by under a tenth of this; one wrong row in a block, by about 0.1."""
+"""Float32 sums in another order differ by under a third of this, even in the widest matrices; one wrong row in a block, by about 0.1."""
 
 
 def block_rows(weight: Weight) -> int:
@@ -31,15 +32,20 @@ def summarise(weight: Weight, start: int, rows: Tensor) -> Tensor:
     """The fingerprint's blocks for the rows from `start`, which is the first row of a block."""
     if len(weight.shape) == 1:
         return rows
-    device, count = rows.device, len(rows)
-    each = torch.zeros(3, math.ceil(count / ROW_BLOCK) * ROW_BLOCK, dtype=torch.float64, device=device)
-    for seed in (0, 1):
-        along = multipliers(weight.rows, 10 + seed, device)[start : start + count]
-        each[seed, :count] = (rows @ multipliers(weight.columns, 20 + seed, device)) * along
-    each[2, :count] = torch.linalg.vector_norm(rows, dim=1).double().square()
-    blocks = each.view(3, -1, ROW_BLOCK).sum(2)
-    blocks[2].sqrt_()
-    return blocks.T.float()
+    height, whole = min(len(rows), ROW_BLOCK), len(rows) - len(rows) % ROW_BLOCK
+    if 0 < whole < len(rows):
+        return torch.cat([summarise(weight, start, rows[:whole]), summarise(weight, start + whole, rows[whole:])])
+    # Each projection is u . block . v; taking u first gets both in one pass over the rows.
+    u = _pair(weight.rows, 10, rows.device)[:, start : start + len(rows)].reshape(2, -1, height).transpose(0, 1)
+    blocks = rows.reshape(-1, height, weight.columns)
+    projections = (torch.bmm(u, blocks) * _pair(weight.columns, 20, rows.device)).sum(-1)
+    norms = torch.linalg.vector_norm(torch.linalg.vector_norm(blocks, dim=2), dim=1, keepdim=True)
+    return torch.cat([projections, norms], 1)
+
+
+@lru_cache(maxsize=64)
+def _pair(count: int, seed: int, device: torch.device) -> Tensor:
+    return torch.stack([multipliers(count, seed, device), multipliers(count, seed + 1, device)])
 
 
 def mismatch(expected: Tensor, observed: Tensor) -> Tensor:
