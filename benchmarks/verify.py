@@ -77,11 +77,11 @@ def moe(work, repeats):
 
 
 def large(work, repeats):
-    """One run each, in the published layout, so that the disk holds one copy."""
+    """One run each, on 32 tokens, and in the published layout so that the disk holds one copy."""
     seconds = {}
     for layers in (4, 16, 64):
         source, golden = synth(LLAMA_8B | {"num_hidden_layers": layers}, work / "source"), work / "golden.safetensors"
-        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--device", "cpu"])
+        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--tokens", 32])
         result = measure(verifying(source, golden))
         seconds[layers] = result.seconds
         print(

@@ -1,5 +1,6 @@
 """Runs a model's steps in order, with the next step's weights on their way from disk."""
 
+import ctypes
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -14,6 +15,7 @@ from weightsmith.reference.run import Run
 from weightsmith.verification.evidence.expectations import Pieces
 
 _READ_AHEAD_BYTES = 1 << 30
+_STEPS_BETWEEN_TRIMS = 6
 
 
 def first_state(loaded: Loaded, tokens: Tensor, hidden: Tensor | None = None) -> State:
@@ -42,4 +44,12 @@ def reading_ahead(loaded: Loaded, steps: list[Step], stage: str, progress: Progr
             for coming in steps[index + 1 : index + 2]:
                 pool.submit(loaded.reader.storage.read_ahead, names(coming), _READ_AHEAD_BYTES)
             yield step
+            if index % _STEPS_BETWEEN_TRIMS == 0:
+                _trim_heap()
     progress(stage, len(steps), len(steps))
+
+
+def _trim_heap() -> None:
+    """glibc cannot reuse freed activations that lie between small results, so memory would grow with depth."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -17,7 +17,7 @@ from weightsmith.reference.reader import ROW_BLOCK, Reader
 from weightsmith.verification.evidence.projections import multipliers
 
 TOLERANCE = 1e-5
-"""Float32 sums in another order differ by under a third of this, even in the widest matrices; one wrong row in a block, by about 0.1."""
+"""Float32 sums in another order differ by under a third of this; one wrong row in a block, by about 0.1."""
 
 
 def block_rows(weight: Weight) -> int:
