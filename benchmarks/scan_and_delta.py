@@ -25,9 +25,9 @@ def scan_inputs(tokens, device, heads=32, lanes=128, states=64):
     return [tensor.to(device) for tensor in (x, dt, -torch.linspace(1, 16, heads), b, c)]
 
 
-def delta_inputs(tokens, device, heads=32, size=128):
+def delta_inputs(tokens, device, heads=32, size=128, strength=1):
     q, k, v, g = torch.randn(4, 1, tokens, heads, size)
-    q, k, g = normalize(q, dim=-1) / size**0.5, normalize(k, dim=-1), -softplus(g - 2)
+    q, k, g = normalize(q, dim=-1) / size**0.5, normalize(k, dim=-1), -strength * softplus(g - 2)
     return [tensor.to(device) for tensor in (q, k, v, g, torch.rand(1, tokens, heads))]
 
 
@@ -88,6 +88,13 @@ def rows(tokens):
         delta.delta_rule,
         [("recurrence", delta.recurrent_delta, 3)],
         delta_inputs(tokens, "cpu"),
+    )
+    strong = delta_inputs(tokens // 4, "cpu", strength=16)
+    yield (
+        "delta rule, CPU, 16 x the decay on a quarter",
+        delta.delta_rule,
+        [("recurrence", delta.recurrent_delta, 3)],
+        strong,
     )
     if not (torch.cuda.is_available() and find_spec("triton")):
         print("Triton rows skipped: they need a CUDA GPU and Triton.")

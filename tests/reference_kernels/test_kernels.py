@@ -74,7 +74,7 @@ def test_delta_recurrence_equals_transformers():
     assert worst_error(delta.recurrent_delta(q * q.shape[-1] ** -0.5, k, v, g, beta), expected) < 1e-5
 
 
-@pytest.mark.parametrize("strength", [0.0, 0.01, 1.0, 1e4])
+@pytest.mark.parametrize("strength", [0.0, 0.01, 0.3, 1.0, 1e4])
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 64, 65, 150])
 def test_chunked_forms(length, strength):
     assert_agrees(scan.selective_scan, scan.recurrent_scan, scan_inputs(length, strength=strength))

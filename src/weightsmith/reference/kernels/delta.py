@@ -13,6 +13,8 @@ from weightsmith.reference.kernels.dispatch import uses_triton
 
 # Far below float32's rounding error for unit keys. Smaller factors breed denormals, which are slow.
 _NEGLIGIBLE = 1e-18
+# The most log decay that may be divided out again: e^20 is far from overflow, and costs a few roundings.
+_MILD = 20.0
 
 
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
@@ -57,12 +59,13 @@ def chunked_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, chun
 def _advance(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
     """One chunk's o [H,C,V], from head-major inputs. Moves `state` [H,K,V] to the chunk's end."""
     heads, size, keys = k.shape
-    decay = torch.exp(g, out=g.new_empty(g.shape))
+    block = _mild_block(g)
+    decay = _decay_within(g, block)
     readers = k.new_empty(heads, size, 2, keys)  # token r reads the state twice: with q, and with beta * k
     torch.mul(q, decay, out=readers[:, :, 0])
     torch.mul(k, decay, out=readers[:, :, 1]).mul_(beta)
-    writers = k.clone(memory_format=torch.contiguous_format)
-    scores, decay = _pair_scores(readers, writers, decay)
+    scores, writers = _block_scores(readers, k, decay, block)
+    decay = _merge_blocks(scores, readers, writers, decay[:, block - 1 :: block])
     for decayed in (scores, readers, writers):
         torch.hardshrink(decayed, _NEGLIGIBLE, out=decayed)
     scores[:, :, 0].diagonal(dim1=1, dim2=2).copy_(torch.linalg.vecdot(q, k))
@@ -71,20 +74,53 @@ def _advance(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Te
     identity = torch.eye(size, dtype=k.dtype, device=k.device)
     inverse = torch.linalg.solve_triangular(scores[:, :, 1], identity, upper=False, unitriangular=True)
     u = torch.bmm(inverse, (beta * v).sub_(recalled[:, :, 1]))
-    state.mul_(decay.view(heads, keys, 1)).baddbmm_(writers.mT, u)
+    state.mul_(decay.reshape(heads, keys, 1)).baddbmm_(writers.mT, u)
     return torch.bmm(scores[:, :, 0], u).add_(recalled[:, :, 0])
 
 
-def _pair_scores(readers: Tensor, writers: Tensor, decay: Tensor) -> tuple[Tensor, Tensor]:
-    """Each reader r times each writer s < r, decayed over (s, r], as [H,r,2,s]; and the chunk's whole decay.
+def _mild_block(g: Tensor) -> int:
+    """The longest blocks, of 1, 2, 4... tokens, in none of which any channel decays by more than _MILD."""
+    block = 1
+    while g.shape[1] > 1 and (g := g[:, 0::2] + g[:, 1::2]).amin() >= -_MILD:
+        block *= 2
+    return block
 
-    Blocks of 1, 2, 4... tokens are merged in pairs. Readers carry the decay since their block's start and
-    writers the decay until its end, so the scores across a pair are one matrix product. Decays are only ever
-    multiplied, never divided, so nothing overflows. On return both carry the decay for the whole chunk.
+
+def _decay_within(g: Tensor, block: int) -> Tensor:
+    """Each token's decay since the start of its block, itself included."""
+    if block == 1:
+        return torch.exp(g, out=g.new_empty(g.shape))
+    running_sum = g.new_ones(block, block).tril_()  # as a product it is several times faster than cumsum
+    return (running_sum @ g.reshape(-1, block, g.shape[-1])).exp_().view(g.shape)
+
+
+def _block_scores(readers: Tensor, k: Tensor, decay: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    """Each reader r times each writer s < r of its own block, decayed over (s, r], as [H,r,2,s].
+
+    Also the writers: the keys, decayed until their block's end.
+    """
+    heads, size, keys = k.shape
+    scores = k.new_zeros(heads, size, 2, size)
+    if block == 1:
+        return scores, k.clone(memory_format=torch.contiguous_format)
+    writers = torch.div(k, decay, out=k.new_empty(k.shape)).view(-1, block, keys)
+    within = torch.bmm(readers.view(-1, 2 * block, keys), writers.mT).view(heads, -1, block, 2, block)
+    within *= k.new_ones(block, block).tril_(-1)[:, None]
+    count = size // block
+    scores.view(heads, count, block, 2, count, block).diagonal(dim1=1, dim2=4).copy_(within.movedim(1, -1))
+    writers *= decay.view(-1, block, keys)[:, -1:]
+    return scores, writers.view(k.shape)
+
+
+def _merge_blocks(scores: Tensor, readers: Tensor, writers: Tensor, decay: Tensor) -> Tensor:
+    """Fills in the scores across blocks, given each block's `decay`; returns the whole chunk's.
+
+    Blocks are merged in pairs. Readers carry the decay since their block's start and writers the decay until its
+    end, so the scores across a pair are one matrix product. Decays are only multiplied here, so however strong
+    they are nothing overflows. On return both carry the decay for the whole chunk.
     """
     heads, size, keys = writers.shape
-    scores = writers.new_zeros(heads, size, 2, size)
-    half = 1
+    half = size // decay.shape[1]
     while half < size:
         pairs = size // (2 * half)
         right = readers.view(-1, 2, 2 * half, keys)[:, 1]
@@ -92,9 +128,9 @@ def _pair_scores(readers: Tensor, writers: Tensor, decay: Tensor) -> tuple[Tenso
         across = torch.bmm(right, left.mT).view(heads, pairs, 2 * half, half)
         blocks = scores.view(heads, pairs, 2, 2 * half, pairs, 2, half).diagonal(dim1=1, dim2=4)
         blocks[:, 1, :, 0] = across.permute(0, 2, 3, 1)
-        left_decay, right_decay = decay.view(-1, 2, 1, keys).unbind(1)
+        left_decay, right_decay = decay.reshape(-1, 2, 1, keys).unbind(1)
         right *= left_decay
         left *= right_decay
         decay = left_decay * right_decay
         half *= 2
-    return scores, decay
+    return decay
