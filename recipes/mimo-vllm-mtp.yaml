@@ -33,13 +33,16 @@ rules:
   - {when: not tie_word_embeddings, include: pieces/vllm_vocabulary.yaml}
   # The draft holds both names even when the main model ties them.
   - when: tie_word_embeddings
-    rules:
-      - from: model.embed_tokens.weight
-        shape: [vocab_size, H]
-        ops: [{pad: ["round_up(vocab_size, 64)", H]}]
-        to: [model.embed_tokens.weight, lm_head.weight]
-        shard: 0
-      - {drop: lm_head.weight, equals: model.embed_tokens.weight, why: tie_word_embeddings is true}
+    forms:
+      tied_as_embedding:
+        - from: model.embed_tokens.weight
+          shape: [vocab_size, H]
+          ops: &padded [pad: ["round_up(vocab_size, 64)", H]]
+          to: &both [model.embed_tokens.weight, lm_head.weight]
+          shard: 0
+        - {drop: lm_head.weight, equals: model.embed_tokens.weight, why: tie_word_embeddings is true}
+      tied_as_head:
+        - {from: lm_head.weight, shape: [vocab_size, H], ops: *padded, to: *both, shard: 0}
   - each: {j: range(num_nextn_predict_layers)}
     under:
       from: model.mtp_layers.{j}

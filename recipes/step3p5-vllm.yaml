@@ -9,14 +9,6 @@ tensor_parallel: ranks <= E
 quantized: {scale_dtype: float32, expert_input_scale: 1}
 defaults:
   attention_other_setting: null
-  use_moe_router_bias: true
-  norm_expert_weight: true
-  need_fp32_gate: true
-  moe_router_activation: '"sigmoid"'
-  att_impl_type: '"GQA"'
-  use_rope_layers: []
-  tie_word_embeddings: false
-  attention_bias: false
 let:
   H: hidden_size
   L: num_hidden_layers
@@ -34,11 +26,7 @@ reverse_config:
   swiglu_limits: first(swiglu_limits, L)
   swiglu_limits_shared: first(swiglu_limits_shared, L)
 rules:
-  - require: use_moe_router_bias and norm_expert_weight and need_fp32_gate and moe_router_activation == "sigmoid"
-    why: only a float32 sigmoid router with a bias and normalised weights is covered
-  - require: att_impl_type == "GQA" and use_rope_layers == [] and not attention_bias
-    why: only grouped-query attention with no bias and with RoPE in every layer is covered
-  - {require: not tie_word_embeddings, why: Step-3.5 has no tied head}
+  - include: pieces/step3p5_limits.yaml
   - include: pieces/vllm_vocabulary.yaml
   - each: {i: range(L)}
     let:

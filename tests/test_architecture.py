@@ -18,6 +18,8 @@ def test_imports_point_one_way(package):
 
 
 def test_only_the_family_files_name_a_model():
-    names = re.compile(r"""["'][^"'\n]*(llama(?! ?3)|mistral|qwen|plamo|mimo|step3p5|alice)[^"'\n]*["']""", re.IGNORECASE)
+    names = re.compile(
+        r"""["'][^"'\n]*(llama(?! ?3)|mistral|qwen|plamo|mimo|step3p5|alice)[^"'\n]*["']""", re.IGNORECASE
+    )
     core = [file for file in SOURCE.rglob("*.py") if "families" not in file.parts]
     assert not {file.name: found for file in core if (found := names.findall(file.read_text()))}

@@ -5,5 +5,5 @@ rules:
     why: rotary tables are computed from the config
   - drop: ["**.self_attn.masked_bias", "**.causal_mask"]
     why: masks are computed as needed
-  - drop: [optimizer.**, optimizer_state_dict.**, lr_scheduler.**, scheduler.**]
+  - drop: [optimizer.**, optimizer_state_dict.**, optimizer_states.**, lr_scheduler.**, scheduler.**]
     why: training state is not part of the model

@@ -28,3 +28,4 @@ rules:
     warn: vLLM's q and k norms use rms_norm_eps ({rms_norm_eps}), where the authors use 1e-6
   - when: not mamba_enabled
     warn: vLLM ignores mamba_enabled, so it expects Mamba layers and will not load this model
+  - {when: model_dtype == "float16", warn: vLLM refuses to run PLaMo 2 in float16}

@@ -85,6 +85,7 @@ def test_each_command_speaks_text_and_json(run, arguments, code, text):
         (["convert", LLAMA, "--dry-run", "--recipe", "qwen2-vllm"], "covers Qwen2ForCausalLM"),
         (["convert", LLAMA, EXPECTED / "out"], "Not a directory"),
         (["convert", "./no/such/\x1b[2Jfolder", "--dry-run"], "\\x1b[2Jfolder"),
+        (["convert", LLAMA, "--tp", "abc"], "--tp"),
         (["verify", LLAMA, "--tokens", "a,b"], "--tokens"),
         (["synth", "/no/config.json", "out"], "/no/config.json"),
     ],

@@ -2,7 +2,7 @@ import pytest
 import torch
 from folder_tools import GOLDEN, assert_same_bits, config_of, load, rewrite, source_of, variant
 
-from weightsmith import InputError, convert
+from weightsmith import InputError, convert, show_recipe
 
 CASES = sorted(path.parent.name for path in GOLDEN.glob("*/source"))
 TRIPS = [(case, "vllm", ranks) for case in CASES for ranks in (1, 2)]
@@ -84,3 +84,19 @@ def test_what_would_be_lost_stops_the_run(tmp_path, case, layout, ranks, name, m
     with pytest.raises(InputError, match=message):
         convert(tmp_path / "out", tmp_path / "back", to="hf")
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_folder_is_undone_by_the_recipe_that_wrote_it(tmp_path):
+    recipe, ops = tmp_path / "mine.yaml", "ops: [scale: 2, cast: model]"
+    bundled = show_recipe("llama-vllm")["recipes/llama-vllm.yaml"]
+    recipe.write_text(bundled.replace("model.norm.weight, shape", f"model.norm.weight, {ops}, shape"))
+    convert(source_of("llama"), tmp_path / "out", recipe=recipe)
+    with pytest.raises(InputError, match=r"was written by .*mine.yaml"):
+        convert(tmp_path / "out", tmp_path / "back", to="hf")
+    assert convert(tmp_path / "out", tmp_path / "back", to="hf", recipe=recipe).warnings == ()
+    assert_same_bits(load(tmp_path / "back"), load(source_of("llama")))
+    recipe.write_text(bundled)
+    assert "is not the same as" in convert(tmp_path / "out", to="hf", recipe=recipe, dry_run=True).warnings[0]
+    (tmp_path / "out/weightsmith.json").unlink()
+    with pytest.raises(InputError, match="converted already"):
+        convert(tmp_path / "out", recipe=recipe, dry_run=True)

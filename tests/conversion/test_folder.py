@@ -51,7 +51,7 @@ def test_config_and_side_files_are_carried_byte_for_byte(tmp_path):
     source = shutil.copytree(LLAMA, tmp_path / "source")
     carried = {"tokenizer_config.json": b'{"a":  1}', "chat_template.jinja": b"\r\n", "modeling_x.py": b"raise 1"}
     carried["config.json"] = (source / "config.json").read_bytes()
-    for name, data in {**carried, "optimizer.pt": b"x"}.items():
+    for name, data in {**carried, "optimizer.pt": b"x", "hf_token.txt": b"x", "train_tokenized.jsonl": b"x"}.items():
         (source / name).write_bytes(data)
     (source / "config.json").write_bytes(b"\xef\xbb\xbf" + carried["config.json"])
     convert(source, tmp_path / "out")

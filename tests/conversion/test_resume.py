@@ -10,7 +10,7 @@ import sys
 import threading
 
 import pytest
-from folder_tools import rewrite, snapshot, source_of
+from folder_tools import load, rewrite, snapshot, source_of
 
 from weightsmith import InputError, convert
 from weightsmith.conversion import jobs, staging
@@ -131,3 +131,22 @@ def test_fsync_flushes_every_file_before_the_rename_and_the_parent_after(tmp_pat
     convert(source_of("llama"), out, fsync=True)
     assert {(path.stat().st_ino, False) for path in (out, *out.iterdir())} <= set(synced)
     assert (tmp_path.stat().st_ino, True) in synced
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_replaced_data_file_of_a_distributed_checkpoint_is_noticed(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    for name, sign in (("source", 1), ("other", -1)):
+        tensors = {key: sign * tensor for key, tensor in load(source_of("llama")).items()}
+        dcp.save(tensors, checkpoint_id=tmp_path / name, no_dist=True)
+
+    def interrupt(stage, done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    options = {"config": source_of("llama") / "config.json"}
+    with pytest.raises(KeyboardInterrupt):
+        convert(tmp_path / "source", tmp_path / "out", progress=interrupt, **options)
+    shutil.copy(tmp_path / "other/__0_0.distcp", tmp_path / "source")
+    assert convert(tmp_path / "source", tmp_path / "out", resume=True, **options).reused == 0

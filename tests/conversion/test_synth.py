@@ -109,3 +109,8 @@ def test_the_seed_alone_decides_the_bytes(tmp_path):
 def test_an_unknown_form_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"no form 'stacked'.*per_expert"):
         synth(source_of("step3p5"), tmp_path / "out", forms=["stacked"])
+
+
+def test_a_model_without_its_optional_draft(tmp_path):
+    config = written(tmp_path, config_of(source_of("mimo")) | {"num_nextn_predict_layers": 0})
+    assert load(synth(config, tmp_path / "out").out).keys() == {n for n in load(source_of("mimo")) if "mtp" not in n}

@@ -10,12 +10,11 @@ from folder_tools import config_of, source_of
 from weightsmith.checkpoint.config import read_config
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tensors import FileStore, StoredTensor
-from weightsmith.plan.expansion import expand
+from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Options
 from weightsmith.plan.planner import make_plan
 from weightsmith.recipe.library import open_recipe
-from weightsmith.recipe.scope import Scope
 
 STEP = config_of(source_of("step3p5")) | {
     "hidden_size": 4096,
@@ -49,7 +48,7 @@ PLAMO |= {"num_attention_heads": 16, "num_key_value_heads": 1, "mamba_num_heads"
 def test_tensor_counts(tmp_path, name, config, sources, billions, targets):
     (tmp_path / "config.json").write_text(json.dumps(config))
     config, recipe = read_config(tmp_path / "config.json"), open_recipe(name)
-    described = expand(recipe, Scope(config, {"ranks": 1, "quantization": ""}), "BF16", prefer(lambda _: ()))
+    described = expand(recipe, root_scope(config, "BF16"), "BF16", prefer(lambda _: ()))
     shapes = {name: part.shape for mapping in described.mappings for part in mapping.sources for name in part.names}
     assert len(shapes) == sources
     assert billions in (None, round(sum(map(math.prod, shapes.values())) / 1e9, 2))

@@ -150,3 +150,32 @@ def test_a_dry_run_folds_layers_and_writes_nothing(tmp_path):
     assert "model.layers.{0-1}.mlp.gate_up_proj.weight  bfloat16 [352, 96]  x2" in text
     assert "[176:352] = model.layers.{0-1}.mlp.up_proj.weight" in text
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({"drop": "b", "equals": "aa", "why": "tied"}, "missing: aa which b must equal"),
+        ({"from": "b", "shape": [2], "ops": [{"scale": 2e38}]}, "b: float32 overflows"),
+        ({"to": "c", "fill": 300, "dtype": "uint8"}, "uint8 cannot hold 300"),
+        ({"to": "c", "fill": 1.5, "dtype": "int32"}, "int32 cannot hold 1.5"),
+        ({"to": "c", "fill": 1e5, "dtype": "float16"}, "float16 cannot hold 100000"),
+    ],
+)
+def test_a_rule_that_cannot_do_what_it_says_is_refused(tmp_path, rule, message):
+    source = save(tmp_path / "source", {"a": torch.ones(2), "b": torch.full([2], 9.0)})
+    recipe = write_recipe(tmp_path / "r.yaml", [{"from": "a", "shape": [2]}, rule])
+    assert message in refusal(source, tmp_path, recipe=recipe)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "dtype", "message"),
+    [
+        ("plamo2", {}, "float16", "PLaMo 2 in float16"),
+        ("step3p5", {"swiglu_limits": [0, 0, 3, 0, 0]}, None, "only 0 or 7"),
+        ("step3p5", {"partial_rotary_factors": [0.25] * 5}, None, "only 0.5 or 1"),
+    ],
+)
+def test_a_model_that_the_engine_refuses_gets_a_warning(tmp_path, case, changes, dtype, message):
+    assert message not in str(convert(source_of(case), dry_run=True).warnings)
+    assert message in str(convert(variant(case, tmp_path, **changes), dtype=dtype, dry_run=True).warnings)

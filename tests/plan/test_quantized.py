@@ -82,6 +82,8 @@ def test_dequantize_writes_plain_weights_and_a_config_to_match(tmp_path, scheme)
     convert(save(tmp_path / "plain", rounded, config_of(source_of("llama"))), tmp_path / "expected")
     assert_same_bits(load(tmp_path / "direct"), load(tmp_path / "expected"))
     assert verify(tmp_path / "direct", tokens=12).verdict == "pass"
+    convert(source, tmp_path / "titan", to="torchtitan", dequantize=True)
+    assert torch.equal(load(tmp_path / "titan")["layers.0.feed_forward.w3.weight"], rounded[MLP + "up_proj.weight"])
     convert(source, tmp_path / "coded")
     convert(tmp_path / "coded", tmp_path / "back", to="hf", dequantize=True)
     assert_same_bits(load(tmp_path / "back"), rounded)
@@ -122,7 +124,7 @@ def make_plain(tensors):
         ("block", None, {"weight_block_size": [32, 40]}, {}, "176 rows, which is not whole blocks of 32"),
         ("block", None, {}, {"tp": 2}, "can take are 1$"),
         ("block", None, {"quant_method": "awq"}, {}, "quant_method 'awq' is not supported"),
-        ("block", None, None, {}, "no scheme in quantization_config covers it"),
+        ("block", None, None, {}, "codes need a scheme in quantization_config"),
         ("nvfp4", lambda t: t[MLP + "up_proj.weight_global_scale"].mul_(2), {}, {}, "must be equal.*requantising"),
     ],
 )

@@ -102,6 +102,7 @@ PAST_A_LIMIT = {
     "size": "#" * (5 << 20),
     "range": "rules: [{each: {i: range(10 ** 9)}, from: w, shape: [3, 2]}]",
     "nested loops": "rules: [{each: {i: range(30000)}, rules: [{each: {j: range(30000)}, warn: x}]}]",
+    "products": "rules: [{each: {i: range(1400), j: range(1400)}, from: 'w.{i}.{j}', shape: [1]}]",
     "stacks": "rules: [{each: {i: range(30000)}, stack: {e: 30000}, from: 'w.{e}', shape: [1], to: v}]",
     "power": "rules: [{from: w, shape: [9 ** 9 ** 9]}]",
     "length": f"rules: [{{from: w, shape: [{'1+' * 2000}1]}}]",

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.plan.expansion import Candidates, Expansion, expand
+from weightsmith.plan.expansion import Candidates, Expansion, expand, root_scope
 from weightsmith.recipe.loading import Recipe
-from weightsmith.recipe.scope import Scope
 
 
 def unroll(
@@ -22,7 +21,7 @@ def unroll(
                 others.extend(form[1])
         return best
 
-    return expand(recipe, Scope(config, {"ranks": 1, "quantization": ""}), dtype, choose), others
+    return expand(recipe, root_scope(config, dtype), dtype, choose), others
 
 
 def reads(expansion: Expansion) -> Iterator[tuple[str, str]]:

@@ -23,7 +23,7 @@ _TRAINER_STATE = re.compile(
     r"([-_.].*)?|.*optim_states\.pt"
 )
 _TOKENIZER = re.compile(
-    r"([^/]*token[^/]*\.(json|jsonl|model|txt)|tokenizer\.model\.v\w+|[^/]*\.(tiktoken|spm|model)|tekken\.json"
+    r"((\w+_)?tokenizer(_config)?\.(json|jsonl)|(added_tokens|special_tokens_map)\.(json|txt)|tokenizer\.model\.v\w+|[^/]*\.(tiktoken|spm|model)|tekken\.json"
     r"|(vocab|merges)[^/]*\.(json|txt|bpe)|generation_config\.json|[^/]*processor_config\.json"
     r"|chat_template\.json|[^/]*\.jinja|(additional_)?chat_templates/[^/]*\.jinja)"
 )

@@ -1,5 +1,6 @@
 """Assembles the commands, and turns every outcome into an exit code."""
 
+import json
 import os
 import sys
 from typing import Annotated
@@ -65,6 +66,11 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with reporting_os_errors():
             app(arguments, prog_name="weightsmith")
+    except SystemExit as ending:
+        # typer has explained a wrong command line on stderr, and no command has run.
+        if ending.code == 2 and "--json" in arguments and hasattr(ending.__context__, "format_message"):
+            print(json.dumps({"error": ending.__context__.format_message()}, indent=2))  # type: ignore[union-attr]
+        raise
     except InputError as error:
         fail(str(error), "--json" in arguments)
     except Exception as error:  # Python would exit 1, which means a mismatch.

@@ -98,6 +98,7 @@ def convert(
         raise InputError("OUT is missing: name the folder to write, or ask for a dry run with --dry-run")
     if not 1 <= tp <= MAX_RANKS:
         raise InputError(f"--tp: expected 1 to {MAX_RANKS} ranks, found {tp}")
+    out = out and Path(out).expanduser()
     max_shard_bytes, cast_to = parse_size(max_shard_size), parse_dtype(dtype) if dtype else None
     if out is not None and not (dry_run or resume or Path(source).exists()):  # Before a long download.
         require_replaceable(Path(out), overwrite)

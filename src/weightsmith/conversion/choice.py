@@ -25,7 +25,7 @@ def choose_recipe(
         ends = (recipe.spec.source, recipe.spec.target)
         target = target or (ends[0] if source == ends[1] else ends[1])
         source = stated or (ends[1] if target == ends[0] and not dequantize else ends[0])
-    if checkpoint.rank_files and not stated and recipe is None:
+    if checkpoint.rank_files and not stated and (not recipe or (source, "ranks") == (ends[0], recipe.spec.files)):
         raise InputError(
             f"{checkpoint.location}: holds model-rank-* files, so it is converted already. To convert it back, "
             f"name its layout: --from {DEFAULT_TARGET} --to {DEFAULT_SOURCE}."
@@ -36,10 +36,22 @@ def choose_recipe(
             "Name another layout with --to, or this folder's own with --from."
         )
     if recipe is None and source == target:
-        entries = [entry for entry in recipes_for(checkpoint.config) if entry.from_layout == source]
-        recipe = load_recipe(entries[0].path) if entries else None
+        starting = (load_recipe(e.path) for e in recipes_for(checkpoint.config) if e.from_layout == source)
+        recipe = next((each for each in starting if not each.spec.partial), None)
     recipe = recipe or find_recipe(checkpoint.config, source, target)
     _check_applies(recipe, checkpoint, source, target)
+    manifest = checkpoint.manifest
+    undoing = manifest and manifest.source.layout == target != source
+    if (
+        manifest
+        and undoing
+        and file is None
+        and not (manifest.recipe.name == recipe.name or manifest.recipe.digest == recipe.digest)
+    ):
+        raise InputError(
+            f"{checkpoint.location}: was written by {manifest.recipe.name}, which the bundled {recipe.name} may not "
+            "undo. Name the recipe to use with --recipe."
+        )
     return recipe, source, target
 
 

@@ -13,7 +13,7 @@ def resolve_destination(out: str | Path, source_folder: Path | None, inputs: Ite
     """OUT with its links resolved. It is replaced as a whole, so it may hold none of `inputs`."""
     if not str(out).strip():
         raise InputError("OUT is empty: name the folder to write")
-    folder = Path(out).resolve()
+    folder = Path(out).expanduser().resolve()
     if source_folder and folder.is_relative_to(source_folder.resolve()):
         raise InputError(f"{out}: is the source {source_folder} or lies inside it. Choose a folder outside.")
     for path in inputs:

@@ -19,6 +19,7 @@ from weightsmith.checkpoint.manifest import (
     SourceRecord,
     TensorRecord,
 )
+from weightsmith.checkpoint.selection import METADATA_NAME
 from weightsmith.conversion.runner import Contents
 from weightsmith.conversion.staging import Digests
 from weightsmith.plan.model import Plan
@@ -34,7 +35,9 @@ def config_bytes(config: Config, edited: Mapping[str, Any] | None) -> bytes:
 
 
 def weight_paths(checkpoint: Checkpoint) -> list[Path]:
-    return sorted(map(Path, {tensor.store.path for rank in checkpoint.ranks for tensor in rank.values()}))
+    paths = {Path(path) for path in {tensor.store.path for rank in checkpoint.ranks for tensor in rank.values()}}
+    # A distributed checkpoint's tensors name its metadata; their bytes are in the files around it.
+    return sorted(paths.union(*(path.parent.rglob("*.distcp") for path in paths if path.name == METADATA_NAME)))
 
 
 def folder_contents(checkpoint: Checkpoint, plan: Plan, config_option: bool, max_shard_bytes: int) -> Contents:

@@ -19,7 +19,7 @@ from weightsmith.conversion.destination import resolve_destination
 from weightsmith.conversion.folder import config_bytes
 from weightsmith.conversion.runner import Contents, Settings, write_folder
 from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.plan.expansion import expand
+from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Output
 from weightsmith.plan.nodes import Array, Node
@@ -27,7 +27,6 @@ from weightsmith.plan.outconfig import edited_config
 from weightsmith.progress import Progress, silent
 from weightsmith.recipe.library import open_recipe, recipes_for
 from weightsmith.recipe.loading import Recipe, load_recipe
-from weightsmith.recipe.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -94,8 +93,13 @@ def synth(
     model_dtype = parse_dtype(dtype or (stated if isinstance(stated, str) and stated != "auto" else "bfloat16"))
     outputs: dict[str, Output] = {}
     for each in recipes:  # Each target may take a part of the source only, as a draft model does.
-        scope = Scope(settings, {"ranks": 1, "quantization": ""})
-        for mapping in expand(each, scope, model_dtype, prefer(lambda _: forms)).mappings:
+        try:
+            described = expand(each, root_scope(settings, model_dtype), model_dtype, prefer(lambda _: forms))
+        except InputError:
+            if each.spec.partial and recipe is None:  # The model does not have that part.
+                continue
+            raise
+        for mapping in described.mappings:
             for part in mapping.sources:
                 # A matrix keeps its input's size; a vector is taken for a gain unless the rule says otherwise.
                 init = mapping.init or ((0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1))
@@ -110,7 +114,7 @@ def synth(
     folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
     write_folder(contents, folder, Settings(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())
-    return Synthesis(Path(out), recipes[0].spec.source, len(outputs), nbytes)
+    return Synthesis(Path(out).expanduser(), recipes[0].spec.source, len(outputs), nbytes)
 
 
 def _bundled(config: Config, layout: str) -> list[Recipe]:

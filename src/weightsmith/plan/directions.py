@@ -9,7 +9,7 @@ from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.mapping import Filled, Mapping, Part
 from weightsmith.plan.model import Assertion, Options, Output
 from weightsmith.plan.nodes import Constant, Node, moved
-from weightsmith.plan.ops import cast
+from weightsmith.plan.ops import Trim, cast
 from weightsmith.plan.problems import Claims
 from weightsmith.plan.sharding import Shard
 
@@ -22,6 +22,7 @@ class Direction:
         self.source_dtypes: dict[str, str] = {}
         self.widened: list[str] = []
         self.narrowed: list[str] = []
+        self.warnings: list[str] = []
 
     def add(self, mapping: Mapping) -> None:
         raise NotImplementedError
@@ -108,11 +109,13 @@ class Backwards(Direction):
         first = mapping.targets[0].names[0]
         targets = self.one_dtype(first, [[node for node in nodes if node] for nodes in merged])
         sources = mapping.backward(targets, partial(self._promise, first))
+        if any(isinstance(op, Trim) for op in mapping.all_ops()):
+            self.warnings.append(f"{mapping.sources[0].names[0]}: what `trim` cut off comes back as zeros")
         for part, nodes in zip(mapping.sources, sources, strict=True):
             for name, node in zip(part.names, nodes, strict=True):
                 pinned = bool(mapping.quantized or mapping.stored)
                 if self.options.dtype is None or pinned:
-                    node = cast(node, self._source_dtype(name, mapping) or node.dtype)
+                    node = cast(node, self._source_dtype(name, mapping) or targets[0][0].dtype)
                 self.write(name, mapping.where, self.requested(name, node, pinned))
 
     def fill(self, filled: Filled) -> None:

@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from weightsmith.checkpoint.dtypes import ITEMSIZE
+from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.errors import InputError
 from weightsmith.plan.binding import Binder, Geometries
 from weightsmith.plan.mapping import Filled, Mapping
+from weightsmith.plan.ops import holds_constant
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
@@ -53,6 +55,10 @@ ChooseForm = Callable[[str, Candidates], tuple[str, Expansion]]
 """Picks among a `forms` rule's expansions, which are made as it asks for them. Given the first target's name."""
 
 
+def root_scope(config: Config | None, model_dtype: str, ranks: int = 1, quantization: str = "") -> Scope:
+    return Scope(config, {"ranks": ranks, "quantization": quantization, "model_dtype": LONG_NAME[model_dtype]})
+
+
 def recipe_scope(recipe: Recipe, root: Scope) -> Scope:
     return root.child(recipe.document.at("let"), let=recipe.spec.let, defaults=recipe.spec.defaults)
 
@@ -88,7 +94,7 @@ class _Expander:
                 continue
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
             inner_repeats = repeats * math.prod(map(len, ranges))
-            _check_count(inner_repeats * rule.size // 2, where)  # About half of all rules are moves that apply.
+            _check_count(inner_repeats * ((rule.size + 1) // 2), where)  # About half of all rules are moves that apply.
             for values in itertools.product(*ranges):
                 inner = scope.child(where, indices=dict(zip(spec.each, values, strict=True)), let=spec.let)
                 self._instance(rule, inner, prefixes, inner_repeats, found)
@@ -118,6 +124,8 @@ class _Expander:
         elif isinstance(spec, schema.Fill):
             value, shape = scope.number(spec.fill, where), scope.shape(spec.shape, where)
             dtype = binder.dtype(spec.dtype, tuple(ITEMSIZE))
+            if not holds_constant(dtype, value):
+                raise InputError(f"{where}: {LONG_NAME[dtype]} cannot hold {value:g}; choose another dtype")
             found.fills.append(Filled(where, binder.name(spec.target, 1), value, shape, dtype))
         elif isinstance(spec, schema.Drop):
             side = int(spec.side == "to")

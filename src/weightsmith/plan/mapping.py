@@ -45,6 +45,9 @@ class Mapping(Struct, frozen=True):
     agree: str = ""
     """If set, the sources must be equal, for this reason."""
 
+    def all_ops(self) -> list[Op]:
+        return [*self.ops, *(op for part in (*self.sources, *self.targets) for op in part.ops)]
+
     def pins(self, target: Part) -> bool:
         """Whether the recipe fixes this target's dtype."""
         ops = [op for part in self.sources for op in part.ops] + [*self.ops, *target.ops]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -55,6 +55,14 @@ def _round(dtype: str, values: Array) -> Array:
     return result
 
 
+@cache
+def holds_constant(dtype: str, value: float) -> bool:
+    """A float may round it; an integer type must hold it exactly."""
+    with np.errstate(all="ignore"):
+        held = np.array(value).astype(numpy_dtype(dtype))
+    return bool(np.isfinite(held) if "F" in dtype else held == value)
+
+
 @dataclass(frozen=True)
 class Cast(Op):
     dtype: str
@@ -73,7 +81,7 @@ class Offset(Op):
     pins = True
 
     def apply(self, node: Node) -> Node:
-        add = partial(np.add, np.float32(self.amount))
+        add = partial(_calculate, np.add, self.amount)
         return Elementwise(cast(node, "F32"), add, "F32", f"add {self.amount:.9g}")
 
     def invert(self, node: Node, shape: Shape) -> Node:
@@ -86,17 +94,23 @@ class Scale(Op):
     pins = True
 
     def apply(self, node: Node) -> Node:
-        multiply = partial(np.multiply, np.float32(self.factor))
+        multiply = partial(_calculate, np.multiply, self.factor)
         return Elementwise(cast(node, "F32"), multiply, "F32", f"multiply by {self.factor:.9g}")
 
     def invert(self, node: Node, shape: Shape) -> Node:
         if not self.factor:
             raise ValueError("a scale of 0 cannot be reversed")
-        return Elementwise(cast(node, "F32"), partial(_divide, self.factor), "F32", f"divide by {self.factor:.9g}")
+        return Elementwise(
+            cast(node, "F32"), partial(_calculate, np.divide, self.factor), "F32", f"divide by {self.factor:.9g}"
+        )
 
 
-def _divide(divisor: float, values: Array) -> Array:
-    return values / np.float32(divisor)
+def _calculate(function: np.ufunc, operand: float, values: Array) -> Array:
+    try:
+        with np.errstate(over="raise"):
+            return np.asarray(function(values, np.float32(operand)))
+    except FloatingPointError:
+        raise BadValueError(f"float32 overflows in `{function.__name__}` with {operand:g}.") from None
 
 
 @dataclass(frozen=True)

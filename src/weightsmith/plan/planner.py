@@ -15,7 +15,7 @@ from weightsmith.folding import summary
 from weightsmith.plan.advice import explain_misfit, vocabulary_warnings
 from weightsmith.plan.dequantize import dequantize
 from weightsmith.plan.directions import Backwards, Direction, Forwards
-from weightsmith.plan.expansion import Dropping, Expansion, expand, recipe_scope
+from weightsmith.plan.expansion import Dropping, Expansion, expand, recipe_scope, root_scope
 from weightsmith.plan.feasibility import check_growth, check_rank_count
 from weightsmith.plan.forms import best_fit, prefer
 from weightsmith.plan.model import Assertion, Options, Output, Plan
@@ -59,8 +59,8 @@ class _Planner:
         self.config, self.manifest = checkpoint.optional_config, checkpoint.manifest
         self.backwards = options.source_layout == recipe.spec.target
         self.same_layout = options.source_layout == options.target_layout
-        if self.manifest and self.manifest.recipe.reversed:
-            self.manifest = None  # Its forms and dtypes are those of a run in the same direction as this one.
+        if self.manifest and self.manifest.source.layout != options.target_layout:
+            self.manifest = None  # It tells of a conversion that this one does not undo.
         ranks: list[Table[str, Node]] = [{n: Source(t) for n, t in rank.items()} for rank in checkpoint.ranks]
         files = {name: tensor.store.path.rpartition("/")[2] for name, tensor in checkpoint.tensors.items()}
         self.claims = Claims(ranks, files)
@@ -70,7 +70,8 @@ class _Planner:
         if options.dequantize and not self.quantization:
             raise InputError(f"{checkpoint.location}: --dequantize needs a quantization_config; the config has none")
         # The quantisation whose codes and scales pass through the rules, unless they are decoded first.
-        self.moving = None if options.dequantize and not self.backwards else self.quantization
+        fused = self.backwards and recipe.spec.files == "ranks"  # Then only the rules can part the scales again.
+        self.moving = None if options.dequantize and not fused else self.quantization
         if self.quantization and not self.moving:
             ranks[0] = dequantize(ranks[0], self.quantization, self.model_dtype, self.claims.report)
         self.ranks = len(ranks) if self.backwards else options.ranks
@@ -86,7 +87,7 @@ class _Planner:
             self._assert_equal(name, drop)
 
     def _scope(self, ranks: int) -> Scope:
-        return Scope(self.config, {"ranks": ranks, "quantization": self.moving.method if self.moving else ""})
+        return root_scope(self.config, self.model_dtype, ranks, self.moving.method if self.moving else "")
 
     def _recorded_forms(self, key: str) -> Sequence[str]:
         return self.manifest.forms.get(key, ()) if self.manifest else ()
@@ -106,7 +107,7 @@ class _Planner:
                 self.claims.report("cannot be written", f"{mapping.targets[0].names[0]} ({mapping.where}): {error}")
         if refused:
             raise self.claims.error(f"{self.checkpoint.location}: its quantised weights cannot be converted:", ())
-        if not result.found_any:
+        if not result.found_any and not any(node.dtype.startswith("F8") for node in tensors.values()):
             self.claims.report("stale config", "it has a quantization_config, but no weight is quantised; remove it")
         expansion.mappings = result.mappings
         expansion.extend(Expansion(fills=result.fills, forms=result.forms, warnings=result.warnings))
@@ -141,7 +142,10 @@ class _Planner:
 
     def _assert_equal(self, name: str, drop: Dropping) -> None:
         tensors = self.claims.ranks[0]
-        if drop.equals is None or drop.equals not in tensors or name not in tensors:
+        if drop.equals is None or name not in tensors:
+            return
+        if drop.equals not in tensors:
+            self.claims.missing.setdefault(drop.equals, f"which {name} must equal ({drop.where})")
             return
         message = (
             f"{name} differs from {drop.equals}, but would be dropped because {drop.spec.why} ({drop.where}). "
@@ -203,7 +207,8 @@ class _Planner:
         left_out = [(drop.spec.why, drop.pattern.text) for drop in self.expansion.drops if drop.spec.side == "from"]
         if self.manifest:
             left_out = [(why, name) for why, names in self.manifest.dropped.items() for name in names]
-        return _grouped((why, name) for why, name in left_out if name not in self.direction.outputs)
+        left_out = [(why, name) for why, name in left_out if name not in self.direction.outputs]
+        return _grouped(left_out)
 
     def _config(self) -> dict[str, Any] | None:
         if self.config is None:
@@ -228,6 +233,12 @@ class _Planner:
 
     def _warnings(self) -> Iterable[str]:
         yield from vocabulary_warnings(self.checkpoint)
+        yield from self.direction.warnings
+        if self.manifest and self.manifest.recipe.digest != self.recipe.digest and not self.same_layout:
+            yield f"{self.recipe.name} is not the same as {self.manifest.recipe.name} was when it wrote this folder"
+        weights = {name: node for name, node in self.claims.ranks[0].items() if name.endswith("weight")}
+        if integers := [name for name, node in weights.items() if node.dtype[0] in "IU"]:
+            yield f"these weights hold integers, and are moved as they are: {summary(integers)}"
         if self.backwards and self.recipe.spec.partial:
             yield f"the {self.recipe.spec.target} layout holds only a part of the model, so the result will not load"
         if not self.backwards and not self.same_layout:

@@ -91,7 +91,9 @@ def _other_dtype(node: Node, dtypes: Collection[str], earlier_ranks: Sequence[No
         return f"{LONG_NAME[earlier_ranks[0].dtype]} as on rank 0"
     if dtypes:
         return None if node.dtype in dtypes else " or ".join(LONG_NAME[dtype] for dtype in dtypes)
-    return "plain weights (no scheme in quantization_config covers it)" if node.dtype.startswith("F8") else None
+    if node.dtype.startswith("F8"):
+        return "plain weights (codes need a scheme in quantization_config, and a name that ends in `weight`)"
+    return None
 
 
 def _with_hints(details: Mapping[str, str], others: Collection[str], verb: str) -> list[str]:

@@ -70,6 +70,11 @@ class Vocabulary:
             self.ambiguous[value] = found
         return found[0] if len(found) == 1 else value
 
+    def count(self, value: int, tensor: str) -> int | str:
+        """What to write for the length of a stack: of layers, if its index is the name's only one."""
+        layers = [key for key, count in self.layer_counts.items() if count == value]
+        return layers[0] if layers and len(re.findall(r"\{\w+\}|\.\d+\.", tensor)) == 1 else self.size(value, tensor)
+
     def padded(self, before: int, after: int, tensor: str) -> int | str:
         """A size that is `before` rounded up, by the smallest usual multiple that explains it."""
         name = self.size(before, tensor)

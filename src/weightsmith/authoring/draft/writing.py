@@ -56,11 +56,11 @@ class RuleWriter:
         if len(sources) > 1:
             entry = {"from": {end.name: self._end(end, "shape", context) for end in sources}}
         optional = {
-            "stack": rule.stack and {STACK_INDEX: self.vocabulary.size(rule.stack, context)},
+            "stack": rule.stack and {STACK_INDEX: self.vocabulary.count(rule.stack, context)},
             "concat": rule.concat,
             "ops": self._ops(rule.ops, context) or None,
             "split": rule.split,
-            "unstack": rule.unstack and {STACK_INDEX: self.vocabulary.size(rule.unstack, context)},
+            "unstack": rule.unstack and {STACK_INDEX: self.vocabulary.count(rule.unstack, context)},
             "to": self._targets(rule, sources, targets, context),
         }
         return entry | {key: value for key, value in optional.items() if value is not None}
