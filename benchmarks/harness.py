@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,10 +52,12 @@ def measure(command, exit_code=0):
 def compare(commands, repeats=5, before=lambda: None):
     """`commands` maps labels to argument lists. `before` runs, untimed, ahead of every run."""
     runs = {label: [] for label in commands}
+    order = deque(commands)
     for _ in range(repeats):
-        for label, command in commands.items():
+        for label in order:
             before()
-            runs[label].append(measure(command))
+            runs[label].append(measure(commands[label]))
+        order.rotate()  # A run's speed depends on what the one before left in memory.
     before()
     results = {}
     for label, found in runs.items():

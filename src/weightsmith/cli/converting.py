@@ -1,5 +1,6 @@
 """`convert` and `synth`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,7 +29,9 @@ def convert(
     dequantize: Annotated[bool, Option("--dequantize", help="Write plain weights from quantised ones.")] = False,
     config: options.Config = None,
     revision: options.Revision = None,
-    max_shard_size: options.MaxShardSize = "5GB",
+    max_shard_size: Annotated[
+        str | None, Option(metavar="SIZE", help="The largest file to write. Default: 500MB to 5GB.")
+    ] = None,
     overwrite: options.Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Keep what an interrupted run finished.")] = False,
     fsync: Annotated[bool, Option("--fsync", help="Make the result survive a power loss.")] = False,
@@ -46,6 +49,8 @@ def convert(
     token_input = options.parse_tokens(tokens)
     if not verify and (prompt is not None or tokens is not None):
         raise InputError("--prompt and --tokens are the input of a verification: add --verify")
+    if not verify:  # numpy's idle BLAS threads would spin on the cores that the copy needs.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with progress_bar() as progress:
         done = weightsmith.convert(
             source,
@@ -133,7 +138,7 @@ def synth(
     form: Annotated[
         list[str] | None, Option(metavar="NAME", help="A source form, such as per_expert. May be repeated.")
     ] = None,
-    max_shard_size: options.MaxShardSize = "5GB",
+    max_shard_size: Annotated[str, Option(metavar="SIZE", help="The largest file to write.")] = "5GB",
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:

@@ -85,7 +85,7 @@ def convert(
     tp: int = 1,
     dtype: str | None = None,
     dequantize: bool = False,
-    max_shard_size: int | str = "5GB",
+    max_shard_size: int | str | None = None,
     overwrite: bool = False,
     resume: bool = False,
     fsync: bool = False,
@@ -99,7 +99,8 @@ def convert(
     if not 1 <= tp <= MAX_RANKS:
         raise InputError(f"--tp: expected 1 to {MAX_RANKS} ranks, found {tp}")
     out = out and Path(out).expanduser()
-    max_shard_bytes, cast_to = parse_size(max_shard_size), parse_dtype(dtype) if dtype else None
+    max_shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
+    cast_to = parse_dtype(dtype) if dtype else None
     if out is not None and not (dry_run or resume or Path(source).exists()):  # Before a long download.
         require_replaceable(Path(out), overwrite)
     with collector_paused():
@@ -112,7 +113,7 @@ def convert(
         inputs = [*weight_paths(checkpoint), *checkpoint.side_files.values(), *chosen.files]
         inputs += [checkpoint.config.path] if checkpoint.optional_config else []
         folder = resolve_destination(out, None if Path(source).is_file() else checkpoint.folder, inputs)
-        contents = folder_contents(checkpoint, plan, config is not None, max_shard_bytes)
+        contents = folder_contents(checkpoint, plan, config is not None, max_shard_bytes or _part_size(plan))
         written = write_folder(contents, folder, Settings(overwrite, resume, fsync, ray, progress))
     return Conversion(
         source=checkpoint.location,
@@ -134,6 +135,11 @@ def convert(
         serve=serve,
         _plan=plan,
     )
+
+
+def _part_size(plan: Plan) -> int:
+    """Writes to one file wait for each other, so a model gets enough files for the threads to share."""
+    return min(max(plan.nbytes // 16, 500_000_000), 5_000_000_000)
 
 
 def _serve_command(checkpoint: Checkpoint, plan: Plan, out: Path) -> str | None:
