@@ -1,3 +1,3 @@
-from weightsmith.cli.app import main
+from weightsmith.cli.app import run
 
-main()
+run()

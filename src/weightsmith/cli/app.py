@@ -1,5 +1,6 @@
 """Assembles the commands, and turns every outcome into an exit code."""
 
+import gc
 import json
 import os
 import sys
@@ -78,3 +79,12 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         advice = "Please report it, with the traceback that WEIGHTSMITH_TRACEBACK=1 shows."
         fail(f"unexpected {type(error).__name__}: {error}\n{advice}", "--json" in arguments)
+
+
+def run() -> None:
+    """The process's entry. Imports make many objects that never die, so the cycle collector is made lazier."""
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()  # Or it would scan them all once more on the way out.

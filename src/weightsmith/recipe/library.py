@@ -24,16 +24,19 @@ class RecipeEntry:
         return {**vars(self), "path": str(self.path), "architectures": list(self.architectures)}
 
 
-@cache
 def list_recipes() -> tuple[RecipeEntry, ...]:
     """The bundled recipes. Each also runs backwards."""
-    entries = []
-    for path in sorted(BUNDLED.glob("*.yaml")):
-        head = read_document(path)
-        entries.append(
-            RecipeEntry(path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"])
-        )
-    return tuple(entries)
+    return _entries_mentioning("")
+
+
+@cache
+def _entries_mentioning(word: str) -> tuple[RecipeEntry, ...]:
+    """Searching a file is much quicker than parsing it, and every conversion waits for this."""
+    paths = [path for path in sorted(BUNDLED.glob("*.yaml")) if word in path.read_text("utf-8")]
+    return tuple(
+        RecipeEntry(path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"])
+        for path, head in zip(paths, map(read_document, paths), strict=True)
+    )
 
 
 def open_recipe(name: str | Path) -> Recipe:
@@ -52,7 +55,9 @@ def show_recipe(name: str | Path) -> dict[str, str]:
 
 
 def recipes_for(config: Config) -> list[RecipeEntry]:
-    entries = [entry for entry in list_recipes() if config.architecture in entry.architectures]
+    entries = [
+        entry for entry in _entries_mentioning(config.architecture) if config.architecture in entry.architectures
+    ]
     if not entries:
         known = sorted({name for entry in list_recipes() for name in entry.architectures})
         raise InputError(
