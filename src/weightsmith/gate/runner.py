@@ -68,6 +68,9 @@ class Runner:
         layout = job.layout or (manifest.layout if manifest else None)
         dtype = job.dtype or (manifest.dtype if manifest else None)
         judge = partial(verify, layout=layout, dtype=dtype, device=self.device, plugin=job.plugin)
+        cast = dtype or (manifest and manifest.dequantized)
+        if job.converted and cast and not (job.revision or job.from_layout or job.config):
+            judge = partial(judge, source=job.source)  # An unrounded golden needs it to judge a cast.
         goldens = []
         for golden in self._goldens(replace(job, dtype=dtype)):
             goldens.append(golden)

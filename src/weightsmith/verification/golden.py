@@ -172,6 +172,9 @@ def _read_outside(path: Path, golden: Golden, metadata: dict[str, str], tensors:
     given = golden.logits or golden.draft_logits
     if given is None:
         _refuse(path, "it has neither logits nor logprobs")
+    mixed = (golden.tokens != golden.tokens[:, :1]).cumsum(1)[:, -given.values.shape[1] :] > 0
+    if not (mixed & (given.values.amax(-1) > -torch.inf)).any():
+        _refuse(path, "it gives no output after two different tokens, so queries and keys would go untested")
     if "attention_mask" in tensors and not tensors.pop("attention_mask").all():
         _refuse(path, "its attention_mask marks padding, and every position must be a real token")
     if unused := sorted(tensors.keys() - {"logprobs"}):
@@ -186,6 +189,8 @@ def _per_position(path: Path, name: str, values: Tensor, shape: tuple[int, ...])
             path,
             f"{name} is {values.dtype} {list(values.shape)}, expected floats [{shape[0]}, {shape[1]}, width]",
         )
+    if values.numel() and float(values.min()) < -1e18:  # Engines also mask with the lowest finite number.
+        values = values.masked_fill(values < -1e18, -torch.inf)
     if not values.numel() or not values.max() < torch.inf or values.max() == -torch.inf:
         _refuse(path, f"{name} holds NaN or infinity, or nothing finite")
     return values

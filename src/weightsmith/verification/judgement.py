@@ -81,6 +81,8 @@ class Judgement:
             reason = None if self.noise else divergence_at_tie(self.measures, self.golden.tokens)
             if reason is None:
                 faults, blocks = self._search(faults, blocks)
+        if not self.golden.fingerprints:
+            faults += [Fault(finding, -1) for finding in self.config_findings]
         verdict: Verdict = "fail" if faults else "pass" if outputs == "pass" else "inconclusive"
         agreeing = [block.error for block in blocks if block.error <= self.tolerance]
         return Report(
@@ -123,6 +125,9 @@ class Judgement:
         last = self.trial.last_layer
         if self.golden.facts or self.noise or len(over) != 1 or over[0].step.draft or over[0].step.layer != last:
             return
+        logits, state = self.golden.logits, over[0].errors
+        if logits is None or state is None or not (state > TOLERANCE)[logits.values.amax(-1) > -torch.inf].any():
+            return  # It differs only where no logits vouch for it.
         self.measures = [replace(m, errors=None) if m is over[0] else m for m in self.measures]
         warning = f"the golden's hidden.{last} differs though the logits agree; is it after the final norm?"
         self.golden = replace(self.golden, warnings=[*self.golden.warnings, warning])

@@ -1,5 +1,6 @@
 """The checkpoint that a folder was converted from, opened only if it is needed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,9 @@ class Source:
             if checkpoint.optional_config is None:
                 checkpoint = open_checkpoint(self.named, config=(recorded and recorded.config) or self.config)
             layout = recorded.layout if recorded and not checkpoint.manifest else None
+            if layout not in (None, "hf") and not checkpoint.rank_files:
+                with suppress(InputError):  # After a round trip, the original is not in the last source's layout.
+                    return load_source(self.loader, checkpoint, "hf")
             return load_source(self.loader, checkpoint, layout_of(checkpoint, layout))
         if recorded is None:
             raise InputError(

@@ -26,9 +26,12 @@ def check_config(loader: Loader, loaded: Loaded, golden: Golden) -> tuple[Loaded
     Another config stands in only along with a finding, so its fewer problems can never make a pass.
     """
     facts = golden.facts
-    if facts is None or not golden.fingerprints:
+    if facts is None:
         return loaded, ()
     config = _config(golden, facts, loaded.checkpoint)
+    if not golden.fingerprints:  # Another architecture may be why they cannot be compared.
+        found, wanted = loaded.checkpoint.config.architecture, config.architecture
+        return loaded, () if found == wanted else (_changed("architectures", found, wanted),)
     if all(tensor.dtype in FLOATS for tensor in loaded.checkpoint.tensors.values()):  # It may be dequantised.
         config = replace(config, values={**config.values, _SCHEME: loaded.checkpoint.config.values.get(_SCHEME)})
     findings, meant = _changes(loaded, config, facts), loaded

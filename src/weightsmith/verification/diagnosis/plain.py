@@ -20,6 +20,10 @@ def plain_faults(loaded: Loaded, golden: Golden, observed: dict[str, Tensor], si
         if found is not None and weight.name not in golden.fingerprints and not found.isfinite().all():
             expert = int((~found.isfinite()).flatten(1).any(1).int().argmax())
             yield fault_in(loaded, (weight,), Finding(loaded.stored(weight).name_of(expert), *NOT_FINITE))
+    absent = [name for name in loaded.model.weights if name not in loaded.binding.stored]
+    if absent and not loaded.binding.engine and (golden.draft_logits or absent[0] in golden.fingerprints):
+        lost = Finding(absent[0], "missing", "is missing, with the rest of the draft that the config announces")
+        yield Fault(lost, len(loaded.steps) + 1)
     if golden.facts is not None:
         wanted = golden.facts.side
         if loaded.steps[0].draft and not side.tokenizer:  # A draft may rely on the main model's files.
@@ -36,9 +40,6 @@ def _losses(loaded: Loaded, golden: Golden, facts: Facts) -> Iterator[Finding]:
         if name not in loaded.checkpoint.tensors and name not in dropped_on_purpose(loaded):
             explanation = "is in the source, beside weights that the model reads, and was dropped without a reason"
             yield Finding(name, "dropped", explanation)
-    absent = [name for name in loaded.model.weights if name not in loaded.binding.stored]
-    if absent and not loaded.binding.engine and absent[0] in golden.fingerprints:
-        yield Finding(absent[0], "missing", "is missing, with the rest of the draft that the config announces")
 
 
 def dropped_on_purpose(loaded: Loaded) -> set[str]:

@@ -70,6 +70,7 @@ class Dense:
             found = found.log_softmax(-1)
         else:
             size = torch.linalg.vector_norm(expected.masked_fill(absent, 0), dim=-1)
+        size = size.nan_to_num(math.nan, math.nan)  # Dividing by a norm that overflowed would hide any error.
         return found.sub_(expected).masked_fill_(absent, 0).div_(size[..., None].clamp(min=1e-30))
 
 
