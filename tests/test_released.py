@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-
 from folder_tools import assert_same_bits, load
+
 from weightsmith import check, convert, inspect
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from folder_tools import GOLDEN, source_of, variant
 from safetensors.torch import load_file, save_file
 
-from folder_tools import GOLDEN, source_of, variant
 from weightsmith import InputError, convert, record_golden, verify
 
 
