@@ -87,4 +87,5 @@ def run() -> None:
     try:
         main()
     finally:
-        gc.freeze()  # Or it would scan them all once more on the way out.
+        if "torch" not in sys.modules:  # Triton, which it may load, reports what is never collected as leaks.
+            gc.freeze()  # Or the collector would scan them all once more on the way out.
