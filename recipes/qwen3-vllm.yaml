@@ -2,7 +2,7 @@ format: 1
 architectures: [Qwen3ForCausalLM]
 from: hf
 to: vllm
-checked: vLLM 0.32.0
+checked: no engine run; the names are those of Qwen3-MoE's dense layers in vLLM 0.35.0
 files: ranks
 serve: vllm serve {out} --load-format sharded_state --tensor-parallel-size {ranks}
 tensor_parallel: true
