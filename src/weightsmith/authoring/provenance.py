@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import xxhash
 
-from weightsmith.authoring.streaming import flat_pieces
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import inside_folder
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest
+from weightsmith.conversion.jobs import tensor_digest
 from weightsmith.errors import InputError
 
 
@@ -62,10 +62,7 @@ def check_digests(checkpoint: Checkpoint) -> DigestCheck:
             if name not in tensors:
                 mismatches.append(f"{name}{place} is missing")
                 continue
-            digest = xxhash.xxh3_128()
-            for piece in flat_pieces(tensors[name]):
-                digest.update(piece.view("u1").data)
-            if record.digests[rank : rank + 1] != [digest.hexdigest()]:
+            if record.digests[rank : rank + 1] != [tensor_digest(tensors[name])]:
                 mismatches.append(f"{name}{place} has changed")
     for name, expected in manifest.files.items():
         path = checkpoint.folder / inside_folder(checkpoint.folder / MANIFEST_NAME, name)

@@ -96,7 +96,12 @@ def planned_digest(job: Job) -> str:
 
 def stored_digest(job: Job) -> str:
     """The digest of what the job's place in its file holds now."""
-    return _digest(Source(StoredTensor(job.name, job.node.dtype, job.node.shape, FileStore(job.path), job.offset)))
+    return tensor_digest(StoredTensor(job.name, job.node.dtype, job.node.shape, FileStore(job.path), job.offset))
+
+
+def tensor_digest(tensor: StoredTensor) -> str:
+    """XXH3-128 of a stored tensor's bytes, as a manifest records it."""
+    return _digest(Source(tensor))
 
 
 def check(assertion: Assertion) -> None:

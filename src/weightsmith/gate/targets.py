@@ -7,15 +7,14 @@ from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
-import xxhash
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import numpy_dtype
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.conversion.jobs import tensor_digest
 from weightsmith.errors import InputError
 
 TARGETS_NAME = "targets.json"
-_PIECE_BYTES = 1 << 22
 
 
 class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -85,9 +84,4 @@ def _same_values(tensor: StoredTensor, held: Parameter) -> bool:
     if held.values is not None:
         expected, found = np.array(held.values, numpy_dtype(held.dtype)), tensor.read().ravel()
         return bool(np.all(np.nextafter(expected, found) == found))
-    digest, piece = xxhash.xxh3_128(), memoryview(bytearray(min(tensor.nbytes, _PIECE_BYTES)))
-    for offset in range(0, tensor.nbytes, _PIECE_BYTES):
-        part = piece[: tensor.nbytes - offset]
-        tensor.read_into(offset, part)
-        digest.update(part)
-    return digest.hexdigest() == held.xxh3_128
+    return tensor_digest(tensor) == held.xxh3_128

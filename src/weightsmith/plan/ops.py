@@ -81,8 +81,7 @@ class Offset(Op):
     pins = True
 
     def apply(self, node: Node) -> Node:
-        add = partial(_calculate, np.add, self.amount)
-        return Elementwise(cast(node, "F32"), add, "F32", f"add {self.amount:.9g}")
+        return _arithmetic(node, np.add, self.amount, "add")
 
     def invert(self, node: Node, shape: Shape) -> Node:
         return Offset(-self.amount).apply(node)
@@ -94,15 +93,16 @@ class Scale(Op):
     pins = True
 
     def apply(self, node: Node) -> Node:
-        multiply = partial(_calculate, np.multiply, self.factor)
-        return Elementwise(cast(node, "F32"), multiply, "F32", f"multiply by {self.factor:.9g}")
+        return _arithmetic(node, np.multiply, self.factor, "multiply by")
 
     def invert(self, node: Node, shape: Shape) -> Node:
         if not self.factor:
             raise ValueError("a scale of 0 cannot be reversed")
-        return Elementwise(
-            cast(node, "F32"), partial(_calculate, np.divide, self.factor), "F32", f"divide by {self.factor:.9g}"
-        )
+        return _arithmetic(node, np.divide, self.factor, "divide by")
+
+
+def _arithmetic(node: Node, function: np.ufunc, operand: float, verb: str) -> Node:
+    return Elementwise(cast(node, "F32"), partial(_calculate, function, operand), "F32", f"{verb} {operand:.9g}")
 
 
 def _calculate(function: np.ufunc, operand: float, values: Array) -> Array:
