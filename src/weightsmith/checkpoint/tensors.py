@@ -7,7 +7,9 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from weightsmith.checkpoint.descriptors import descriptor_of
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
+from weightsmith.deferred import np
 from weightsmith.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,15 +36,12 @@ class FileStore:
     path: str
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
+        with descriptor_of(self.path) as descriptor:
             while len(buffer):
                 count = os.preadv(descriptor, [buffer], offset)
                 if not count:
                     raise InputError(f"{self.path}: ends at byte {offset}; it was cut while being read")
                 offset, buffer = offset + count, buffer[count:]
-        finally:
-            os.close(descriptor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +62,6 @@ class StoredTensor:
 
     def read(self, first: int = 0, count: int | None = None) -> NDArray[Any]:
         """`count` elements from flat index `first`; with no count, the whole tensor in its shape."""
-        import numpy as np
-
         size = ITEMSIZE[self.dtype]
         raw = np.empty(self.nbytes if count is None else count * size, np.uint8)
         self.read_into(first * size, raw.data)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.conversion import jobs
 from weightsmith.conversion.jobs import Advance, Job
 from weightsmith.conversion.threads import Finished
@@ -51,7 +52,8 @@ def write_on_ray(address: str, todo: Sequence[Job], advance: Advance, finished: 
 
 
 def _write_batch(batch: Sequence[Job]) -> list[str]:
-    digests = [jobs.write(job, lambda count: None) for job in batch]
+    with keeping_files_open():
+        digests = [jobs.write(job, lambda count: None) for job in batch]
     for path in {job.path for job in batch}:  # The driver cannot flush another node's cache.
         with open(path, "r+b") as file:
             os.fsync(file.fileno())

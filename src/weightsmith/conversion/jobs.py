@@ -8,15 +8,16 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import xxhash
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor
+from weightsmith.deferred import np
 from weightsmith.errors import InputError
 from weightsmith.plan.model import Assertion
 from weightsmith.plan.nodes import Array, Node, Source, bits
 from weightsmith.plan.ops import BadValueError
+from weightsmith.plan.ranges import is_ranges, ranges
 
 PIECE_BYTES = 1 << 20
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
@@ -137,6 +138,24 @@ def _digest(node: Node) -> str:
 
 def _stream(node: Node) -> Iterator[memoryview]:
     """The node's bytes in order. Each piece is valid until the next is asked for."""
+    return _copied(node) if is_ranges(node) else _computed(node)
+
+
+def _copied(node: Node) -> Iterator[memoryview]:
+    size, total = ITEMSIZE[node.dtype], math.prod(node.shape)
+    buffer, step = memoryview(bytearray(min(node.nbytes, PIECE_BYTES))), PIECE_BYTES // size
+    for start in range(0, total, step):
+        filled = 0
+        for leaf, first, count in ranges(node, start, min(step, total - start)):
+            place = buffer[filled : (filled := filled + count * size)]
+            if isinstance(leaf, Source):
+                leaf.tensor.read_into(first * size, place)
+            else:
+                place[:] = leaf.element * count
+        yield buffer[:filled]
+
+
+def _computed(node: Node) -> Iterator[memoryview]:
     size = ITEMSIZE[node.dtype]
     buffer = np.empty(min(node.nbytes, PIECE_BYTES), np.uint8)
     elements, data = buffer.view(bits(node.dtype)), buffer.data

@@ -111,16 +111,14 @@ class _Run:
         return self.staging.new / f"{file.name}.{self.fingerprint}"
 
     def _jobs(self, path_of: Callable[[FileLayout], Path]) -> list[Job]:
-        """Dealt from the files in turn, as writes to one file wait for each other; a few giants go first."""
+        """A few giants go first, lest one be left to run alone at the end."""
         nodes = {output.name: output.nodes for output in self.contents.outputs}
         giant = sum(file.size for file in self.weight_files) // 32
-        dealt = []
+        everything = []
         for rank, file in self.layouts:
             path = str(path_of(file))
-            for place, (name, offset) in enumerate(file.offsets.items()):
-                node = nodes[name][rank]
-                dealt.append((-1 if node.nbytes > giant else place, Job(name, rank, node, path, offset)))
-        return [job for _, job in sorted(dealt, key=lambda entry: entry[0])]
+            everything += [Job(name, rank, nodes[name][rank], path, offset) for name, offset in file.offsets.items()]
+        return sorted(everything, key=lambda job: job.node.nbytes <= giant)
 
     def _allocate(self) -> None:
         staged = {self._staged(file): file for file in self.weight_files}

@@ -2,9 +2,11 @@
 
 import os
 import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.conversion import jobs
 from weightsmith.conversion.jobs import Advance, Job
 
@@ -29,17 +31,17 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
 
     def drain() -> None:
         try:
-            while not failures:
-                with lock:
-                    item = next(pending, None)
-                if item is None:
-                    return
-                work(item, poll)
+            with keeping_files_open():
+                while not failures:
+                    with lock:
+                        item = next(pending, None)
+                    if item is None:
+                        return
+                    work(item, poll)
         except BaseException as error:
             failures.append(error)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = [threading.Thread(target=drain) for _ in range(min(max(cores, 2), _MOST_THREADS, len(items)) - 1)]
+    threads = [threading.Thread(target=drain) for _ in range(min(_thread_count(), len(items)) - 1)]
     try:
         for thread in threads:
             thread.start()
@@ -55,12 +57,28 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
         raise failures[0]
 
 
+def _thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(cores, 2), _MOST_THREADS)
+
+
 def write_on_threads(todo: Sequence[Job], advance: Advance, finished: Finished) -> None:
-    def work(job: Job, poll: Callable[[], None]) -> None:
+    """Writes to one file wait for each other, so threads share a file only when none is left to start."""
+    by_file: dict[str, deque[Job]] = defaultdict(deque)
+    for job in todo:
+        by_file[job.path].append(job)
+    queues = sorted(by_file.values(), key=lambda queue: -sum(job.node.nbytes for job in queue))
+
+    def work(queue: deque[Job], poll: Callable[[], None]) -> None:
         def step(count: int) -> None:
             poll()
             advance(count)
 
-        finished(job, jobs.write(job, step))
+        while True:
+            try:
+                job = queue.popleft()
+            except IndexError:
+                return
+            finished(job, jobs.write(job, step))
 
-    for_each(todo, work)
+    for_each(queues + queues[::-1] * (_thread_count() - 1), work)

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
 from weightsmith.checkpoint.quantization import Quantization
 from weightsmith.checkpoint.tensors import Shape
+from weightsmith.deferred import np
 from weightsmith.plan.nodes import Array, Derived, Node
 from weightsmith.plan.ops import cast
 from weightsmith.plan.quantized import NVFP4_GROUP, kind_of, sibling
 from weightsmith.plan.rearrange import Pattern, Rearranged
 
-_FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+_FP4 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 _SUFFIXES = {
     "nvfp4": ("weight_packed", "weight_scale", "weight_global_scale", "input_global_scale"),
     "fp8": ("weight", "weight_scale", "weight_scale_inv", "input_scale"),
@@ -37,7 +36,7 @@ class Decoded(Derived):
         skip, columns = start[-1] % 2, out.shape[-1]
         packed = self.child.raw((*start[:-1], start[-1] // 2), (*out.shape[:-1], (skip + columns + 1) // 2))
         codes = np.stack([packed & 15, packed >> 4], axis=-1).reshape(*out.shape[:-1], -1)
-        out[...] = _FP4.view(out.dtype).take(codes[..., skip : skip + columns])
+        out[...] = np.array(_FP4, np.float32).view(out.dtype).take(codes[..., skip : skip + columns])
 
 
 class Scaled(Derived):
@@ -45,7 +44,7 @@ class Scaled(Derived):
 
     __slots__ = ("block", "function", "scales")
 
-    def __init__(self, child: Node, scales: Node, block: Shape, function: np.ufunc) -> None:
+    def __init__(self, child: Node, scales: Node, block: Shape, function: "np.ufunc") -> None:
         self.child, self.scales, self.block, self.function = child, scales, block, function
         self.shape, self.dtype = child.shape, "F32"
         self.label = f"{function.__name__} by {scales.origin()[0]}"
@@ -121,7 +120,7 @@ def _by_blocks(values: Node, scales: Node, block: tuple[int, int]) -> Node:
     return Scaled(values, scales, steps, np.multiply)
 
 
-def _by_module(values: Node, scale: Node, function: np.ufunc) -> Node:
+def _by_module(values: Node, scale: Node, function: "np.ufunc") -> Node:
     """One number for the module, or one for each packed expert."""
     experts = values.shape[:-2]
     if scale.shape not in ((), (1,), experts):

@@ -4,18 +4,20 @@ Arrays passed between nodes hold raw bits (unsigned integers of the dtype's widt
 """
 
 import math
+from array import array as packed
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
+from weightsmith.deferred import np
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
 WINDOW_BYTES = 1 << 20
 """The most that a node reads at once for the sake of a smaller or scattered box."""
 _SEEK_BYTES = 64 << 10  # One more read costs about as much as copying this many unwanted bytes.
@@ -112,8 +114,16 @@ class Constant(Node):
     def __init__(self, value: float, shape: Shape, dtype: str) -> None:
         self.value, self.shape, self.dtype = value, shape, dtype
 
+    @property
+    def element(self) -> bytes:
+        if not self.value:
+            return bytes(ITEMSIZE[self.dtype])
+        if self.dtype == "F32":  # Engines' scale buffers, which nearly every plan has, must not need numpy.
+            return packed("f", [self.value]).tobytes()
+        return np.array(self.value).astype(numpy_dtype(self.dtype)).tobytes()
+
     def read(self, start: Shape, out: Array) -> None:
-        out[...] = np.array(self.value).astype(numpy_dtype(self.dtype)).view(out.dtype) if self.value else 0
+        out[...] = np.frombuffer(self.element, out.dtype)[0]
 
     def origin(self) -> list[str]:
         return [f"constant {self.value:g}"]

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
-import numpy as np
-
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
 from weightsmith.checkpoint.tensors import Shape
+from weightsmith.deferred import np
 from weightsmith.plan.nodes import Array, Concat, Constant, Elementwise, Node, cut, moved, take
 from weightsmith.plan.rearrange import Pattern, Rearranged, flat
 
@@ -41,6 +40,7 @@ def cast(node: Node, dtype: str) -> Node:
 
 
 _INFINITY_BITS = {"F16": 0x7C00, "BF16": 0x7F80}
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # Half a step past the largest float32.
 
 
 def _round(dtype: str, values: Array) -> Array:
@@ -58,6 +58,8 @@ def _round(dtype: str, values: Array) -> Array:
 @cache
 def holds_constant(dtype: str, value: float) -> bool:
     """A float may round it; an integer type must hold it exactly."""
+    if dtype == "F32":
+        return abs(value) < _FLOAT32_OVERFLOW
     with np.errstate(all="ignore"):
         held = np.array(value).astype(numpy_dtype(dtype))
     return bool(np.isfinite(held) if "F" in dtype else held == value)
@@ -101,11 +103,11 @@ class Scale(Op):
         return _arithmetic(node, np.divide, self.factor, "divide by")
 
 
-def _arithmetic(node: Node, function: np.ufunc, operand: float, verb: str) -> Node:
+def _arithmetic(node: Node, function: "np.ufunc", operand: float, verb: str) -> Node:
     return Elementwise(cast(node, "F32"), partial(_calculate, function, operand), "F32", f"{verb} {operand:.9g}")
 
 
-def _calculate(function: np.ufunc, operand: float, values: Array) -> Array:
+def _calculate(function: "np.ufunc", operand: float, values: Array) -> Array:
     try:
         with np.errstate(over="raise"):
             return np.asarray(function(values, np.float32(operand)))

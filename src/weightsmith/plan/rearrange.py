@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from weightsmith.checkpoint.tensors import Shape
+from weightsmith.deferred import np
 from weightsmith.plan.nodes import WINDOW_BYTES, Array, Derived, Node, along
 from weightsmith.recipe.limits import MAX_AXES
 
