@@ -109,6 +109,7 @@ def imported_by(*arguments):
 
 def test_heavy_libraries_load_only_when_needed(tmp_path):
     assert not imported_by("--help") & {"numpy", "rich", "torch"}
+    assert "numpy" not in imported_by("convert", source_of("llama"), tmp_path / "moved")
     converting = imported_by("convert", source_of("plamo2"), tmp_path / "out", "--dtype", "bfloat16", "--tp", "2")
     assert "numpy" in converting and not converting & {"torch", "huggingface_hub", "transformers"}
 

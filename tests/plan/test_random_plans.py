@@ -10,7 +10,7 @@ from folder_tools import assert_same_bits, load, save, write_recipe
 
 from weightsmith import convert
 from weightsmith.conversion import jobs
-from weightsmith.plan import nodes, rearrange
+from weightsmith.plan import nodes, ranges, rearrange
 
 
 def grouped(rng, names):
@@ -23,9 +23,12 @@ def grouped(rng, names):
     return groups
 
 
-def random_op(rng, array):
+ALL_KINDS = ["rearrange", "rearrange", "repeat", "pad", "offset", "scale", "reorder"]
+
+
+def random_op(rng, array, kinds):
     """An operation for a recipe, and its result. The arithmetic is exact, so that it comes back bit for bit."""
-    kind = rng.choice(["rearrange", "rearrange", "repeat", "pad", "offset", "scale", "reorder"])
+    kind = rng.choice(kinds)
     if kind == "reorder" and array.shape[-1] > 2:
         edges, order = np.sort(rng.choice(range(1, array.shape[-1]), 2, replace=False)), rng.permutation(3).tolist()
         parts = np.split(array, edges, -1)
@@ -52,7 +55,7 @@ def random_op(rng, array):
     return {str(kind): pattern, "sizes": sizes}, einops.repeat(array, pattern, **sizes)
 
 
-def random_rule(rng, prefix, ranks):
+def random_rule(rng, prefix, ranks, kinds):
     """A rule, its source tensors and each rank's expected targets."""
     base = [int(rng.choice([1, 2, 3, 4, 6, 8])) for _ in range(rng.integers(1, 4))]
     count, axis = int(rng.choice([0, 0, 3, 12])), int(rng.integers(len(base)))
@@ -69,7 +72,7 @@ def random_rule(rng, prefix, ranks):
     rule |= {"concat": axis + bool(count)} if len(parts) > 1 else {}
     array = np.concatenate(parts, axis + bool(count))
     for _ in range(rng.integers(3)):
-        op, array = random_op(rng, array)
+        op, array = random_op(rng, array, kinds)
         rule["ops"].append(op)
     targets, axis, ending = {rule["to"]: array}, int(rng.integers(array.ndim)), rng.integers(4)
     if ending == 0 and array.shape[axis] > 1:
@@ -98,8 +101,20 @@ def test_a_random_plan_equals_the_naive_result_and_comes_back(tmp_path, monkeypa
         monkeypatch.setattr(nodes, "_SEEK_BYTES", int(rng.choice([16, 1000])))
         for module in (nodes, rearrange):
             monkeypatch.setattr(module, "WINDOW_BYTES", 200)
+    assert_round_trip(tmp_path, rng, ALL_KINDS)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_moves_give_the_same_when_copied_as_byte_ranges(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(1000 + seed)
+    monkeypatch.setattr(ranges, "SHORTEST_BYTES", 0)
+    monkeypatch.setattr(jobs, "PIECE_BYTES", int(rng.choice([24, 100, 1000])))
+    assert_round_trip(tmp_path, rng, ["pad", "reorder"])
+
+
+def assert_round_trip(tmp_path, rng, kinds):
     ranks = int(rng.choice([1, 2]))
-    rules, sources, expected = zip(*(random_rule(rng, f"t{index}", ranks) for index in range(5)), strict=True)
+    rules, sources, expected = zip(*(random_rule(rng, f"t{index}", ranks, kinds) for index in range(5)), strict=True)
     tensors = as_torch({name: array for arrays in sources for name, array in arrays.items()})
     recipe = write_recipe(tmp_path / "r.yaml", list(rules), files="ranks", tensor_parallel=True)
     convert(save(tmp_path / "source", tensors), tmp_path / "out", recipe=recipe, tp=ranks, max_shard_size=9000)
@@ -115,3 +130,13 @@ def test_neg_exp_is_the_rounded_double_result(tmp_path):
     recipe = write_recipe(tmp_path / "r.yaml", [{"from": "a", "shape": [1001], "ops": ["neg_exp"]}])
     convert(save(tmp_path / "source", {"a": values}), tmp_path / "out", recipe=recipe)
     assert_same_bits(load(tmp_path / "out"), {"a": torch.tensor([-math.exp(v) for v in values.tolist()])})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64"])
+def test_a_fill_is_rounded_as_torch_rounds_it(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(jobs, "PIECE_BYTES", 50)
+    rules = [{"from": "a", "shape": [1]}, {"to": "b", "fill": -0.1, "shape": [7, 9], "dtype": dtype}]
+    source = save(tmp_path / "source", {"a": torch.ones(1)})
+    convert(source, tmp_path / "out", recipe=write_recipe(tmp_path / "r.yaml", rules))
+    filled = torch.full((7, 9), -0.1, dtype=getattr(torch, dtype))
+    assert_same_bits(load(tmp_path / "out"), {"a": torch.ones(1), "b": filled})

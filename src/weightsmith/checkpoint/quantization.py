@@ -1,14 +1,14 @@
 """Reads `quantization_config`: which schemes a checkpoint may use. Tensors decide which modules do."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.errors import InputError
 
 
-@dataclass(frozen=True)
-class Fp8Scheme:
+class Fp8Scheme(Struct, frozen=True):
     """`weight` holds F8_E4M3 codes, multiplied by the tensor named `scale`."""
 
     strategy: Literal["tensor", "channel", "block"]
@@ -17,8 +17,7 @@ class Fp8Scheme:
     """Output rows and input columns per scale, for the block strategy."""
 
 
-@dataclass(frozen=True)
-class Quantization:
+class Quantization(Struct, frozen=True):
     method: Literal["fp8", "compressed-tensors"]
     fp8: Fp8Scheme | None
     nvfp4: bool

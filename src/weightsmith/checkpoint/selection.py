@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.manifest import MANIFEST_NAME
@@ -30,8 +31,7 @@ _TOKENIZER = re.compile(
 _CODE_AND_PAPERS = re.compile(r"[^/]*\.py|(?i:(readme|licen[sc]e|notice|copying|use_policy)[^/]*)")
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     kind: Literal["ranks", "index", "files", "distributed"]
     files: list[str]
     rivals: Sequence[str] = ()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.descriptors import descriptor_of
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
@@ -29,8 +30,7 @@ class Store(Protocol):
         """Fill `buffer` (flat bytes) from `offset`."""
 
 
-@dataclass(frozen=True, slots=True)
-class FileStore:
+class FileStore(Struct, frozen=True):
     """Plain byte ranges of a file. Holds no descriptor, so any number of shards may be in use."""
 
     path: str
@@ -44,8 +44,7 @@ class FileStore:
                 offset, buffer = offset + count, buffer[count:]
 
 
-@dataclass(frozen=True, slots=True)
-class StoredTensor:
+class StoredTensor(Struct, frozen=True):
     name: str
     dtype: str
     shape: Shape

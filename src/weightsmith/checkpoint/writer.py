@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.tensors import Shape
@@ -20,8 +21,7 @@ _EMPTY_HEADER_BYTES = 48  # The length, the metadata and the alignment.
 _MAX_HEADER_BYTES = 90_000_000  # The safetensors library refuses 100 MB.
 
 
-@dataclass(frozen=True)
-class FileLayout:
+class FileLayout(Struct, frozen=True):
     name: str
     header: bytes
     offsets: Mapping[str, int]

@@ -6,9 +6,9 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import xxhash
+from msgspec import Struct
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor
@@ -34,8 +34,7 @@ class UnwritableError(InputError):
     """A tensor holds a value that its operations cannot take."""
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Struct, frozen=True):
     name: str
     rank: int
     node: Node

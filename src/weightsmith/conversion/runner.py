@@ -6,10 +6,10 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
+from msgspec import Struct
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.writer import INDEX_NAME, FileLayout, index_file, lay_out
@@ -23,8 +23,7 @@ from weightsmith.plan.model import Assertion, Output
 from weightsmith.progress import Progress, silent
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     """Everything that the folder will hold."""
 
     outputs: Sequence[Output]
@@ -38,8 +37,7 @@ class Contents:
     assertions: Sequence[Assertion] = ()
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     overwrite: bool = False
     resume: bool = False
     fsync: bool = False
@@ -47,8 +45,7 @@ class Settings:
     progress: Progress = silent
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(Struct, frozen=True):
     files: tuple[str, ...]
     reused: int
     """Tensors that an earlier run had finished."""

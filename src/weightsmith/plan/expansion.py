@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.errors import InputError
@@ -18,8 +20,7 @@ from weightsmith.recipe.patterns import NamePattern, compile_pattern
 from weightsmith.recipe.scope import Scope
 
 
-@dataclass(frozen=True)
-class Dropping:
+class Dropping(Struct, frozen=True):
     where: str
     pattern: NamePattern
     spec: schema.Drop

@@ -1,7 +1,6 @@
 """The Plan: every output tensor as a lazy node, and what must hold before the output is published."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -33,8 +32,7 @@ class Assertion(Struct, frozen=True):
     """Lets NaN pass in `found`: an engine's dump holds it in parameters that were never filled."""
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     """What the user asked for; dtypes are safetensors names."""
 
     source_layout: str
@@ -44,8 +42,7 @@ class Options:
     dequantize: bool = False
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     recipe: Recipe
     options: Options
     backwards: bool

@@ -1,8 +1,9 @@
 """The operations of a recipe. Each holds its effect, and with it its shape rule, and its inverse."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache, partial
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
 from weightsmith.checkpoint.tensors import Shape
@@ -18,6 +19,7 @@ class BadValueError(Exception):
 class Op:
     """Methods raise ValueError for a tensor that does not fit."""
 
+    __slots__ = ()
     pins: bool | None = None
     """True if it fixes the dtype against `--dtype`, False if it frees it again, None if it leaves that alone."""
     promise = ""
@@ -65,8 +67,7 @@ def holds_constant(dtype: str, value: float) -> bool:
     return bool(np.isfinite(held) if "F" in dtype else held == value)
 
 
-@dataclass(frozen=True)
-class Cast(Op):
+class Cast(Op, Struct, frozen=True):
     dtype: str
     pins: bool = True
 
@@ -77,8 +78,7 @@ class Cast(Op):
         return node  # The planner restores the source's dtype once, at the end.
 
 
-@dataclass(frozen=True)
-class Offset(Op):
+class Offset(Op, Struct, frozen=True):
     amount: float
     pins = True
 
@@ -89,8 +89,7 @@ class Offset(Op):
         return Offset(-self.amount).apply(node)
 
 
-@dataclass(frozen=True)
-class Scale(Op):
+class Scale(Op, Struct, frozen=True):
     factor: float
     pins = True
 
@@ -115,8 +114,7 @@ def _calculate(function: "np.ufunc", operand: float, values: Array) -> Array:
         raise BadValueError(f"float32 overflows in `{function.__name__}` with {operand:g}.") from None
 
 
-@dataclass(frozen=True)
-class NegExp(Op):
+class NegExp(Op, Struct, frozen=True):
     """Computed in float64 and rounded, so that the bytes do not depend on the processor."""
 
     pins = True
@@ -138,8 +136,7 @@ def _log_neg(values: Array) -> Array:
     return np.asarray(np.log(-values.astype(np.float64)), np.float32)
 
 
-@dataclass(frozen=True)
-class Rearrange(Op):
+class Rearrange(Op, Struct, frozen=True):
     pattern: Pattern
     sizes: Mapping[str, int]
 
@@ -159,7 +156,7 @@ class Rearrange(Op):
         return Rearranged(node, backwards, self.pattern.solve(shape, self.sizes))
 
 
-class Repeat(Rearrange):
+class Repeat(Rearrange, frozen=True):
     promise = "its repeated copies must agree"
 
     def _check(self, left: set[str], right: set[str]) -> None:
@@ -167,8 +164,7 @@ class Repeat(Rearrange):
             raise ValueError(f"{', '.join(sorted(left - right))} is missing on the right")
 
 
-@dataclass(frozen=True)
-class Reorder(Op):
+class Reorder(Op, Struct, frozen=True):
     """Part `order[k]` of an axis becomes its k-th part."""
 
     axis: int
@@ -186,8 +182,7 @@ class Reorder(Op):
         return Reorder(self.axis, parts, tuple(np.argsort(self.order).tolist())).apply(node)
 
 
-@dataclass(frozen=True)
-class Pad(Op):
+class Pad(Op, Struct, frozen=True):
     """Zeros at the end of each axis, up to `shape`."""
 
     shape: Shape
@@ -204,8 +199,7 @@ class Pad(Op):
         return Trim(shape).apply(node)
 
 
-@dataclass(frozen=True)
-class Trim(Op):
+class Trim(Op, Struct, frozen=True):
     """The leading corner of `shape`. What is cut off comes back as zeros."""
 
     shape: Shape

@@ -4,7 +4,8 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.deferred import np
@@ -19,8 +20,7 @@ Spans = dict[str, tuple[int, int]]
 _SIDE = re.compile(r"(\s*(\([\w\s]*\)|\w+\b))*\s*")
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(Struct, frozen=True):
     left: Groups
     right: Groups
 

@@ -1,13 +1,13 @@
 """Tensor parallelism: cutting a tensor over ranks, part by part, and joining the ranks again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from weightsmith.plan.nodes import Node, join, take
 
 
-@dataclass(frozen=True)
-class ShardPart:
+class ShardPart(Struct, frozen=True):
     size: int
     units: int
     """The part is cut only between this many equal pieces, such as heads."""
@@ -21,8 +21,7 @@ class ShardPart:
         return min(ranks, self.units)
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(Struct, frozen=True):
     axis: int
     parts: tuple[ShardPart, ...]
 

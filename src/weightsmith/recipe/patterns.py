@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from weightsmith.errors import InputError
 from weightsmith.recipe.scope import Scope, template_pieces
@@ -10,8 +11,7 @@ from weightsmith.recipe.scope import Scope, template_pieces
 _MAX_WILDCARDS = 4  # Each one multiplies the time that a failing match can take.
 
 
-@dataclass(frozen=True)
-class NamePattern:
+class NamePattern(Struct, frozen=True):
     text: str
     regex: re.Pattern[str] | None
     """None when `text` is a plain name."""

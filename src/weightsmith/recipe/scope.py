@@ -1,6 +1,5 @@
 """Names that a rule can see, and typed evaluation of its expressions and name templates."""
 
-import difflib
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -125,6 +124,8 @@ class Scope:
         try:
             return self[name]
         except KeyError:
+            import difflib
+
             near = difflib.get_close_matches(name, [known for known in self if known != name], 1, 0.8)
             place = self.config.path if self.config else "a config (there is none; give --config FILE)"
             hint = f"Did you mean `{near[0]}`?" if near else "Add it to the config, or to the recipe's `defaults`."
