@@ -1,6 +1,6 @@
 """Conversion beside `cp -r` and two scripts, on synth checkpoints of realistic widths. Needs 20 GB under TMPDIR.
 
-Usage: convert.py [ROW ...]; with no rows, all but `wide`, which wants 16 cores.
+Usage: convert.py [ROW ...]; with no rows, all. `wide` is skipped with fewer than 16 cores, and needs 35 GB.
 """
 
 import json
@@ -9,7 +9,7 @@ import os
 import statistics
 import sys
 
-from harness import WEIGHTSMITH, compare, judge, measure, remove, scratch, size_of, synth
+from harness import WEIGHTSMITH, compare, evict, judge, measure, remove, report, scratch, size_of, synth
 
 LLAMA = {  # The geometry of TinyLlama 1.1B.
     "architectures": ["LlamaForCausalLM"],
@@ -69,6 +69,16 @@ transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).save_pretrained(s
 """
 
 
+def settle(source, out):
+    """Gives every run the same start: the source cached, and as much memory just freed as the output will fill.
+
+    A virtual machine may hand idle memory back to its host, and getting it again can take longer than the copy.
+    """
+    remove(out)
+    measure(["cp", "-r", source, out])
+    remove(out)
+
+
 def beside_copy(root, title, source, variants, repeats=5, peers=()):
     """`variants` maps a label to (options, the most that its ratio to `cp -r` may be, the most MiB)."""
     print(f"{title}, {size_of(source) / 1e9:.1f} GB")
@@ -76,12 +86,12 @@ def beside_copy(root, title, source, variants, repeats=5, peers=()):
     commands = {"cp -r": ["cp", "-r", source, out]}
     commands |= {label: [*WEIGHTSMITH, "convert", source, out, *options] for label, (options, *_) in variants.items()}
     commands |= {label: [sys.executable, "-c", code, source, out] for label, code in peers}
-    measure(commands["cp -r"])  # Warms the page cache.
-    results = compare(commands, repeats, before=lambda: remove(out))
+    results = compare(commands, repeats, before=lambda label: settle(source, out))
     for label, (_, most, mebibytes) in variants.items():
         judge(f"{label} / cp -r", results[label].seconds / results["cp -r"].seconds, most)
         judge(f"{label}, memory", results[label].mebibytes, mebibytes, "MiB")
     remove(source)
+    remove(out)
     return results
 
 
@@ -91,6 +101,22 @@ def llama(root):
     results = beside_copy(root, "Llama", synth(LLAMA, root / "source"), variants, peers=peers)
     for (label, _), most in zip(peers, (0.25, 0.2), strict=True):
         judge(f"convert / {label}", results["convert"].seconds / results[label].seconds, most)
+
+
+def cold(root):
+    source, out = synth(LLAMA, root / "source"), root / "out"
+    print("Llama, read from disk")
+
+    def before(label):
+        settle(source, out)
+        evict(source)
+
+    results = compare(
+        {"cp -r": ["cp", "-r", source, out], "convert": [*WEIGHTSMITH, "convert", source, out]}, 5, before
+    )
+    report("convert / cp -r", results["convert"].seconds / results["cp -r"].seconds)
+    remove(source)
+    remove(out)
 
 
 def cast(root):
@@ -111,6 +137,9 @@ def families(root):
 
 
 def wide(root):
+    if os.cpu_count() < 16:
+        print("Llama 8B: skipped, as it needs 16 cores")
+        return
     config = LLAMA | {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
     source = synth(config | {"num_key_value_heads": 8}, root / "source")
     beside_copy(root, f"Llama 8B on {os.cpu_count()} cores", source, {"convert": ([], 0.5, 200)}, repeats=3)
@@ -175,9 +204,9 @@ def startup(root):
     judge("--help", statistics.median(measure([*WEIGHTSMITH, "--help"]).seconds for _ in range(5)), 0.3, "s")
 
 
-ROWS = {row.__name__: row for row in (startup, llama, cast, families, memory, planning, wide)}
+ROWS = {row.__name__: row for row in (startup, llama, cold, cast, families, memory, planning, wide)}
 
 if __name__ == "__main__":
     with scratch() as root:
-        for name in sys.argv[1:] or [name for name in ROWS if name != "wide"]:
+        for name in sys.argv[1:] or ROWS:
             ROWS[name](root)

@@ -49,16 +49,15 @@ def measure(command, exit_code=0):
     return Measure(float(seconds), int(peak) / (1 << 20 if sys.platform == "darwin" else 1 << 10))
 
 
-def compare(commands, repeats=5, before=lambda: None):
+def compare(commands, repeats=5, before=lambda label: None):
     """`commands` maps labels to argument lists. `before` runs, untimed, ahead of every run."""
     runs = {label: [] for label in commands}
     order = deque(commands)
     for _ in range(repeats):
         for label in order:
-            before()
+            before(label)
             runs[label].append(measure(commands[label]))
         order.rotate()  # A run's speed depends on what the one before left in memory.
-    before()
     results = {}
     for label, found in runs.items():
         times = [run.seconds for run in found]
@@ -71,6 +70,10 @@ def compare(commands, repeats=5, before=lambda: None):
 
 def judge(what, value, most, unit="x"):
     print(f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else 'MISSED'})", flush=True)
+
+
+def report(what, value):
+    print(f"  {what}: {value:.2f} x (no target)", flush=True)
 
 
 def synth(config, folder, *options):
@@ -86,6 +89,19 @@ def synth(config, folder, *options):
 
 def size_of(folder):
     return sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+
+
+def reading(folder):
+    """The command that reads a folder's weights once, and so puts them in the page cache."""
+    return ["cat", *sorted(folder.glob("*.safetensors"))]
+
+
+def evict(folder):
+    """Drop a folder's weights from the page cache."""
+    for file in folder.glob("*.safetensors"):
+        with file.open("rb") as stream:
+            os.fsync(stream.fileno())
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def remove(folder):

@@ -1,9 +1,10 @@
 """Times `verify` beside transformers loading the model in float32 and running it once.
 
-    python benchmarks/verify.py [llama] [moe] [large] [cuda] [--repeats N]
+    python benchmarks/verify.py [llama] [moe] [cold] [large] [cuda] [--repeats N]
 
 llama   1.1B parameters, with our golden and with one of logits alone
 moe     a Qwen3-MoE of 2 GB
+cold    the 1.1B model read from disk, to show that reading overlaps computing
 large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
 cuda    an 8B Llama on the GPU; skipped without one
 """
@@ -12,7 +13,7 @@ import argparse
 import subprocess
 import sys
 
-from harness import WEIGHTSMITH, compare, judge, measure, remove, scratch, size_of, synth
+from harness import WEIGHTSMITH, compare, evict, judge, measure, reading, remove, report, scratch, size_of, synth
 
 LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16", "rms_norm_eps": 1e-5}
 TINY_LLAMA = LLAMA | {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "vocab_size": 32000}
@@ -60,11 +61,16 @@ def peer(source, tokens, device="cpu"):
     return [sys.executable, "-c", PEER, source, tokens, device]
 
 
+def cached(source, out):
+    """Ahead of each run, as a machine may drop what has not been read for a while."""
+    return lambda label: measure(reading(source if label == "transformers" else out))
+
+
 def llama(work, repeats):
     source, out, golden = prepare(TINY_LLAMA, work, 256)
     measure([*peer(source, 256), work / "logits.safetensors"])
     ours = {"our golden": verifying(out, golden), "logits only": verifying(out, work / "logits.safetensors")}
-    results = compare(ours | {"transformers": peer(source, 256)}, repeats)
+    results = compare(ours | {"transformers": peer(source, 256)}, repeats, cached(source, out))
     for label in ours:
         judge(f"{label} / transformers", results[label].seconds / results["transformers"].seconds, 0.7)
         judge(f"{label}, peak memory", results[label].mebibytes, 600, "MiB")
@@ -72,25 +78,31 @@ def llama(work, repeats):
 
 def moe(work, repeats):
     source, out, golden = prepare(MOE, work, 256)
-    results = compare({"verify": verifying(out, golden), "transformers": peer(source, 256)}, repeats)
+    results = compare(
+        {"verify": verifying(out, golden), "transformers": peer(source, 256)}, repeats, cached(source, out)
+    )
     judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.7)
 
 
+def cold(work, repeats):
+    _, out, golden = prepare(TINY_LLAMA, work, 256)
+    commands = {"cached": verifying(out, golden), "from disk": verifying(out, golden), "reading alone": reading(out)}
+    results = compare(commands, repeats, lambda label: measure(reading(out)) if label == "cached" else evict(out))
+    report("from disk / cached", results["from disk"].seconds / results["cached"].seconds)
+
+
 def large(work, repeats):
-    """One run each, on 32 tokens, and in the published layout so that the disk holds one copy."""
-    seconds = {}
+    """Every depth is read from disk, as the deepest must be. One copy at a time fits there, so none is converted."""
+    results = {}
     for layers in (4, 16, 64):
         source, golden = synth(LLAMA_8B | {"num_hidden_layers": layers}, work / "source"), work / "golden.safetensors"
-        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--tokens", 32])
-        result = measure(verifying(source, golden))
-        seconds[layers] = result.seconds
-        print(
-            f"  {layers} layers, {size_of(source) / 1e9:.1f} GB: {result}; golden {golden.stat().st_size / 1e6:.1f} MB"
-        )
+        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--tokens", 256])
+        print(f"  {size_of(source) / 1e9:.1f} GB; golden {golden.stat().st_size / 1e6:.1f} MB")
+        results |= compare({layers: verifying(source, golden)}, min(repeats, 3), lambda _: evict(work / "source"))
         remove(source)
-    judge("peak memory at 64 layers", result.mebibytes, 1536, "MiB")
-    early, late = (seconds[16] - seconds[4]) / 12, (seconds[64] - seconds[16]) / 48
-    print(f"  each further layer: {early:.2f} s up to 16, {late:.2f} s from there to 64")
+    judge("peak memory at 64 layers", results[64].mebibytes, 1536, "MiB")
+    early, late = (results[16].seconds - results[4].seconds) / 12, (results[64].seconds - results[16].seconds) / 48
+    judge(f"a layer past 16 ({late:.2f} s) / a layer up to 16 ({early:.2f} s)", late / early, 1.2)
 
 
 def cuda(work, repeats):
@@ -99,13 +111,13 @@ def cuda(work, repeats):
         return
     source, out, golden = prepare(LLAMA_8B, work, 512)
     commands = {"verify": verifying(out, golden, "cuda"), "transformers": peer(source, 512, "cuda")}
-    results = compare(commands, min(repeats, 3))
+    results = compare(commands, min(repeats, 3), cached(source, out))
     judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.4)
     judge("GPU memory", float(subprocess.check_output([sys.executable, "-c", GPU_MEMORY, out, golden])), 4, "GiB")
 
 
 def main():
-    parts = {"llama": llama, "moe": moe, "large": large, "cuda": cuda}
+    parts = {"llama": llama, "moe": moe, "cold": cold, "large": large, "cuda": cuda}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=5)

@@ -87,5 +87,5 @@ def run() -> None:
     try:
         main()
     finally:
-        if "torch" not in sys.modules:  # Triton, which it may load, reports what is never collected as leaks.
+        if "triton" not in sys.modules:  # It reports what is never collected as leaks.
             gc.freeze()  # Or the collector would scan them all once more on the way out.

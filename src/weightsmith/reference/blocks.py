@@ -49,7 +49,10 @@ class Linear:
             self.bias = model.weight(f"{name}.bias", outputs, split=bias_split, heads=heads, rotary=rotary)
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
-        y = run.linear(x, self.weight)
+        return self.strided(run, x).contiguous()
+
+    def strided(self, run: Run, x: Tensor) -> Tensor:
+        y = run.strided_linear(x, self.weight)
         return y + run.tensor(self.bias) if self.bias else y
 
 
@@ -80,7 +83,7 @@ class GatedMlp:
         self.limit = limit
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
-        return self.down(run, swiglu(self.gate(run, x), self.up(run, x), self.limit))
+        return self.down(run, swiglu(self.gate.strided(run, x), self.up.strided(run, x), self.limit))
 
 
 class Experts:
@@ -100,8 +103,8 @@ class Experts:
         used, counts = experts.unique_consecutive(return_counts=True)
         for expert, slots in zip(used.tolist(), order.split(counts.tolist()), strict=True):
             tokens = slots // chosen.shape[1]
-            inputs = x[tokens]
-            gate, up = run.linear(inputs, self.gate, expert), run.linear(inputs, self.up, expert)
+            inputs = x[tokens].T.contiguous().T  # Transposed once, for both products.
+            gate, up = run.strided_linear(inputs, self.gate, expert), run.strided_linear(inputs, self.up, expert)
             output = run.linear(swiglu(gate, up, self.limit), self.down, expert)
             total.index_add_(0, tokens, output * shares.flatten()[slots, None])
         return total

@@ -11,7 +11,6 @@ from weightsmith.reference.reader import Reader
 
 TIE = 2e-5
 """Selection scores this close, relative to the best score, may be ordered either way by float32 noise."""
-_FEW_TOKENS = 64
 
 
 @dataclass
@@ -38,14 +37,25 @@ class Run:
 
     def linear(self, x: Tensor, weight: Weight, expert: int = 0) -> Tensor:
         """x @ weight.T"""
-        products = [product for _, product in self.products(x, weight, expert)]
-        return products[0] if len(products) == 1 else torch.cat(products, -1)
+        return self.strided_linear(x, weight, expert).contiguous()
 
     def products(self, x: Tensor, weight: Weight, expert: int = 0) -> Iterator[tuple[int, Tensor]]:
         """x @ weight.T as (first column, columns), a slice at a time."""
-        x = self.rounded(x).contiguous()
+        across = self._across(x)
         for start, rows in self.reader.slices(weight, expert):
-            yield start, self.rounded(_product(x, rows))
+            yield start, self.rounded((rows @ across).T.contiguous()).view(*x.shape[:-1], len(rows))
+
+    def strided_linear(self, x: Tensor, weight: Weight, expert: int = 0) -> Tensor:
+        """`linear`, with tokens as the inner axis in memory, which a further product takes without a copy."""
+        across = self._across(x)
+        result = across.new_empty(weight.rows, across.shape[1])
+        for start, rows in self.reader.slices(weight, expert):
+            torch.mm(rows, across, out=result[start : start + len(rows)])
+        return self.rounded(result).T.view(*x.shape[:-1], weight.rows)
+
+    def _across(self, x: Tensor) -> Tensor:
+        """[width, tokens]. On a CPU, rows @ x.T is faster than x @ rows.T: up to twice, for an expert's few tokens."""
+        return self.rounded(x).reshape(-1, x.shape[-1]).T.contiguous()
 
     def rounded(self, x: Tensor) -> Tensor:
         return x if self.precision is None else x.to(self.precision).float()
@@ -64,9 +74,3 @@ class Run:
             chosen = torch.where(close[:, None], follow, chosen)
         self.chosen = chosen
         return chosen
-
-
-def _product(x: Tensor, rows: Tensor) -> Tensor:
-    if x.ndim == 2 and len(x) <= _FEW_TOKENS:
-        return (rows @ x.T).T  # Up to twice as fast on a CPU for the few tokens that an expert gets.
-    return torch.nn.functional.linear(x, rows)

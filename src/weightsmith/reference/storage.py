@@ -1,7 +1,6 @@
 """From stored bytes on one or more ranks to rows of a logical weight."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.checkpoint.tensors import FileStore, StoredTensor
+from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.binding import Stored
 from weightsmith.reference.model import Weight
-
-_ADVICE_BYTES = 2 << 20
-"""The kernel cuts a longer read-ahead request short."""
 
 
 def torch_dtype(dtype: str) -> torch.dtype:
@@ -47,11 +43,15 @@ def in_memory(name: str, dtype: str, values: Tensor) -> StoredTensor:
 class Storage:
     def __init__(self, ranks: Sequence[Mapping[str, StoredTensor]], device: torch.device) -> None:
         self.ranks, self.device = ranks, device
+        self.before_read: Callable[[Stored, int], None] | None = None
+        """Is told each tensor and expert that is about to be read."""
         self._staging = torch.empty(0, dtype=torch.uint8)
         self._arranged: tuple[StoredTensor, Tensor] | None = None
 
     def fill(self, out: Tensor, stored: Stored, part: Weight, expert: int, start: int) -> None:
         """Write the part's rows from `start` into `out`, joining the ranks' pieces."""
+        if self.before_read:
+            self.before_read(stored, expert)
         ranks, stop = len(self.ranks), start + len(out)
         first, height = stored.first_row(part, ranks), stored.local_rows(part, ranks)
         if stored.order is not None:
@@ -88,16 +88,3 @@ class Storage:
         if len(self._staging) < size:
             self._staging = torch.empty(size, dtype=torch.uint8)
         return self._staging[:size]
-
-    def read_ahead(self, names: Iterable[str], budget: int) -> None:
-        """Have the system start fetching these tensors from disk into its cache. Safe on another thread."""
-        if not hasattr(os, "posix_fadvise"):
-            return
-        for tensor in (rank[name] for name in names for rank in self.ranks if name in rank):
-            if isinstance(tensor.store, FileStore) and budget > 0:
-                size = min(tensor.nbytes, budget)
-                budget -= size
-                with open(tensor.store.path, "rb", buffering=0) as file:
-                    for at in range(0, size, _ADVICE_BYTES):
-                        length = min(_ADVICE_BYTES, size - at)
-                        os.posix_fadvise(file.fileno(), tensor.start + at, length, os.POSIX_FADV_WILLNEED)

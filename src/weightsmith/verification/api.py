@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.errors import InputError, reporting_os_errors
@@ -54,7 +55,7 @@ def verify(
     """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""
     if golden is not None and (prompt is not None or tokens is not None):
         raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
-    with exact_float32():
+    with exact_float32(), keeping_files_open():
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
         checkpoint = open_checkpoint(folder, config=config)
         layout, refused = layout_of(checkpoint, layout), None

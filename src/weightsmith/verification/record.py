@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.errors import InputError, reporting_os_errors
@@ -61,7 +62,7 @@ def record_golden(
     if path.exists() and not (path.is_file() and (is_golden(path) or not path.stat().st_size)):
         raise InputError(f"{path}: exists and is not a golden, so it is not replaced. Name another file.")
     cast = Cast(parse_dtype(dtype), None, "vllm") if dtype else None
-    with exact_float32():
+    with exact_float32(), keeping_files_open():
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
         checkpoint = open_checkpoint(source, config=config, revision=revision)
         loaded = load_source(loader, checkpoint, layout_of(checkpoint, layout))

@@ -1,20 +1,20 @@
-"""Runs a model's steps in order, with the next step's weights on their way from disk."""
+"""Runs a model's steps in order, with the next weights on their way from disk."""
 
 import ctypes
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 
 import torch
 from torch import Tensor
 
 from weightsmith.progress import Progress
+from weightsmith.reference.binding import Stored
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import State, Step
+from weightsmith.reference.read_ahead import read_ahead
 from weightsmith.reference.run import Run
 from weightsmith.verification.evidence.expectations import Pieces
 
-_READ_AHEAD_BYTES = 1 << 30
 _STEPS_BETWEEN_TRIMS = 6
 
 
@@ -33,16 +33,13 @@ def advance(step: Step, state: State, run: Run) -> tuple[State, Pieces]:
 
 
 def reading_ahead(loaded: Loaded, steps: list[Step], stage: str, progress: Progress) -> Iterator[Step]:
-    def names(step: Step) -> list[str]:
+    def tensors(step: Step) -> list[Stored]:
         quantized = [loaded.reader.quantized.get(weight.name) for weight in step.weights]
-        weights = [*step.weights, *(found.scale for found in quantized if found)]
-        return [name for stored in dict.fromkeys(map(loaded.stored, weights)) for name in stored.names()]
+        return [loaded.stored(weight) for weight in (*step.weights, *(found.scale for found in quantized if found))]
 
-    with ThreadPoolExecutor(1, "read-ahead") as pool:
+    with read_ahead(loaded.reader.storage, map(tensors, steps)):
         for index, step in enumerate(steps):
             progress(stage, index, len(steps))
-            for coming in steps[index + 1 : index + 2]:
-                pool.submit(loaded.reader.storage.read_ahead, names(coming), _READ_AHEAD_BYTES)
             yield step
             if index % _STEPS_BETWEEN_TRIMS == 0:
                 _trim_heap()
