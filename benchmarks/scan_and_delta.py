@@ -89,12 +89,11 @@ def rows(tokens):
         [("recurrence", delta.recurrent_delta, 3)],
         delta_inputs(tokens, "cpu"),
     )
-    strong = delta_inputs(tokens // 4, "cpu", strength=16)
     yield (
-        "delta rule, CPU, 16 x the decay on a quarter",
+        "delta rule, CPU, 16 x the decay",
         delta.delta_rule,
         [("recurrence", delta.recurrent_delta, 3)],
-        strong,
+        delta_inputs(tokens, "cpu", strength=16),
     )
     if not (torch.cuda.is_available() and find_spec("triton")):
         print("Triton rows skipped: they need a CUDA GPU and Triton.")

@@ -87,6 +87,19 @@ def test_chunk_length_does_not_matter(chunk):
     assert_agrees(partial(delta.chunked_delta, chunk=chunk), delta.recurrent_delta, delta_inputs(37))
 
 
+@pytest.mark.parametrize("spike", [30.0, 38.0, 41.0, 90.0, 1e4])
+def test_decay_that_turns_strong_and_mild_again(spike):
+    inputs = delta_inputs(400, strength=0.02)
+    inputs[3][:, [70, 128, 191, 330], :, ::3] = -spike
+    assert_agrees(delta.delta_rule, delta.recurrent_delta, inputs)
+
+
+def test_repeated_keys_with_no_decay():
+    """The hardest case for the solve: every score is 1."""
+    q, k, v, g, beta = delta_inputs(100, strength=0.0)
+    assert_agrees(delta.delta_rule, delta.recurrent_delta, [q, k[:, :1].expand_as(k), v, g, torch.ones_like(beta)])
+
+
 def test_real_head_sizes():
     assert_agrees(scan.selective_scan, scan.recurrent_scan, scan_inputs(70, 32, 128, 64, batch=1))
     assert_agrees(delta.delta_rule, delta.recurrent_delta, delta_inputs(70, 32, 128, 128, 0.1, batch=1))

@@ -7,14 +7,17 @@ B sequences of T tokens, H heads, keys of size K and values of size V. From S = 
 
 import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
 from weightsmith.reference.kernels.dispatch import uses_triton
 
 # Far below float32's rounding error for unit keys. Smaller factors breed denormals, which are slow.
 _NEGLIGIBLE = 1e-18
-# The most log decay that may be divided out again: e^20 is far from overflow, and costs a few roundings.
-_MILD = 20.0
+# The strongest decay that may be divided out again. It is far from overflow, and being a running product it
+# carries no more rounding than a weak one.
+_MILD = 1e-17
+_CHUNKS_AT_ONCE = 4  # Fewer, larger operations, on buffers that still fit in cache.
 
 
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
@@ -40,97 +43,103 @@ def recurrent_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) ->
     return o
 
 
-def chunked_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, chunk: int = 32) -> Tensor:
+def chunked_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, chunk: int = 16) -> Tensor:
     """A triangular solve inside each chunk of C tokens (a power of two), and the recurrence between them."""
-    batch, length, heads, keys = k.shape
-    o = v.new_empty(v.shape)
-    for row in range(batch):
-        state = v.new_zeros(heads, keys, v.shape[-1])
-        for start in range(0, length, chunk):
-            at = row, slice(start, start + chunk)
-            size = min(chunk, length - start)
-            parts = [tensor[at].transpose(0, 1) for tensor in (q, k, v, g, beta[..., None])]
-            if size < chunk:  # a token of zeros leaves the state alone
-                parts = [pad(part, (0, 0, 0, chunk - size)) for part in parts]
-            o[at] = _advance(state, *parts)[:, :size].transpose(0, 1)
+    o, span = v.new_empty(v.shape), _CHUNKS_AT_ONCE * chunk
+    with torch.inference_mode():  # it makes the many views cheaper
+        for *inputs, outputs in zip(q, k, v, g, beta[..., None], o, strict=True):
+            sequence = _Sequence(chunk, k, v)
+            for *parts, out in zip(*(x.transpose(0, 1).split(span, 1) for x in (*inputs, outputs)), strict=True):
+                if short := span - out.shape[1]:  # a token of zeros leaves the state alone
+                    parts = [pad(part, (0, 0, 0, short)) for part in parts]
+                sequence.advance(out, *(part.unflatten(1, (-1, chunk)) for part in parts))
     return o
 
 
-def _advance(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
-    """One chunk's o [H,C,V], from head-major inputs. Moves `state` [H,K,V] to the chunk's end."""
-    heads, size, keys = k.shape
-    block = _mild_block(g)
-    decay = _decay_within(g, block)
-    readers = k.new_empty(heads, size, 2, keys)  # token r reads the state twice: with q, and with beta * k
-    torch.mul(q, decay, out=readers[:, :, 0])
-    torch.mul(k, decay, out=readers[:, :, 1]).mul_(beta)
-    scores, writers = _block_scores(readers, k, decay, block)
-    decay = _merge_blocks(scores, readers, writers, decay[:, block - 1 :: block])
-    for decayed in (scores, readers, writers):
-        torch.hardshrink(decayed, _NEGLIGIBLE, out=decayed)
-    scores[:, :, 0].diagonal(dim1=1, dim2=2).copy_(torch.linalg.vecdot(q, k))
+class _Sequence:
+    """The state, and buffers for N chunks, as allocating those anew would cost a fifth of the time.
 
-    recalled = torch.bmm(readers.flatten(1, 2), state).view(heads, size, 2, -1)
-    identity = torch.eye(size, dtype=k.dtype, device=k.device)
-    inverse = torch.linalg.solve_triangular(scores[:, :, 1], identity, upper=False, unitriangular=True)
-    u = torch.bmm(inverse, (beta * v).sub_(recalled[:, :, 1]))
-    state.mul_(decay.reshape(heads, keys, 1)).baddbmm_(writers.mT, u)
-    return torch.bmm(scores[:, :, 0], u).add_(recalled[:, :, 0])
-
-
-def _mild_block(g: Tensor) -> int:
-    """The longest blocks, of 1, 2, 4... tokens, in none of which any channel decays by more than _MILD."""
-    block = 1
-    while g.shape[1] > 1 and (g := g[:, 0::2] + g[:, 1::2]).amin() >= -_MILD:
-        block *= 2
-    return block
-
-
-def _decay_within(g: Tensor, block: int) -> Tensor:
-    """Each token's decay since the start of its block, itself included."""
-    if block == 1:
-        return torch.exp(g, out=g.new_empty(g.shape))
-    running_sum = g.new_ones(block, block).tril_()  # as a product it is several times faster than cumsum
-    return (running_sum @ g.reshape(-1, block, g.shape[-1])).exp_().view(g.shape)
-
-
-def _block_scores(readers: Tensor, k: Tensor, decay: Tensor, block: int) -> tuple[Tensor, Tensor]:
-    """Each reader r times each writer s < r of its own block, decayed over (s, r], as [H,r,2,s].
-
-    Also the writers: the keys, decayed until their block's end.
+    Token r reads the state twice, with q and with k; that is the axis of 2. Token s writes with beta * k.
+    Readers are decayed since their chunk's start and writers until its end. A score [H,N,r,2,s] is reader r
+    times writer s <= r of the same chunk, decayed over (s, r].
     """
-    heads, size, keys = k.shape
-    scores = k.new_zeros(heads, size, 2, size)
-    if block == 1:
-        return scores, k.clone(memory_format=torch.contiguous_format)
-    writers = torch.div(k, decay, out=k.new_empty(k.shape)).view(-1, block, keys)
-    within = torch.bmm(readers.view(-1, 2 * block, keys), writers.mT).view(heads, -1, block, 2, block)
-    within *= k.new_ones(block, block).tril_(-1)[:, None]
-    count = size // block
-    scores.view(heads, count, block, 2, count, block).diagonal(dim1=1, dim2=4).copy_(within.movedim(1, -1))
-    writers *= decay.view(-1, block, keys)[:, -1:]
-    return scores, writers.view(k.shape)
+
+    def __init__(self, size: int, k: Tensor, v: Tensor) -> None:
+        heads, keys, values = *k.shape[2:], v.shape[-1]
+        self.state = k.new_zeros(heads, keys, values)
+        self.decay, self.writers = k.new_empty(2, heads, _CHUNKS_AT_ONCE, size, keys)
+        self.readers, self.scores = (k.new_empty(heads, _CHUNKS_AT_ONCE, size, 2, n) for n in (keys, size))
+        self.recalled = k.new_empty(heads, 2 * size, values)
+        self.work, self.u = k.new_empty(2, heads, size, values)
+        self.causal = k.new_ones(size, size).tril_()[:, None].repeat(1, 2, 1)
+        self.identity = torch.eye(size, dtype=k.dtype, device=k.device)
+        self.mild = True
+        """Whether the last chunks' decay was, which is the best guess for the next."""
+
+    def advance(self, out: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> None:
+        """Writes o [H,tokens,V] for inputs [H,N,C,...], and moves the state past them."""
+        decays = self._by_division(q, k, g, beta) if self.mild else None
+        if decays is None:
+            decays = self._by_merging(q, k, g, beta)
+        q_scores, k_scores = self.scores.unbind(3)
+        inverses = solve_triangular(k_scores, self.identity, upper=False, left=False, unitriangular=True)
+        by_chunk = (self.readers.flatten(2, 3), inverses, v, decays.mT, self.writers.mT, q_scores)
+        q_recalled, k_recalled = self.recalled[:, 0::2], self.recalled[:, 1::2]
+        for place, readers, inverse, values, decay, writers, scores in zip(
+            out.split(v.shape[2], 1), *(x.unbind(1) for x in by_chunk), strict=False
+        ):
+            torch.bmm(readers, self.state, out=self.recalled)
+            torch.bmm(inverse, torch.sub(values, k_recalled, out=self.work), out=self.u)
+            self.state.mul_(decay).baddbmm_(writers, self.u)
+            fresh, size = torch.bmm(scores, self.u, out=self.work), place.shape[1]
+            torch.add(q_recalled[:, :size], fresh[:, :size], out=place)
+
+    def _by_division(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> Tensor | None:
+        """Fills readers, writers and scores, and returns each chunk's decay [H,N,1,K]; None if one is not mild."""
+        decay = torch.exp(g, out=self.decay).cumprod_(2)
+        whole: Tensor = decay[:, :, -1:]
+        if not _is_mild(whole):
+            return None
+        self._decay_readers(q, k, decay)
+        torch.div(k, decay, out=self.writers).mul_(beta)
+        torch.matmul(self.readers.flatten(2, 3), self.writers.mT, out=self.scores.flatten(2, 3))
+        self.scores *= self.causal
+        self.writers *= whole
+        return whole
+
+    def _by_merging(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> Tensor:
+        """The same for any decay, since it is only ever multiplied.
+
+        Blocks of 1, 2, 4... tokens are merged in pairs. Readers carry the decay since their block's start and
+        writers the decay until its end, so the scores across a pair are one matrix product.
+        """
+        size, keys = k.shape[2:]
+        readers, writers, scores = self.readers, torch.mul(k, beta, out=self.writers), self.scores.zero_()
+        scores[..., 0, :].diagonal(dim1=2, dim2=3).copy_(torch.mul(q, writers, out=self.decay).sum(-1))
+        self._decay_readers(q, k, torch.exp(g, out=self.decay))
+        half = 1
+        while half < size:
+            pairs = size // (2 * half)
+            right = readers.view(-1, 2, 2 * half, keys)[:, 1]
+            left = writers.view(-1, 2, half, keys)[:, 0]
+            across = torch.bmm(right, left.mT).view(-1, pairs, 2 * half, half)
+            blocks = scores.view(-1, pairs, 2, 2 * half, pairs, 2, half).diagonal(dim1=1, dim2=4)
+            blocks[:, 1, :, 0] = across.permute(0, 2, 3, 1)
+            left_decay, right_decay = self.decay.view(-1, 2, half, keys)[:, :, -1:].unbind(1)
+            right *= left_decay
+            left *= right_decay
+            right_decay *= left_decay  # a block's last token holds the whole block's
+            half *= 2
+        for decayed in (scores, readers, writers):
+            torch.hardshrink(decayed, _NEGLIGIBLE, out=decayed)
+        whole: Tensor = self.decay[:, :, -1:]
+        self.mild = _is_mild(whole)
+        return whole
+
+    def _decay_readers(self, q: Tensor, k: Tensor, decay: Tensor) -> None:
+        torch.mul(q, decay, out=self.readers[..., 0, :])
+        torch.mul(k, decay, out=self.readers[..., 1, :])
 
 
-def _merge_blocks(scores: Tensor, readers: Tensor, writers: Tensor, decay: Tensor) -> Tensor:
-    """Fills in the scores across blocks, given each block's `decay`; returns the whole chunk's.
-
-    Blocks are merged in pairs. Readers carry the decay since their block's start and writers the decay until its
-    end, so the scores across a pair are one matrix product. Decays are only multiplied here, so however strong
-    they are nothing overflows. On return both carry the decay for the whole chunk.
-    """
-    heads, size, keys = writers.shape
-    half = size // decay.shape[1]
-    while half < size:
-        pairs = size // (2 * half)
-        right = readers.view(-1, 2, 2 * half, keys)[:, 1]
-        left = writers.view(-1, 2, half, keys)[:, 0]
-        across = torch.bmm(right, left.mT).view(heads, pairs, 2 * half, half)
-        blocks = scores.view(heads, pairs, 2, 2 * half, pairs, 2, half).diagonal(dim1=1, dim2=4)
-        blocks[:, 1, :, 0] = across.permute(0, 2, 3, 1)
-        left_decay, right_decay = decay.reshape(-1, 2, 1, keys).unbind(1)
-        right *= left_decay
-        left *= right_decay
-        decay = left_decay * right_decay
-        half *= 2
-    return decay
+def _is_mild(decay: Tensor) -> bool:
+    return decay.amin().item() >= _MILD
