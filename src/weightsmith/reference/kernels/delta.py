@@ -5,6 +5,8 @@ B sequences of T tokens, H heads, keys of size K and values of size V. From S = 
     S <- diag(exp g) S;   u = beta * (v - S^T k);   S <- S + k u^T;   o = S^T q
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
@@ -45,19 +47,27 @@ def recurrent_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) ->
 
 def chunked_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, chunk: int = 16) -> Tensor:
     """A triangular solve inside each chunk of C tokens (a power of two), and the recurrence between them."""
-    o, span = v.new_empty(v.shape), _CHUNKS_AT_ONCE * chunk
+    batch, length, heads, values = v.shape
+    o = v.new_empty(batch, length + -length % chunk, heads, values)
     with torch.inference_mode():  # it makes the many views cheaper
         for *inputs, outputs in zip(q, k, v, g, beta[..., None], o, strict=True):
-            sequence = _Sequence(chunk, k, v)
-            for *parts, out in zip(*(x.transpose(0, 1).split(span, 1) for x in (*inputs, outputs)), strict=True):
-                if short := span - out.shape[1]:  # a token of zeros leaves the state alone
-                    parts = [pad(part, (0, 0, 0, short)) for part in parts]
-                sequence.advance(out, *(part.unflatten(1, (-1, chunk)) for part in parts))
-    return o
+            sequence, places = _Sequence(chunk, k, v), iter(outputs.transpose(0, 1).split(chunk, 1))
+            for parts in zip(*(_spans(x, chunk) for x in inputs), strict=True):
+                sequence.advance(places, *parts)
+    return o[:, :length]
+
+
+def _spans(x: Tensor, chunk: int) -> list[Tensor]:
+    """[T,H,n] as several [H,N,C,n]. The last is filled up with tokens of zeros, which leave the state alone."""
+    span = _CHUNKS_AT_ONCE * chunk
+    whole = len(x) - len(x) % span
+    rest = pad(x[whole:], (0, 0, 0, 0, 0, -len(x) % span))
+    stacks = (part.unflatten(0, (-1, _CHUNKS_AT_ONCE, chunk)).movedim(3, 1) for part in (x[:whole], rest))
+    return [each for stack in stacks for each in stack]
 
 
 class _Sequence:
-    """The state, and buffers for N chunks, as allocating those anew would cost a fifth of the time.
+    """The state, with buffers for N chunks and views of them: making those anew would cost a quarter of the time.
 
     Token r reads the state twice, with q and with k; that is the axis of 2. Token s writes with beta * k.
     Readers are decayed since their chunk's start and writers until its end. A score [H,N,r,2,s] is reader r
@@ -73,41 +83,42 @@ class _Sequence:
         self.work, self.u = k.new_empty(2, heads, size, values)
         self.causal = k.new_ones(size, size).tril_()[:, None].repeat(1, 2, 1)
         self.identity = torch.eye(size, dtype=k.dtype, device=k.device)
+        self.chunk_decay: Tensor = self.decay[:, :, -1:]
+        self.q_readers, self.k_readers = self.readers.unbind(3)
+        self.q_recalled, self.k_recalled = self.recalled.unflatten(1, (size, 2)).unbind(2)
+        q_scores, self.k_scores = self.scores.unbind(3)
+        by_chunk = (self.readers.flatten(2, 3), q_scores, self.chunk_decay.mT, self.writers.mT)
+        self.chunks = list(zip(*(x.unbind(1) for x in by_chunk), strict=True))
         self.mild = True
         """Whether the last chunks' decay was, which is the best guess for the next."""
 
-    def advance(self, out: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> None:
-        """Writes o [H,tokens,V] for inputs [H,N,C,...], and moves the state past them."""
-        decays = self._by_division(q, k, g, beta) if self.mild else None
-        if decays is None:
-            decays = self._by_merging(q, k, g, beta)
-        q_scores, k_scores = self.scores.unbind(3)
-        inverses = solve_triangular(k_scores, self.identity, upper=False, left=False, unitriangular=True)
-        by_chunk = (self.readers.flatten(2, 3), inverses, v, decays.mT, self.writers.mT, q_scores)
-        q_recalled, k_recalled = self.recalled[:, 0::2], self.recalled[:, 1::2]
-        for place, readers, inverse, values, decay, writers, scores in zip(
-            out.split(v.shape[2], 1), *(x.unbind(1) for x in by_chunk), strict=False
+    def advance(self, places: Iterator[Tensor], q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> None:
+        """Moves the state past inputs [H,N,C,n], and writes each chunk's o [H,C,V] to the next of `places`."""
+        if not (self.mild and self._by_division(q, k, g, beta)):
+            self._by_merging(q, k, g, beta)
+        inverses = solve_triangular(self.k_scores, self.identity, upper=False, left=False, unitriangular=True)
+        for (readers, q_scores, decay, writers), inverse, values, out in zip(
+            self.chunks, inverses.unbind(1), v.unbind(1), places, strict=False
         ):
             torch.bmm(readers, self.state, out=self.recalled)
-            torch.bmm(inverse, torch.sub(values, k_recalled, out=self.work), out=self.u)
+            torch.bmm(inverse, torch.sub(values, self.k_recalled, out=self.work), out=self.u)
+            torch.add(self.q_recalled, torch.bmm(q_scores, self.u, out=self.work), out=out)
             self.state.mul_(decay).baddbmm_(writers, self.u)
-            fresh, size = torch.bmm(scores, self.u, out=self.work), place.shape[1]
-            torch.add(q_recalled[:, :size], fresh[:, :size], out=place)
 
-    def _by_division(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> Tensor | None:
-        """Fills readers, writers and scores, and returns each chunk's decay [H,N,1,K]; None if one is not mild."""
+    def _by_division(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> bool:
+        """Fills decay, readers, writers and scores, unless the decay is not mild."""
         decay = torch.exp(g, out=self.decay).cumprod_(2)
-        whole: Tensor = decay[:, :, -1:]
-        if not _is_mild(whole):
-            return None
+        if not self._is_mild():
+            return False
         self._decay_readers(q, k, decay)
         torch.div(k, decay, out=self.writers).mul_(beta)
-        torch.matmul(self.readers.flatten(2, 3), self.writers.mT, out=self.scores.flatten(2, 3))
+        readers, scores = (x.flatten(2, 3).flatten(0, 1) for x in (self.readers, self.scores))
+        torch.bmm(readers, self.writers.flatten(0, 1).mT, out=scores)
         self.scores *= self.causal
-        self.writers *= whole
-        return whole
+        self.writers *= self.chunk_decay
+        return True
 
-    def _by_merging(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> Tensor:
+    def _by_merging(self, q: Tensor, k: Tensor, g: Tensor, beta: Tensor) -> None:
         """The same for any decay, since it is only ever multiplied.
 
         Blocks of 1, 2, 4... tokens are merged in pairs. Readers carry the decay since their block's start and
@@ -132,14 +143,11 @@ class _Sequence:
             half *= 2
         for decayed in (scores, readers, writers):
             torch.hardshrink(decayed, _NEGLIGIBLE, out=decayed)
-        whole: Tensor = self.decay[:, :, -1:]
-        self.mild = _is_mild(whole)
-        return whole
+        self.mild = self._is_mild()
 
     def _decay_readers(self, q: Tensor, k: Tensor, decay: Tensor) -> None:
-        torch.mul(q, decay, out=self.readers[..., 0, :])
-        torch.mul(k, decay, out=self.readers[..., 1, :])
+        torch.mul(q, decay, out=self.q_readers)
+        torch.mul(k, decay, out=self.k_readers)
 
-
-def _is_mild(decay: Tensor) -> bool:
-    return decay.amin().item() >= _MILD
+    def _is_mild(self) -> bool:
+        return self.chunk_decay.amin().item() >= _MILD
