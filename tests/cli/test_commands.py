@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -99,6 +100,15 @@ def test_a_crash_is_not_reported_as_a_mismatch(run, monkeypatch):
     monkeypatch.setattr(weightsmith, "diff", lambda *_, **__: 1 / 0)
     code, _, error = run("diff", LLAMA, LLAMA)
     assert code == 2 and "unexpected ZeroDivisionError" in error
+
+
+def test_a_reader_that_leaves_early_does_not_change_the_exit_code():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "weightsmith", "convert", source_of("llama"), "--dry-run"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert done.returncode == 0 and b"Error" not in done.stderr
 
 
 def imported_by(*arguments):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -29,10 +30,14 @@ def log(text: str) -> None:
 
 
 def finish(as_json: bool, data: Callable[[], Mapping[str, Any]], text: Callable[[], str], code: int = 0) -> NoReturn:
-    if as_json:
-        print(json.dumps(data(), indent=2))
-    else:
-        say(text())
+    try:
+        if as_json:
+            print(json.dumps(data(), indent=2))
+        else:
+            say(text())
+        sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has seen enough, which must not change the verdict.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)
 
 
