@@ -9,7 +9,7 @@ import os
 import statistics
 import sys
 
-from harness import WEIGHTSMITH, compare, evict, judge, measure, remove, report, scratch, size_of, synth
+from harness import WEIGHTSMITH, compare, evict, judge, measure, reading, remove, report, scratch, size_of, synth
 
 LLAMA = {  # The geometry of TinyLlama 1.1B.
     "architectures": ["LlamaForCausalLM"],
@@ -69,13 +69,16 @@ transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).save_pretrained(s
 """
 
 
-def settle(source, out):
-    """Gives every run the same start: the source cached, and as much memory just freed as the output will fill.
+def settle(source, out, recopy):
+    """Gives every run the same start: the source cached, and a whole output's memory just freed.
 
     A virtual machine may hand idle memory back to its host, and getting it again can take longer than the copy.
+    Where the run before was a copy too, its output serves, and `recopy` would only keep the disk busy.
     """
-    remove(out)
-    measure(["cp", "-r", source, out])
+    measure(reading(source))
+    if recopy or not out.exists():
+        remove(out)
+        measure(["cp", "-r", source, out])
     remove(out)
 
 
@@ -86,7 +89,7 @@ def beside_copy(root, title, source, variants, repeats=5, peers=()):
     commands = {"cp -r": ["cp", "-r", source, out]}
     commands |= {label: [*WEIGHTSMITH, "convert", source, out, *options] for label, (options, *_) in variants.items()}
     commands |= {label: [sys.executable, "-c", code, source, out] for label, code in peers}
-    results = compare(commands, repeats, before=lambda label: settle(source, out))
+    results = compare(commands, repeats, before=lambda label: settle(source, out, recopy=bool(peers)))
     for label, (_, most, mebibytes) in variants.items():
         judge(f"{label} / cp -r", results[label].seconds / results["cp -r"].seconds, most)
         judge(f"{label}, memory", results[label].mebibytes, mebibytes, "MiB")
@@ -108,7 +111,7 @@ def cold(root):
     print("Llama, read from disk")
 
     def before(label):
-        settle(source, out)
+        settle(source, out, recopy=True)
         evict(source)
 
     results = compare(

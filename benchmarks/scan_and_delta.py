@@ -51,20 +51,20 @@ def timed(form, inputs):
     output = form(*inputs)
     if output.is_cuda:
         torch.cuda.synchronize()
-    return time.perf_counter() - start, output
+    return time.perf_counter() - start
 
 
 def compare(title, ours, peers, inputs, runs):
     """Prints a row per (name, form, speed-up wanted) in `peers`. True if every target holds."""
     forms = [ours, *(form for _, form, _ in peers)]
-    rounds = []
-    for _ in range(runs):  # the median sets aside the first, in which Triton compiles
-        times, outputs = zip(*(timed(form, inputs) for form in forms), strict=True)
-        rounds.append(times)
+    # An untimed round compares the outputs, lets Triton compile, and touches the memory that later rounds reuse.
+    output = ours(*inputs)
+    errors = [float(torch.dist(output, found := form(*inputs)) / found.norm()) for form in forms[1:]]
+    del output, found
+    rounds = [[timed(form, inputs) for form in forms] for _ in range(runs)]
     our_time, *peer_times = map(statistics.median, zip(*rounds, strict=True))
     met = True
-    for (name, _, target), seconds, output in zip(peers, peer_times, outputs[1:], strict=True):
-        error = float((outputs[0] - output).norm() / output.norm())
+    for (name, _, target), seconds, error in zip(peers, peer_times, errors, strict=True):
         holds = target is None or (seconds / our_time >= target and error < 1e-4)
         verdict = "no target" if target is None else f"target {target} x {'met' if holds else 'MISSED'}"
         print(
@@ -118,8 +118,10 @@ def main():
     torch.manual_seed(0)
     print(f"{options.tokens} tokens, {torch.get_num_threads()} threads, median of {options.runs}")
     results = [compare(*row, options.runs) for row in rows(options.tokens)]
-    peer = [("transformers, one run", transformers_delta, 1)]  # it takes a minute or more
-    results.append(compare("delta rule, CPU", delta.delta_rule, peer, delta_inputs(options.tokens, "cpu"), 1))
+    peer = [("transformers", transformers_delta, 1)]
+    results.append(
+        compare("delta rule, CPU", delta.delta_rule, peer, delta_inputs(options.tokens, "cpu"), min(options.runs, 3))
+    )
     return 0 if all(results) else 1
 
 

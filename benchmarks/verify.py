@@ -87,7 +87,9 @@ def moe(work, repeats):
 def cold(work, repeats):
     _, out, golden = prepare(TINY_LLAMA, work, 256)
     commands = {"cached": verifying(out, golden), "from disk": verifying(out, golden), "reading alone": reading(out)}
-    results = compare(commands, repeats, lambda label: measure(reading(out)) if label == "cached" else evict(out))
+    results = compare(
+        commands, min(repeats, 3), lambda label: measure(reading(out)) if label == "cached" else evict(out)
+    )
     report("from disk / cached", results["from disk"].seconds / results["cached"].seconds)
 
 

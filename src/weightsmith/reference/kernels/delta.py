@@ -19,7 +19,7 @@ _NEGLIGIBLE = 1e-18
 # The strongest decay that may be divided out again. It is far from overflow, and being a running product it
 # carries no more rounding than a weak one.
 _MILD = 1e-17
-_CHUNKS_AT_ONCE = 4  # Fewer, larger operations, on buffers that still fit in cache.
+_CHUNKS_AT_ONCE = 8  # Fewer, larger operations, on buffers that still fit in cache.
 
 
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
@@ -48,7 +48,8 @@ def recurrent_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) ->
 def chunked_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, chunk: int = 16) -> Tensor:
     """A triangular solve inside each chunk of C tokens (a power of two), and the recurrence between them."""
     batch, length, heads, values = v.shape
-    o = v.new_empty(batch, length + -length % chunk, heads, values)
+    # Zeroed, since threads that fault its pages in a chunk at a time wait for each other.
+    o = v.new_zeros(batch, length + -length % chunk, heads, values)
     with torch.inference_mode():  # it makes the many views cheaper
         for *inputs, outputs in zip(q, k, v, g, beta[..., None], o, strict=True):
             sequence, places = _Sequence(chunk, k, v), iter(outputs.transpose(0, 1).split(chunk, 1))
@@ -96,7 +97,8 @@ class _Sequence:
         """Moves the state past inputs [H,N,C,n], and writes each chunk's o [H,C,V] to the next of `places`."""
         if not (self.mild and self._by_division(q, k, g, beta)):
             self._by_merging(q, k, g, beta)
-        inverses = solve_triangular(self.k_scores, self.identity, upper=False, left=False, unitriangular=True)
+        k_scores = self.k_scores.contiguous()  # quicker than the copy that the solver would make
+        inverses = solve_triangular(k_scores, self.identity, upper=False, left=False, unitriangular=True)
         for (readers, q_scores, decay, writers), inverse, values, out in zip(
             self.chunks, inverses.unbind(1), v.unbind(1), places, strict=False
         ):
