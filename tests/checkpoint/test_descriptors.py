@@ -24,6 +24,6 @@ def test_a_few_files_stay_open_and_all_are_closed_after_an_error(tmp_path):
     with pytest.raises(InputError, match="cut while being read"), keeping_files_open():
         for index in (*range(50), 49, 47, 0, 48):
             assert read(tmp_path / str(index), 3) == bytes([index] * 3)
-            assert before < open_count() <= before + 4
+            assert before < open_count() <= before + 8
         read(tmp_path / "7", 4)
     assert read(tmp_path / "7", 3) == bytes([7] * 3) and open_count() == before

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-_MOST_OPEN = 4  # For each thread. macOS allows a process 256.
+_MOST_OPEN = 8  # For each of up to 16 threads; macOS allows a process 256.
 _kept: ContextVar[dict[str, int] | None] = ContextVar("kept", default=None)
 
 

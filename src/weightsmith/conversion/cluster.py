@@ -6,6 +6,7 @@ import os
 import site
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,13 @@ def _write_batch(batch: Sequence[Job]) -> list[str]:
 
 
 def _batches(todo: Sequence[Job]) -> Iterator[list[Job]]:
+    """Dealt from the files in turn, as writes to one file wait for each other."""
     most = min(_BATCH_BYTES, sum(job.node.nbytes for job in todo) // 16)
+    for turn in zip_longest(*(_cut(queue, most) for queue in jobs.by_file(todo))):
+        yield from filter(None, turn)
+
+
+def _cut(todo: Sequence[Job], most: int) -> Iterator[list[Job]]:
     batch: list[Job] = []
     size = 0
     for job in todo:

@@ -5,7 +5,8 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 import xxhash
 from msgspec import Struct
@@ -40,6 +41,14 @@ class Job(Struct, frozen=True):
     node: Node
     path: str
     offset: int
+
+
+def by_file(todo: Sequence[Job]) -> list[list[Job]]:
+    """Each file's jobs in their order, the file with the most to write first."""
+    files = defaultdict(list)
+    for job in todo:
+        files[job.path].append(job)
+    return sorted(files.values(), key=lambda file: -sum(job.node.nbytes for job in file))
 
 
 def pieces(shape: Shape, elements: int) -> Iterator[Box]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -54,7 +54,8 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
             if thread.is_alive():
                 thread.join()
     if failures:
-        raise failures[0]
+        # Ctrl-C in the middle of an import makes the threads that wait for that import fail too.
+        raise next((error for error in failures if isinstance(error, KeyboardInterrupt)), failures[0])
 
 
 def _thread_count() -> int:
@@ -64,10 +65,7 @@ def _thread_count() -> int:
 
 def write_on_threads(todo: Sequence[Job], advance: Advance, finished: Finished) -> None:
     """Writes to one file wait for each other, so threads share a file only when none is left to start."""
-    by_file: dict[str, deque[Job]] = defaultdict(deque)
-    for job in todo:
-        by_file[job.path].append(job)
-    queues = sorted(by_file.values(), key=lambda queue: -sum(job.node.nbytes for job in queue))
+    queues = [deque(file) for file in jobs.by_file(todo)]
 
     def work(queue: deque[Job], poll: Callable[[], None]) -> None:
         def step(count: int) -> None:

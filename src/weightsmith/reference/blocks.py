@@ -83,6 +83,8 @@ class GatedMlp:
         self.limit = limit
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
+        if any(type(part) is not Linear for part in (self.gate, self.up, self.down)):  # A plugin has put in its own.
+            return self.down(run, swiglu(self.gate(run, x), self.up(run, x), self.limit))
         return self.down(run, swiglu(self.gate.strided(run, x), self.up.strided(run, x), self.limit))
 
 
