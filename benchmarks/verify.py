@@ -1,12 +1,11 @@
 """Times `verify` beside transformers loading the model in float32 and running it once.
 
-    python benchmarks/verify.py [llama] [moe] [cold] [depth] [large] [cuda] [--repeats N]
+    python benchmarks/verify.py [llama] [moe] [cold] [large] [cuda] [--repeats N]
 
 llama   1.1B parameters, with our golden and with one of logits alone
 moe     a Qwen3-MoE of 2 GB
 cold    the 1.1B model read from disk, to show that reading overlaps computing
-depth   three depths of a narrow Llama, cached and interleaved, to show that time is linear in depth
-large   a 30 GB Llama and two shallower ones, read from disk (needs 31 GB of disk)
+large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
 cuda    an 8B Llama on the GPU; skipped without one
 """
 
@@ -94,23 +93,6 @@ def cold(work, repeats):
     report("from disk / cached", results["from disk"].seconds / results["cached"].seconds)
 
 
-def judge_depth(results):
-    """`results` is by layer count, for three counts in rising order."""
-    low, middle, high = results
-    early, late = ((results[b].seconds - results[a].seconds) / (b - a) for a, b in ((low, middle), (middle, high)))
-    judge(f"a layer past {middle} ({late:.3f} s) / a layer up to {middle} ({early:.3f} s)", late / early, 1.2)
-
-
-def depth(work, repeats):
-    narrow = TINY_LLAMA | {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
-    commands = {}
-    for layers in (4, 32, 128):
-        source, golden = synth(narrow | {"num_hidden_layers": layers}, work / f"{layers}"), work / f"{layers}.golden"
-        measure([*WEIGHTSMITH, "golden", "record", source, golden, "--oracle", "reference", "--tokens", 256])
-        commands[layers] = verifying(source, golden)
-    judge_depth(compare(commands, min(repeats, 3), lambda layers: measure(reading(work / f"{layers}"))))
-
-
 def large(work, repeats):
     """Every depth is read from disk, as the deepest must be. One copy at a time fits there, so none is converted."""
     results = {}
@@ -121,7 +103,8 @@ def large(work, repeats):
         results |= compare({layers: verifying(source, golden)}, min(repeats, 3), lambda _: evict(work / "source"))
         remove(source)
     judge("peak memory at 64 layers", results[64].mebibytes, 1536, "MiB")
-    judge_depth(results)
+    early, late = (results[16].seconds - results[4].seconds) / 12, (results[64].seconds - results[16].seconds) / 48
+    judge(f"a layer past 16 ({late:.2f} s) / a layer up to 16 ({early:.2f} s)", late / early, 1.2)
 
 
 def cuda(work, repeats):
@@ -136,7 +119,7 @@ def cuda(work, repeats):
 
 
 def main():
-    parts = {"llama": llama, "moe": moe, "cold": cold, "depth": depth, "large": large, "cuda": cuda}
+    parts = {"llama": llama, "moe": moe, "cold": cold, "large": large, "cuda": cuda}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=5)
