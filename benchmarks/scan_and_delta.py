@@ -3,7 +3,7 @@
     python benchmarks/scan_and_delta.py [--tokens 4096] [--runs 5]
 
 Times are of the calls alone (importing torch would swamp them), interleaved, median of the runs.
-Exits 1 if two forms disagree.
+Exits 1 if a target is missed.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def timed(form, inputs):
 
 
 def compare(title, ours, peers, inputs, runs):
-    """Prints a row per (name, form, speed-up wanted) in `peers`. True if the outputs agree."""
+    """Prints a row per (name, form, speed-up wanted) in `peers`. True if every target holds."""
     forms = [ours, *(form for _, form, _ in peers)]
     # An untimed round compares the outputs, lets Triton compile, and touches the memory that later rounds reuse.
     output = ours(*inputs)
@@ -63,7 +63,7 @@ def compare(title, ours, peers, inputs, runs):
     del output, found
     rounds = [[timed(form, inputs) for form in forms] for _ in range(runs)]
     our_time, *peer_times = map(statistics.median, zip(*rounds, strict=True))
-    agree = True
+    met = True
     for (name, _, target), seconds, error in zip(peers, peer_times, errors, strict=True):
         holds = target is None or (seconds / our_time >= target and error < 1e-4)
         verdict = "no target" if target is None else f"target {target} x {'met' if holds else 'MISSED'}"
@@ -72,8 +72,8 @@ def compare(title, ours, peers, inputs, runs):
             f"({verdict}); outputs differ by {error:.0e}",
             flush=True,
         )
-        agree &= target is None or error < 1e-4
-    return agree
+        met &= holds
+    return met
 
 
 def rows(tokens):
