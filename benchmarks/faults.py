@@ -31,12 +31,12 @@ from tokenizers import Tokenizer, models
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.conversion.api import convert
 from weightsmith.conversion.synth import synth
-from weightsmith.gate.cases import find_cases
 from weightsmith.gate.faults import order, values
 from weightsmith.gate.faults.kinds import FAULTS
 from weightsmith.gate.faults.planting import plant
 from weightsmith.gate.faults.specimen import Specimen
-from weightsmith.gate.mutation import Trial
+from weightsmith.gate.folders import find_cases
+from weightsmith.gate.mutation import Mutator
 from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
@@ -89,7 +89,7 @@ def planted(options, work):
         if not golden.exists():
             record_golden(source, golden, tokens=tokens and list(range(3, 3 + tokens)))
         convert(source, out, to=layout, tp=ranks, overwrite=True)
-        trial = Trial(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
+        trial = Mutator(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
         trial.control()
         with_source = replace(trial, verify=partial(verify, layout=layout, source=source))
         for fault in faults:

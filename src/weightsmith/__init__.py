@@ -7,7 +7,7 @@ imported on first use, so that converting never loads torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.version import __version__
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from weightsmith.checkpoint.config import read_config
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 YARN = {"rope_type": "yarn", "factor": 4.0}
 PLAIN = {"hidden_size": 8, "dtype": "bfloat16", "rope_theta": 500.0, "rope_scaling": YARN}

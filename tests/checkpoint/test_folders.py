@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 INDEX = "model.safetensors.index.json"
 

@@ -6,7 +6,7 @@ from safetensors import SafetensorError, deserialize
 
 from weightsmith.checkpoint import limits, shards
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 def entry(begin, end, shape=None, dtype="U8"):

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 

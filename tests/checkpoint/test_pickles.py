@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, Writ
 
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tensors import FileStore
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

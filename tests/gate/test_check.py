@@ -8,11 +8,11 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from weightsmith.conversion.api import convert
-from weightsmith.errors import InputError
 from weightsmith.gate import mutation
 from weightsmith.gate.api import check
 from weightsmith.gate.faults.kinds import FAULTS
 from weightsmith.gate.release import read_release
+from weightsmith.support.errors import InputError
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 

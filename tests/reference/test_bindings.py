@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from weightsmith.conversion.api import convert
 from weightsmith.conversion.synth import synth
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 

@@ -8,7 +8,7 @@ import transformers
 from folder_tools import GOLDEN, load, save, source_of, variant
 from safetensors.torch import save_file
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.verification.api import verify
 
 CASES = sorted(path.parent.name for path in GOLDEN.glob("*/expected.safetensors"))

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from weightsmith.checkpoint.config import Config, normalise
 from weightsmith.conversion.api import convert
-from weightsmith.errors import InputError
 from weightsmith.reference.model import Weight
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
+from weightsmith.support.errors import InputError
 from weightsmith.verification.api import verify
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape, summarise

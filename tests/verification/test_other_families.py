@@ -8,7 +8,7 @@ import torch
 import transformers
 from folder_tools import GOLDEN, rewrite, source_of, variant
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 

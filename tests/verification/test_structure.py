@@ -7,7 +7,7 @@ import torch
 from folder_tools import config_of, source_of
 
 from weightsmith.conversion.api import convert
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.verification.api import verify
 
 NORM, DOWN = "model.layers.0.input_layernorm.weight", "model.layers.1.mlp.down_proj.weight"

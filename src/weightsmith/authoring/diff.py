@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.comparing import flat_pieces, unequal, widened
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.checkpoint.tensors import StoredTensor
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.folding import fold
+from weightsmith.checkpoint.tensors import Array, StoredTensor
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.folding import fold
 
 _MOST_LINES = 60
 
@@ -112,9 +111,9 @@ class _Tally:
 def _compare(a: StoredTensor, b: StoredTensor, rtol: float, atol: float) -> _Tally:
     tally, position = _Tally(), 0
     for x, y in zip(flat_pieces(a), flat_pieces(b), strict=True):
-        if x.dtype != y.dtype or not np.array_equal(x.view(np.uint8), y.view(np.uint8)):
+        if (differs := unequal(x, y)).any():
             with np.errstate(all="ignore"):
-                wrong, gaps, finite = _past_tolerance(x, y, rtol, atol)
+                wrong, gaps, finite = _past_tolerance(x, y, differs, rtol, atol)
             if wrong.any() and not tally.count:
                 tally.first = position + int(wrong.argmax())
             tally.count += int(wrong.sum())
@@ -124,14 +123,9 @@ def _compare(a: StoredTensor, b: StoredTensor, rtol: float, atol: float) -> _Tal
     return tally
 
 
-def _past_tolerance(
-    x: NDArray[Any], y: NDArray[Any], rtol: float, atol: float
-) -> tuple[NDArray[np.bool_], NDArray[Any], NDArray[np.bool_]]:
-    """Which values differ, by how much, and where both are finite."""
-    wide: Any = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
-    a, b = x.astype(wide), y.astype(wide)
+def _past_tolerance(x: Array, y: Array, differs: Array, rtol: float, atol: float) -> tuple[Array, Array, Array]:
+    """Which of the values that differ do so by too much, by how much, and where both are finite."""
+    a, b = widened(x), widened(y)
     gaps, finite = abs(a - b), np.isfinite(a) & np.isfinite(b)
-    if x.dtype.kind in "iu" and y.dtype.kind in "iu":  # float64 cannot tell large integers apart
-        gaps = np.maximum(gaps, x != y)
-    same = np.where(finite, gaps <= atol + rtol * abs(b), (a == b) | (np.isnan(a) & np.isnan(b)))
-    return ~same, gaps, finite
+    gaps = np.where(differs & (gaps == 0), 1, gaps)  # Integers too large for float64 to tell apart.
+    return differs & ~(finite & (gaps <= atol + rtol * abs(b))), gaps, finite

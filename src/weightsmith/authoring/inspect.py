@@ -9,14 +9,15 @@ from typing import Any, Literal
 import msgspec
 
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
-from weightsmith.authoring.tree import Group, Tree, size_text
-from weightsmith.authoring.trial import reads, unroll, writes
+from weightsmith.authoring.tree import TensorGroup, Tree
+from weightsmith.authoring.unrolling import reads, unroll, writes
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.folding import fold
 from weightsmith.recipe.library import RecipeEntry, recipes_for
 from weightsmith.recipe.loading import load_recipe
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.folding import fold
+from weightsmith.support.text import size_text
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Inspection:
     """On each rank."""
     elements: int
     nbytes: int
-    groups: list[Group]
+    groups: list[TensorGroup]
     origin: Origin | None
     digests: DigestCheck | None
     notes: list[str]

@@ -9,14 +9,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from weightsmith.authoring.trial import reads, unroll, writes
+from weightsmith.authoring.unrolling import reads, unroll, writes
 from weightsmith.checkpoint.config import read_config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import ITEMSIZE, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.prefixes import align_names
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.folding import summary
 from weightsmith.plan.expansion import Expansion
 from weightsmith.plan.model import Options
 from weightsmith.plan.planner import make_plan
@@ -24,6 +22,8 @@ from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
 from weightsmith.recipe.library import open_recipe
 from weightsmith.recipe.loading import Recipe, Rule
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.folding import summary
 
 _PIECES = "recipes/pieces/"
 _LEVELS = ("error", "warning", "note")

@@ -9,7 +9,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import inside_folder
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest
 from weightsmith.conversion.jobs import tensor_digest
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True)

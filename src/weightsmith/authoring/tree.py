@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.comparing import flat_pieces
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
-from weightsmith.folding import spans, summary
+from weightsmith.support.folding import spans, summary
+from weightsmith.support.text import size_text
 
 _INDEX = "\0"
 _INDEX_SEGMENT = re.compile(r"(?<![^.])(?:0|[1-9][0-9]{0,8})(?![^.])")
@@ -29,7 +30,7 @@ class Stats:
 
 
 @dataclass(frozen=True)
-class Group:
+class TensorGroup:
     """Tensors of one dtype and shape whose names differ only in their indices."""
 
     name: str
@@ -47,7 +48,7 @@ class _Node:
     """The values of this segment, if it is an index."""
     layers: set[int] = field(default_factory=set)
     """The first indices of the names below."""
-    groups: list[tuple[Group, set[int]]] = field(default_factory=list)
+    groups: list[tuple[TensorGroup, set[int]]] = field(default_factory=list)
     nbytes: int = 0
 
 
@@ -58,14 +59,14 @@ class Tree:
             for name, tensor in rank.items():
                 members[_INDEX_SEGMENT.sub(_INDEX, name), tensor.dtype, tensor.shape].append(tensor)
         self.root = _Node()
-        self.groups: list[Group] = []
+        self.groups: list[TensorGroup] = []
         for (template, dtype, shape), tensors in sorted(members.items()):
             names, path = {tensor.name for tensor in tensors}, template.split(".")
             columns = zip(*map(_INDEX_SEGMENT.findall, names), strict=False)
             indices = [set(map(int, set(next(columns, ())))) if part == _INDEX else set() for part in path]
             name = ".".join(_label(*pair) for pair in zip(path, indices, strict=True))
             nbytes = len(tensors) * math.prod(shape) * ITEMSIZE[dtype]
-            group = Group(name, LONG_NAME[dtype], shape, len(names), nbytes, None)
+            group = TensorGroup(name, LONG_NAME[dtype], shape, len(names), nbytes, None)
             self.groups.append(replace(group, stats=_measure(tensors)) if stats else group)
             node, layers = self.root, set[int]()
             for part, found in zip(path, indices, strict=True):
@@ -108,11 +109,6 @@ def _rows(parent: _Node, indent: str) -> Iterator[tuple[str, ...]]:
 
 def _only(found: set[int], layers: set[int]) -> str:
     return f" (in {spans(found)})" if found != layers else ""
-
-
-def size_text(nbytes: int) -> str:
-    power = min((len(str(nbytes)) - 1) // 3, 4)
-    return f"{nbytes / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{nbytes} B"
 
 
 def _stats_text(stats: Stats | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from weightsmith.checkpoint.files import parse_object, read_limited
 from weightsmith.checkpoint.limits import MAX_CONFIG_BYTES, MAX_DEPTH
 from weightsmith.checkpoint.rope import normalise_rope
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 CONFIG_NAME = "config.json"
 

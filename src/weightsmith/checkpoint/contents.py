@@ -7,7 +7,7 @@ from pathlib import Path
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.manifest import Manifest
 from weightsmith.checkpoint.tensors import StoredTensor
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from weightsmith.checkpoint.files import inside_folder, read_limited, refuse_pla
 from weightsmith.checkpoint.limits import MAX_DIMENSIONS, MAX_METADATA_BYTES, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.strided import StridedStore, View
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 class _Record:
@@ -178,7 +178,7 @@ def _tiled(shape: Shape, chunks: list[_SavedChunk]) -> bool:
     return True
 
 
-class _Window(io.RawIOBase):
+class _ByteRange(io.RawIOBase):
     """A byte range of a file, as a file."""
 
     def __init__(self, stream: io.BufferedReader, start: int, length: int) -> None:
@@ -209,7 +209,7 @@ def _open_chunk(chunk: _SavedChunk) -> View:
 
     where = f"{chunk.path}: {chunk.name}"
     with open(chunk.path, "rb") as stream:
-        window = cast(IO[bytes], _Window(stream, chunk.offset, chunk.length))
+        window = cast(IO[bytes], _ByteRange(stream, chunk.offset, chunk.length))
         records = pickled.stored_records(window, where)
         tensor = pickled.load(window, where, "meta")
     if (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np

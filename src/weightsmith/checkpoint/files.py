@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from weightsmith.checkpoint.limits import MAX_DEPTH, check_limit
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 LFS_POINTER = b"version https://git-lfs"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from weightsmith.checkpoint.tensors import FileStore, Store
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 _MAX_SUBFOLDER_ENTRIES = 1000
 

@@ -9,7 +9,7 @@ from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.files import parse_object, refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_DIMENSIONS, MAX_HEADER_BYTES, MAX_NAME_LENGTH, check_limit
 from weightsmith.checkpoint.tensors import Store, StoredTensor
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _MAX_ENTRY_BYTES = 4096

@@ -13,7 +13,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.checkpoint.tensors import FileStore, Store
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 _THREADS = 8
 _TIMEOUT_SECONDS = 30

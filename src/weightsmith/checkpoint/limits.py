@@ -1,6 +1,6 @@
 """How large an input may be. Each limit is well above real use and is checked before the costly step."""
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors library's own limit
 MAX_INDEX_BYTES = 128 << 20

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 MANIFEST_NAME = "weightsmith.json"
 MANIFEST_FORMAT = 1

@@ -11,7 +11,7 @@ from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, read_manifest
 from weightsmith.checkpoint.selection import INDEX, PICKLES, SAFETENSORS, Selection
 from weightsmith.checkpoint.shards import ShardReader, Table
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _ADAPTER_PARTS = (".lora_A.", ".lora_B.", ".lora_embedding_A", ".base_layer.")

@@ -19,7 +19,7 @@ from weightsmith.checkpoint.files import refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_DEPTH, MAX_DIMENSIONS, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.strided import StridedStore, View
 from weightsmith.checkpoint.tensors import FileStore, Shape, Store, StoredTensor
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 class Fp8Scheme(Struct, frozen=True):

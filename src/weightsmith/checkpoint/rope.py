@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 # Types that transformers or vLLM define. Whether the reference computes one is the reference's to say.
 _KNOWN_TYPES = (

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.manifest import MANIFEST_NAME
-from weightsmith.errors import InputError
-from weightsmith.folding import spans
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import spans
 
 SAFETENSORS = ".safetensors"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt")

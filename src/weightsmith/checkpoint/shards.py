@@ -9,8 +9,8 @@ from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.limits import MAX_INDEX_BYTES, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.selection import PICKLES, RANK_FILE, SAFETENSORS, Selection, listing
 from weightsmith.checkpoint.tensors import StoredTensor
-from weightsmith.errors import InputError
-from weightsmith.folding import spans, summary
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import spans, summary
 
 Table = dict[str, StoredTensor]
 _KEPT_HEADER_BYTES = 64 << 20

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 import os
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
 from weightsmith.checkpoint.descriptors import descriptor_of
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
-from weightsmith.deferred import np
-from weightsmith.errors import InputError
+from weightsmith.support.deferred import np
+from weightsmith.support.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
+Array: TypeAlias = "NDArray[Any]"
 
 
 class Store(Protocol):
@@ -59,7 +60,7 @@ class StoredTensor(Struct, frozen=True):
         """Fill `buffer` (flat bytes) from byte `offset` of this tensor."""
         self.store.read_into(self.start + offset, buffer)
 
-    def read(self, first: int = 0, count: int | None = None) -> NDArray[Any]:
+    def read(self, first: int = 0, count: int | None = None) -> Array:
         """`count` elements from flat index `first`; with no count, the whole tensor in its shape."""
         size = ITEMSIZE[self.dtype]
         raw = np.empty(self.nbytes if count is None else count * size, np.uint8)

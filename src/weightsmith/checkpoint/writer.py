@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 INDEX_NAME = "model.safetensors.index.json"
 Entry = tuple[str, str, Shape]

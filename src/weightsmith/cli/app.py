@@ -10,7 +10,7 @@ import typer
 
 from weightsmith.cli import authoring, converting, verifying
 from weightsmith.cli.output import fail
-from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.version import __version__
 
 

@@ -9,8 +9,9 @@ from typer import Argument, Option
 import weightsmith
 from weightsmith.cli import options
 from weightsmith.cli.output import finish, log, progress_bar, say
-from weightsmith.errors import InputError
-from weightsmith.folding import summary
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
+from weightsmith.support.text import size_text
 
 if TYPE_CHECKING:
     from weightsmith import Conversion
@@ -119,13 +120,9 @@ def _summary(done: "Conversion") -> str:
     reused = f", {done.reused} kept from the earlier run" if done.reused else ""
     return (
         f"{'Would convert' if done.dry_run else 'Converted'} {done.source_tensors} tensors ({done.from_layout}) to "
-        f"{done.tensors}{ranks} ({done.to_layout}) by {done.recipe}: {_size(done.nbytes)}"
+        f"{done.tensors}{ranks} ({done.to_layout}) by {done.recipe}: {size_text(done.nbytes)}"
         f"{f' in {done.out}' if done.out else ''}{reused}"
     )
-
-
-def _size(nbytes: int) -> str:
-    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.2f} MB"
 
 
 def synth(
@@ -159,5 +156,5 @@ def synth(
     finish(
         as_json,
         done.to_json,
-        lambda: f"Wrote {done.tensors} tensors ({done.layout}): {_size(done.nbytes)} in {out}",
+        lambda: f"Wrote {done.tensors} tensors ({done.layout}): {size_text(done.nbytes)} in {out}",
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 Source = Annotated[str, Argument(metavar="SRC", help="A folder, a file or a hub id.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from weightsmith.errors import InputError
-from weightsmith.progress import Progress, silent
-from weightsmith.visible import visible
+from weightsmith.support.errors import InputError
+from weightsmith.support.progress import Progress, silent
+from weightsmith.support.text import visible
 
 
 def _print(text: str, stream: TextIO) -> None:

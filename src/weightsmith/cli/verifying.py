@@ -8,6 +8,7 @@ from typer import Argument, Option
 import weightsmith
 from weightsmith.cli import options
 from weightsmith.cli.output import finish, log, progress_bar, report_writer
+from weightsmith.support.text import size_text
 
 Layout = Annotated[str | None, Option(metavar="NAME", help="Default: the manifest's layout, else hf.")]
 
@@ -88,7 +89,7 @@ def record(
         )
     for warning in done.warnings:
         log(f"warning: {warning}")
-    text = f"Recorded {done.tokens} tokens with {done.oracle}: {done.size / 1e6:.2f} MB in {file}"
+    text = f"Recorded {done.tokens} tokens with {done.oracle}: {size_text(done.size)} in {file}"
     finish(as_json, done.to_json, lambda: text)
 
 

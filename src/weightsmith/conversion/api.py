@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from weightsmith.bulk import collector_paused
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
@@ -14,14 +13,15 @@ from weightsmith.checkpoint.writer import parse_size
 from weightsmith.conversion.choice import DEFAULT_SOURCE, choose_recipe
 from weightsmith.conversion.destination import require_replaceable, resolve_destination
 from weightsmith.conversion.folder import folder_contents, weight_paths
-from weightsmith.conversion.runner import Settings, Written, write_folder
-from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.conversion.runner import RunOptions, Written, write_folder
 from weightsmith.plan.display import describe_plan
 from weightsmith.plan.model import Options, Plan
 from weightsmith.plan.planner import make_plan
-from weightsmith.progress import Progress, silent
 from weightsmith.recipe.limits import MAX_RANKS
 from weightsmith.recipe.scope import Scope
+from weightsmith.support.bulk import collector_paused
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.progress import Progress, silent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ def convert(
         inputs += [checkpoint.config.path] if checkpoint.optional_config else []
         folder = resolve_destination(out, None if Path(source).is_file() else checkpoint.folder, inputs)
         contents = folder_contents(checkpoint, plan, config is not None, max_shard_bytes or _part_size(plan))
-        written = write_folder(contents, folder, Settings(overwrite, resume, fsync, ray, progress))
+        written = write_folder(contents, folder, RunOptions(overwrite, resume, fsync, ray, progress))
     return Conversion(
         source=checkpoint.location,
         out=None if out is None else Path(out),

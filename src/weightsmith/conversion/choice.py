@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
 from weightsmith.recipe.library import find_recipe, open_recipe, recipes_for
 from weightsmith.recipe.loading import Recipe, load_recipe
+from weightsmith.support.errors import InputError
 
 DEFAULT_SOURCE, DEFAULT_TARGET = "hf", "vllm"
 

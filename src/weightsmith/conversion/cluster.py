@@ -14,7 +14,7 @@ from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.conversion import jobs
 from weightsmith.conversion.jobs import Advance, Job
 from weightsmith.conversion.threads import Finished
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 _BATCH_BYTES = 256 << 20
 _BATCH_JOBS = 256

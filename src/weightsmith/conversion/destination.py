@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from weightsmith.conversion.staging import has_entries
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 
 def resolve_destination(out: str | Path, source_folder: Path | None, inputs: Iterable[Path]) -> Path:

@@ -11,22 +11,22 @@ from collections.abc import Callable, Iterator, Sequence
 import xxhash
 from msgspec import Struct
 
+from weightsmith.checkpoint.comparing import unequal, widened
 from weightsmith.checkpoint.dtypes import ITEMSIZE
-from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor
-from weightsmith.deferred import np
-from weightsmith.errors import InputError
+from weightsmith.checkpoint.tensors import Array, FileStore, Shape, StoredTensor
 from weightsmith.plan.model import Assertion
-from weightsmith.plan.nodes import Array, Node, Source, bits
+from weightsmith.plan.nodes import Node, Source, bits
 from weightsmith.plan.ops import BadValueError
 from weightsmith.plan.ranges import is_ranges, ranges
+from weightsmith.support.boxes import Box
+from weightsmith.support.deferred import np
+from weightsmith.support.errors import InputError
 
 PIECE_BYTES = 1 << 20
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
 TILE_BYTES = 16 << 20
 _TILES_IN_MEMORY = threading.Semaphore(2)
 
-Box = tuple[Shape, Shape]
-"""Start and extent."""
 Advance = Callable[[int], None]
 """Told how many more bytes are done. It raises to stop the job."""
 
@@ -121,12 +121,13 @@ def check(assertion: Assertion) -> None:
 def _compare(assertion: Assertion) -> None:
     found, expected = assertion.found, assertion.expected
     for start, extent in pieces(found.shape, PIECE_BYTES // 4):
-        if found.dtype == expected.dtype and np.array_equal(found.raw(start, extent), expected.raw(start, extent)):
-            continue
-        left, right = (node.values(start, extent).astype(np.float64) for node in (found, expected))
-        differs = (left != right) & ~(np.isnan(left) & (np.isnan(right) | assertion.unset_is_equal))
+        left, right = found.values(start, extent), expected.values(start, extent)
+        differs = unequal(left, right)
+        if assertion.unset_is_equal:
+            differs &= ~np.isnan(widened(left))
         if differs.any():
-            raise InputError(f"{assertion.message} (found {left[differs][0]:.9g}, expected {right[differs][0]:.9g})")
+            values = f"found {widened(left[differs])[0]:.9g}, expected {widened(right[differs])[0]:.9g}"
+            raise InputError(f"{assertion.message} ({values})")
 
 
 @contextlib.contextmanager

@@ -18,9 +18,9 @@ from weightsmith.conversion.destination import require_replaceable, require_spac
 from weightsmith.conversion.jobs import Job, UnwritableError
 from weightsmith.conversion.staging import Digests, Staging, has_entries
 from weightsmith.conversion.threads import for_each, write_on_threads
-from weightsmith.errors import InputError
 from weightsmith.plan.model import Assertion, Output
-from weightsmith.progress import Progress, silent
+from weightsmith.support.errors import InputError
+from weightsmith.support.progress import Progress, silent
 
 
 class Contents(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Contents(Struct, frozen=True):
     assertions: Sequence[Assertion] = ()
 
 
-class Settings(Struct, frozen=True):
+class RunOptions(Struct, frozen=True):
     overwrite: bool = False
     resume: bool = False
     fsync: bool = False
@@ -52,7 +52,7 @@ class Written(Struct, frozen=True):
     notes: tuple[str, ...]
 
 
-def write_folder(contents: Contents, out: Path, settings: Settings) -> Written:
+def write_folder(contents: Contents, out: Path, settings: RunOptions) -> Written:
     staging = Staging(out)
     try:
         with staging.locked():
@@ -63,7 +63,7 @@ def write_folder(contents: Contents, out: Path, settings: Settings) -> Written:
 
 
 class _Run:
-    def __init__(self, contents: Contents, staging: Staging, settings: Settings) -> None:
+    def __init__(self, contents: Contents, staging: Staging, settings: RunOptions) -> None:
         self.contents, self.staging, self.settings = contents, staging, settings
         self.layouts: list[tuple[int, FileLayout]] = []
         for rank in range(len(contents.outputs[0].nodes)):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 Digests = dict[tuple[int, str], str]
 """By rank and tensor name."""

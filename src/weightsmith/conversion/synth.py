@@ -12,21 +12,21 @@ import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
-from weightsmith.checkpoint.tensors import Shape
+from weightsmith.checkpoint.tensors import Array, Shape
 from weightsmith.checkpoint.writer import parse_size
 from weightsmith.conversion.choice import DEFAULT_SOURCE
 from weightsmith.conversion.destination import resolve_destination
 from weightsmith.conversion.folder import config_bytes
-from weightsmith.conversion.runner import Contents, Settings, write_folder
-from weightsmith.errors import InputError, reporting_os_errors
+from weightsmith.conversion.runner import Contents, RunOptions, write_folder
 from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Output
-from weightsmith.plan.nodes import Array, Node
+from weightsmith.plan.nodes import Node
 from weightsmith.plan.outconfig import edited_config
-from weightsmith.progress import Progress, silent
 from weightsmith.recipe.library import open_recipe, recipes_for
 from weightsmith.recipe.loading import Recipe, load_recipe
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.progress import Progress, silent
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def synth(
     files = {CONFIG_NAME: config_bytes(settings, edited_config(settings, dtype and model_dtype, False, {}))}
     contents = Contents(list(outputs.values()), False, parse_size(max_shard_size), files, lambda _: {})
     folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
-    write_folder(contents, folder, Settings(overwrite=overwrite, progress=progress))
+    write_folder(contents, folder, RunOptions(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())
     return Synthesis(Path(out).expanduser(), recipes[0].spec.source, len(outputs), nbytes)
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.gate.cases import find_cases
+from weightsmith.gate.folders import find_cases
 from weightsmith.gate.release import read_release
 from weightsmith.gate.results import CheckResult
-from weightsmith.progress import Progress, silent
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.progress import Progress, silent
 
 
 @reporting_os_errors()
@@ -28,15 +28,15 @@ def check(
     path = Path(path)
     if not path.exists():
         raise InputError(f"{path}: does not exist. Give a folder of cases or a YAML release list.")
-    jobs = find_cases(path) if path.is_dir() else read_release(path)
+    cases = find_cases(path) if path.is_dir() else read_release(path)
 
     from weightsmith.gate.runner import Runner  # imports torch, which a mistyped path need not wait for
 
     results = []
     with TemporaryDirectory(prefix="weightsmith-check-") as scratch:
         runner = Runner(Path(scratch), device, mutate, progress)
-        for done, job in enumerate(jobs):
-            progress("check", done, len(jobs))
-            results.append(runner.run(replace(job, plugin=job.plugin or (Path(plugin) if plugin else None))))
-    progress("check", len(jobs), len(jobs))
+        for done, case in enumerate(cases):
+            progress("check", done, len(cases))
+            results.append(runner.run(replace(case, plugin=case.plugin or (Path(plugin) if plugin else None))))
+    progress("check", len(cases), len(cases))
     return CheckResult(str(path), tuple(results))

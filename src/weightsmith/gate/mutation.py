@@ -10,17 +10,17 @@ from tempfile import TemporaryDirectory
 from safetensors import safe_open
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
-from weightsmith.gate.faults.kinds import FAULTS, Fault
+from weightsmith.gate.faults.kinds import FAULTS, Plantable
 from weightsmith.gate.faults.planting import plant
 from weightsmith.gate.faults.specimen import Damage, NotApplicable, Specimen
 from weightsmith.gate.results import Mutant
-from weightsmith.progress import Progress
+from weightsmith.support.errors import InputError
+from weightsmith.support.progress import Progress
 from weightsmith.verification.report import Report
 
 
 @dataclass
-class Trial:
+class Mutator:
     checkpoint: Checkpoint
     goldens: Sequence[Path | None]
     """Tried in order until one fails the folder. None has `verify` record its own."""
@@ -48,7 +48,7 @@ class Trial:
                     "so planted faults would prove nothing. Check this case without --mutate."
                 )
 
-    def attempt(self, fault: Fault, seed: object) -> Mutant | None:
+    def attempt(self, fault: Plantable, seed: object) -> Mutant | None:
         """None if the folder has no place for this fault, or if planting it changed nothing."""
         specimen = Specimen(self.checkpoint, Random(f"{seed} {fault.description}"), self._prompt_ids)
         try:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from weightsmith.errors import InputError
-from weightsmith.gate.job import Job
+from weightsmith.gate.case import Case
 from weightsmith.recipe.document import Located, read_document, validate
+from weightsmith.support.errors import InputError
 
 RELEASE_FORMAT = 1
 _CONVERSION_KEYS = ("recipe", "tp", "dequantize")
@@ -21,7 +21,7 @@ class _List(msgspec.Struct, forbid_unknown_fields=True):
     cases: list[Any]
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     """An optional key defaults to "" and takes no null, so that `golden:` left blank is an error."""
 
     name: _Text = ""
@@ -39,7 +39,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     dequantize: bool = False
 
 
-def read_release(path: Path) -> list[Job]:
+def read_release(path: Path) -> list[Case]:
     document = read_document(path)
     if document.get("format") != RELEASE_FORMAT:
         raise InputError(
@@ -48,18 +48,18 @@ def read_release(path: Path) -> list[Job]:
     if not document.get("cases") and document.keys() <= {"format", "cases"}:
         raise InputError(f"{document.at('cases')}: `cases` lists nothing, so nothing was checked")
     validate(document, _List)
-    jobs: dict[str, Job] = {}
+    cases: dict[str, Case] = {}
     for mapping in document["cases"]:
         if not isinstance(mapping, Located):
             raise InputError(f"{document.at('cases')}: expected entries like `- source: PATH`, found {mapping!r}")
-        job = _job(mapping, path.absolute().parent)
-        if jobs.setdefault(job.name, job) is not job:
-            raise InputError(f"{mapping.where}: a case is already called {job.name!r}. Give each its own `name`.")
-    return list(jobs.values())
+        case = _case(mapping, path.absolute().parent)
+        if cases.setdefault(case.name, case) is not case:
+            raise InputError(f"{mapping.where}: a case is already called {case.name!r}. Give each its own `name`.")
+    return list(cases.values())
 
 
-def _job(mapping: Located, folder: Path) -> Job:
-    entry = validate(mapping, _Entry)
+def _case(mapping: Located, folder: Path) -> Case:
+    entry = validate(mapping, _ListedCase)
     if not (entry.source or (entry.converted and entry.golden)):
         raise InputError(f"{mapping.where}: give `source`, or `converted` with `golden`")
     for key in _CONVERSION_KEYS:
@@ -78,7 +78,7 @@ def _job(mapping: Located, folder: Path) -> Job:
     remote = is_hub_id and not _beside(folder, entry.source.partition("/")[0]).exists()
     source = entry.source if remote else existing("source")
     variant = [entry.to, f"tp{entry.tp}" if entry.tp > 1 else "", entry.dtype]
-    return Job(
+    return Case(
         name=entry.name or " ".join(filter(None, [entry.converted or entry.source, *variant])),
         source=str(source) if source else None,
         golden=existing("golden"),

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 from xml.etree import ElementTree
 
-from weightsmith.folding import fold, summary
 from weightsmith.gate.results import CaseResult, CheckResult, Mutant
 from weightsmith.reports import text as report_text
 from weightsmith.reports.wording import counted, number, outcome, statement
-from weightsmith.visible import visible
+from weightsmith.support.folding import fold, summary
+from weightsmith.support.text import visible
 
 MOST_DIFFERENCES = 20
 

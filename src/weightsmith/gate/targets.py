@@ -12,7 +12,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import numpy_dtype
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.conversion.jobs import tensor_digest
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 TARGETS_NAME = "targets.json"
 

@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
-from weightsmith.errors import InputError
 from weightsmith.plan import ops
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.rearrange import Pattern, flat
@@ -17,6 +16,7 @@ from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
 from weightsmith.recipe.limits import MAX_RANGE
 from weightsmith.recipe.scope import Scope, template_pieces
+from weightsmith.support.errors import InputError
 
 
 class Geometries:

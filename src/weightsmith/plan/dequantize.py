@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
 from weightsmith.checkpoint.quantization import Quantization
-from weightsmith.checkpoint.tensors import Shape
-from weightsmith.deferred import np
-from weightsmith.plan.nodes import Array, Derived, Node
+from weightsmith.checkpoint.tensors import Array, Shape
+from weightsmith.plan.nodes import Derived, Node
 from weightsmith.plan.ops import cast
 from weightsmith.plan.quantized import NVFP4_GROUP, kind_of, sibling
 from weightsmith.plan.rearrange import Pattern, Rearranged
+from weightsmith.support.deferred import np
 
 _FP4 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 _SUFFIXES = {

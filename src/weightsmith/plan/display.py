@@ -1,8 +1,8 @@
 """A plan in words, with repeated layers folded."""
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.folding import fold
 from weightsmith.plan.model import Output, Plan
+from weightsmith.support.folding import fold
 
 
 def describe_plan(plan: Plan) -> str:

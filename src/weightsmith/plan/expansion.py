@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.errors import InputError
 from weightsmith.plan.binding import Binder, Geometries
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.ops import holds_constant
@@ -18,6 +17,7 @@ from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
 from weightsmith.recipe.patterns import NamePattern, compile_pattern
 from weightsmith.recipe.scope import Scope
+from weightsmith.support.errors import InputError
 
 
 class Dropping(Struct, frozen=True):

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
 from weightsmith.plan.expansion import recipe_scope
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.model import Output
 from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR, MAX_RANKS
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.scope import Scope
+from weightsmith.support.errors import InputError
 
 
 def check_rank_count(

@@ -8,16 +8,11 @@ from array import array as packed
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
-from weightsmith.checkpoint.tensors import Shape, StoredTensor
-from weightsmith.deferred import np
+from weightsmith.checkpoint.tensors import Array, Shape, StoredTensor
+from weightsmith.support.deferred import np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Array: TypeAlias = "NDArray[Any]"
 WINDOW_BYTES = 1 << 20
 """The most that a node reads at once for the sake of a smaller or scattered box."""
 _SEEK_BYTES = 64 << 10  # One more read costs about as much as copying this many unwanted bytes.

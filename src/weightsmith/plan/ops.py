@@ -6,10 +6,10 @@ from functools import cache, partial
 from msgspec import Struct
 
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, numpy_dtype
-from weightsmith.checkpoint.tensors import Shape
-from weightsmith.deferred import np
-from weightsmith.plan.nodes import Array, Concat, Constant, Elementwise, Node, cut, moved, take
+from weightsmith.checkpoint.tensors import Array, Shape
+from weightsmith.plan.nodes import Concat, Constant, Elementwise, Node, cut, moved, take
 from weightsmith.plan.rearrange import Pattern, Rearranged, flat
+from weightsmith.support.deferred import np
 
 
 class BadValueError(Exception):

@@ -10,8 +10,6 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.quantization import read_quantization
-from weightsmith.errors import InputError
-from weightsmith.folding import summary
 from weightsmith.plan.advice import explain_misfit, vocabulary_warnings
 from weightsmith.plan.dequantize import dequantize
 from weightsmith.plan.directions import Backwards, Direction, Forwards
@@ -25,6 +23,8 @@ from weightsmith.plan.problems import Claims
 from weightsmith.plan.quantized import QuantizedMappings
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.scope import Scope
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 
 def make_plan(checkpoint: Checkpoint, recipe: Recipe, options: Options) -> Plan:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.errors import InputError
-from weightsmith.folding import fold
 from weightsmith.plan.expansion import Dropping
 from weightsmith.plan.nodes import Node
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import fold
 
 _MOST_LINES = 20  # Of each kind.
 _MOST_CANDIDATES = 500

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.plan.nodes import Concat, Constant, Entry, Node, Slice, Source, Stack
+from weightsmith.support.boxes import boxes
 
 SHORTEST_BYTES = 64 << 10
 """Shorter runs are quicker to read together and gather in memory."""
@@ -57,8 +58,5 @@ def _joined(node: Concat, first: int, count: int) -> Iterator[Range]:
 
 def _by_row(width: int, first: int, count: int) -> Iterator[tuple[int, int, int]]:
     """A flat range over rows of `width`, as (row, first column, columns)."""
-    while count:
-        row, low = divmod(first, width)
-        length = min(count, width - low)
-        yield row, low, length
-        first, count = first + length, count - length
+    for (top, low), (rows, length) in boxes((-(-(first + count) // width), width), first, count):
+        yield from ((row, low, length) for row in range(top, top + rows))

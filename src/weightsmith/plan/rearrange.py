@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from weightsmith.checkpoint.tensors import Shape
-from weightsmith.deferred import np
-from weightsmith.plan.nodes import WINDOW_BYTES, Array, Derived, Node, along
+from weightsmith.checkpoint.tensors import Array, Shape
+from weightsmith.plan.nodes import WINDOW_BYTES, Derived, Node, along
 from weightsmith.recipe.limits import MAX_AXES
+from weightsmith.support.boxes import boxes
+from weightsmith.support.deferred import np
 
 Groups = tuple[tuple[str, ...], ...]
 """For each axis of a tensor, the named axes that it is the product of."""
@@ -89,9 +90,9 @@ class Rearranged(Derived):
     def read(self, start: Shape, out: Array) -> None:
         right = self.pattern.right
         cuts = [list(self._cut(group, low, size)) for group, low, size in zip(right, start, out.shape, strict=True)]
-        for boxes in itertools.product(*cuts):
+        for pieces in itertools.product(*cuts):
             view, spans = out, dict.fromkeys(flat(self.pattern.left), (0, 1))
-            for axis, (low, size, box) in enumerate(boxes):
+            for axis, (low, size, box) in enumerate(pieces):
                 view = along(view, axis, low - start[axis], low - start[axis] + size)
                 spans.update(box)
             # Only splits axes, so it stays a view of `out`.
@@ -99,22 +100,9 @@ class Rearranged(Derived):
 
     def _cut(self, group: tuple[str, ...], low: int, size: int) -> Iterator[tuple[int, int, Spans]]:
         """A range on a grouped axis as the few exact boxes over its named axes that tile it."""
-        end = low + size
-        while low < end:
-            box: Spans = {}
-            stride, length = math.prod(self.sizes[name] for name in group), 0
-            for name in group:
-                stride //= self.sizes[name]
-                index = low // stride % self.sizes[name]
-                if length:
-                    box[name] = (0, self.sizes[name])
-                elif low % stride == 0 and end - low >= stride:
-                    box[name] = (index, min(self.sizes[name] - index, (end - low) // stride))
-                    length = box[name][1] * stride
-                else:
-                    box[name] = (index, 1)
-            yield low, length or 1, box
-            low += length or 1
+        for start, extent in boxes([self.sizes[name] for name in group], low, size):
+            yield low, math.prod(extent), dict(zip(group, zip(start, extent, strict=True), strict=True))
+            low += math.prod(extent)
 
     def _fill(self, spans: Spans, out: Array) -> None:
         """`out` has one axis for each named axis on the right."""

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from weightsmith.errors import InputError
 from weightsmith.recipe.limits import MAX_FILE_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
+from weightsmith.support.errors import InputError
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def read_document(path: Path, label: str | None = None) -> Located:
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{label}: is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for a YAML file")
     try:
-        return _Builder(label, yaml.parse(data, yaml.CSafeLoader)).document()
+        return _DocumentBuilder(label, yaml.parse(data, yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         near = b"\n".join(data.splitlines()[max(line - 2, 0) : line]).decode(errors="replace")[-160:]
@@ -70,7 +70,7 @@ def validate(mapping: Located, kind: type[T]) -> T:
         raise InputError(f"{mapping.at(key)}: {message}") from None
 
 
-class _Builder:
+class _DocumentBuilder:
     def __init__(self, label: str, events: Iterator[Any]) -> None:
         self.label, self.events = label, events
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, how many values it holds, its height

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.errors import InputError
 from weightsmith.recipe.document import read_document
 from weightsmith.recipe.loading import BUNDLED, Recipe, label_of, load_recipe
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 import xxhash
 
-from weightsmith.errors import InputError
 from weightsmith.recipe import schema
 from weightsmith.recipe.document import Located, read_document, validate
 from weightsmith.recipe.limits import MAX_INCLUDE_DEPTH, MAX_RULES, MAX_YAML_DEPTH
+from weightsmith.support.errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the recipes inside the package; a checkout holds them at its root.

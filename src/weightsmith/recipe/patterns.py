@@ -5,8 +5,9 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from weightsmith.errors import InputError
 from weightsmith.recipe.scope import Scope, template_pieces
+from weightsmith.support.errors import InputError
+from weightsmith.support.globs import glob_regex
 
 _MAX_WILDCARDS = 4  # Each one multiplies the time that a failing match can take.
 
@@ -46,17 +47,10 @@ def compile_pattern(template: str, scope: Scope, where: str, capture: bool) -> N
         return NamePattern(text, None, ())
     if len(re.findall(r"\*+", text)) + len(captures) > _MAX_WILDCARDS:
         raise InputError(f"{where}: {text} has more than the limit of {_MAX_WILDCARDS} wildcards")
-    segments = text.split(".")
-    regex = ""
-    for place, segment in enumerate(segments, 1):
-        last = place == len(segments)
-        if segment == "**":
-            regex += ".+" if last else r"(?:[^.]*\.)*"
-        elif "**" in segment:
-            raise InputError(f"{where}: in {text}, `**` must be a whole segment, between dots")
-        else:
-            escaped = re.escape(segment).replace(r"\*", "[^.]*")
-            for name in captures:
-                escaped = escaped.replace(re.escape(f"{{{name}}}"), "(0|[1-9][0-9]{0,17})")
-            regex += escaped if last else escaped + r"\."
+    try:
+        regex = glob_regex(text)
+    except ValueError as error:
+        raise InputError(f"{where}: in {text}, {error}") from None
+    for name in captures:
+        regex = regex.replace(re.escape(f"{{{name}}}"), "(0|[1-9][0-9]{0,17})")
     return NamePattern(text, re.compile(regex), tuple(captures))

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.errors import InputError
 from weightsmith.recipe.expressions import CONSTANTS, FAILURES, Evaluator, parse, truth
 from weightsmith.recipe.limits import MAX_AXES, MAX_INTEGER, MAX_RANGE
+from weightsmith.support.errors import InputError
 
 
 @lru_cache(maxsize=4096)

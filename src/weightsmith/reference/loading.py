@@ -12,7 +12,6 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.quantization import read_quantization
-from weightsmith.errors import InputError
 from weightsmith.reference.binding import Binding, Stored
 from weightsmith.reference.model import Model, Step, Weight
 from weightsmith.reference.quantized import bind_quantized
@@ -21,6 +20,7 @@ from weightsmith.reference.registry import BUNDLED, Family, Registry
 from weightsmith.reference.settings import Settings
 from weightsmith.reference.storage import Storage
 from weightsmith.reference.structure import Inspection, Problem
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from weightsmith.errors import InputError
 from weightsmith.reference import families
 from weightsmith.reference.binding import Layout
 from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings
+from weightsmith.support.errors import InputError
 
 ENTRY_POINTS = "weightsmith.plugins"
 BUNDLED = "bundled reference"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 
 REQUIRED: Any = object()
 MOST_LAYERS = 4096

@@ -13,8 +13,8 @@ import torch
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import ITEMSIZE
-from weightsmith.errors import InputError
 from weightsmith.reference.storage import read_tensor
+from weightsmith.support.errors import InputError
 
 
 def fits_in_memory(checkpoint: Checkpoint) -> bool:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
 from weightsmith.reference import transformers_model
 from weightsmith.reference.binding import Binding, Stored
 from weightsmith.reference.loading import Loaded
@@ -18,6 +17,7 @@ from weightsmith.reference.run import Run
 from weightsmith.reference.settings import Settings
 from weightsmith.reference.storage import Storage, in_memory
 from weightsmith.reference.structure import Problem
+from weightsmith.support.errors import InputError
 
 _WITHOUT_EFFECT = {"dtype", "transformers_version", "use_cache", "auto_map", "eos_token_id", "pad_token_id"}
 

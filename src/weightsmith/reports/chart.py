@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from html import escape
 
 from weightsmith.reports.wording import number, place
+from weightsmith.support.text import visible
 from weightsmith.verification.report import BlockError, Report
-from weightsmith.visible import visible
 
 WIDTH, HEIGHT = 880, 346
 LEFT, RIGHT, TOP, BOTTOM = 56, 868, 26, 282

@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from weightsmith.reports.chart import render_chart
 from weightsmith.reports.wording import evidence, headline, number, outcome, place, statement
+from weightsmith.support.text import visible
 from weightsmith.verification.report import Finding, Report
 from weightsmith.version import __version__
-from weightsmith.visible import visible
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from weightsmith.reports.wording import counted, evidence, headline, outcome, statement
+from weightsmith.support.text import visible
 from weightsmith.verification.report import Report
-from weightsmith.visible import visible
 
 MOST_FINDINGS = 20
 

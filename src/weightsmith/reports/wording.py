@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from weightsmith.folding import summary
+from weightsmith.support.folding import summary
 from weightsmith.verification.report import Finding, Report
 
 

@@ -8,12 +8,12 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.progress import Progress, silent
 from weightsmith.reference.loading import Loaded, Loader, blaming_plugins, exact_float32, pick_device
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.diagnosis.configs import under_golden_config
 from weightsmith.verification.diagnosis.plain import dropped_on_purpose
 from weightsmith.verification.diagnosis.repairs import forget_transposed

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
-from weightsmith.folding import spans
 from weightsmith.reference.blocks import EMBEDDING, HEAD
+from weightsmith.support.folding import spans
 from weightsmith.verification.trial import Measure, Trial
 
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from weightsmith.errors import InputError
+from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Dense, Sketch
 from weightsmith.verification.evidence.side_files import SideFacts
 

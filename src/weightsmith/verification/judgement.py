@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from weightsmith.progress import Progress
 from weightsmith.reference.loading import Loaded, Loader
+from weightsmith.support.progress import Progress
 from weightsmith.verification.coverage import unexercised
 from weightsmith.verification.diagnosis.clues import by_block
 from weightsmith.verification.diagnosis.configs import check_config, other_changes

@@ -12,13 +12,13 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.folding import fold, summary
-from weightsmith.progress import Progress, silent
 from weightsmith.reference import transformers_model
 from weightsmith.reference.loading import Loaded, Loader, bind, blaming_plugins, exact_float32, pick_device
 from weightsmith.reference.reader import Rounding
 from weightsmith.reference.registry import Registry
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.folding import fold, summary
+from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.evidence.fingerprints import Fingerprints
 from weightsmith.verification.evidence.oracle import run_reference, run_transformers, uses_transformers
 from weightsmith.verification.evidence.prompt import Input, choose_input

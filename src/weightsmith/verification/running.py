@@ -7,12 +7,12 @@ from copy import copy
 import torch
 from torch import Tensor
 
-from weightsmith.progress import Progress
 from weightsmith.reference.binding import Stored
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import State, Step
 from weightsmith.reference.read_ahead import read_ahead
 from weightsmith.reference.run import Run
+from weightsmith.support.progress import Progress
 from weightsmith.verification.evidence.expectations import Pieces
 
 _STEPS_BETWEEN_TRIMS = 6

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
+from weightsmith.support.errors import InputError
 from weightsmith.verification.record import layout_of, load_source
 
 

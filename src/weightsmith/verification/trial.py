@@ -6,11 +6,11 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import State, Step
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
+from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.expectations import Dense, Expectation, errors
 from weightsmith.verification.golden import Golden
 from weightsmith.verification.running import advance, first_state

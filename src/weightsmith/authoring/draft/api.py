@@ -12,21 +12,21 @@ from weightsmith.authoring.draft.arrangement import arrange, copies
 from weightsmith.authoring.draft.check import check_draft
 from weightsmith.authoring.draft.constants import pair_constants
 from weightsmith.authoring.draft.loops import Rule, fold_rules
-from weightsmith.authoring.draft.moves import End, Fill, Move, Resize
+from weightsmith.authoring.draft.moves import DraftFill, DraftMove, End, Resize
 from weightsmith.authoring.draft.names import Affinity, Numbering, natural
 from weightsmith.authoring.draft.probes import probe_all
 from weightsmith.authoring.draft.relations import Fitter
-from weightsmith.authoring.draft.search import Search
+from weightsmith.authoring.draft.search import Matcher
 from weightsmith.authoring.draft.vocabulary import Vocabulary
 from weightsmith.authoring.draft.writing import RuleWriter, drop_patterns, to_yaml
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.errors import InputError, reporting_os_errors
-from weightsmith.folding import fold, summary
 from weightsmith.plan.nodes import Source
 from weightsmith.plan.planner import commonest_dtype
 from weightsmith.recipe.schema import RECIPE_FORMAT
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.folding import fold, summary
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _open(location: str | Path, config: str | Path | None, headers_only: bool) -
 
 def _identity(checkpoint: Checkpoint) -> _Mapping:
     tensors = checkpoint.tensors.values()
-    mapping = _Mapping([Move((End(t.name, t.shape),), (End(t.name),)) for t in tensors if t.nbytes])
+    mapping = _Mapping([DraftMove((End(t.name, t.shape),), (End(t.name),)) for t in tensors if t.nbytes])
     mapping.dropped = [tensor.name for tensor in tensors if not tensor.nbytes]
     mapping.todos = [f"{name} has no elements, so it is dropped" for name in mapping.dropped]
     return mapping
@@ -120,11 +120,11 @@ def _work_out(before: Checkpoint, after: Checkpoint, numbering: Numbering, vocab
     sources, targets = (
         probe_all(side.tensors[name] for name in sorted(side.tensors, key=natural)) for side in (before, after)
     )
-    search = Search(sources, targets, Affinity(numbering), Fitter(vocabulary.constants()))
+    search = Matcher(sources, targets, Affinity(numbering), Fitter(vocabulary.constants()))
     search.run()
     pair_constants(search)
     mapping = _Mapping()
-    by_source: dict[str, list[Move]] = defaultdict(list)
+    by_source: dict[str, list[DraftMove]] = defaultdict(list)
     for finding in search.findings:
         if move := arrange(finding, search.affinity.split):
             by_source[move.sources[0].name].append(move)
@@ -133,7 +133,7 @@ def _work_out(before: Checkpoint, after: Checkpoint, numbering: Numbering, vocab
                 mapping.computed.add((placed.part if finding.split else finding.whole).name)
     moves = [found[0] if len(found) == 1 else copies(found) for found in by_source.values()]
     fills = [probe for probe in search.targets.unused() if probe.constant and abs(probe.first) < 3e38]
-    mapping.rules = [*moves, *(Fill((End(p.name, p.shape),), p.first, p.dtype) for p in fills)]
+    mapping.rules = [*moves, *(DraftFill((End(p.name, p.shape),), p.first, p.dtype) for p in fills)]
 
     explained = {probe.name for finding in search.findings for probe in finding.targets} | {p.name for p in fills}
     used = {probe.name for finding in search.findings for probe in finding.sources}
@@ -161,7 +161,7 @@ def _work_out(before: Checkpoint, after: Checkpoint, numbering: Numbering, vocab
     return mapping
 
 
-def _trims(move: Move) -> bool:
+def _trims(move: DraftMove) -> bool:
     ops = (*move.ops, *(op for end in move.targets for op in end.ops))
     return any(isinstance(op, Resize) and op.after < op.before for op in ops)
 

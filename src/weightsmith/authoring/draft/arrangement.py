@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from weightsmith.authoring.draft.embedding import Digit, Finding, Placement
-from weightsmith.authoring.draft.moves import End, Geometry, Move, Ops, Reorder, Resize
+from weightsmith.authoring.draft.embedding import Digit, Match, Placement
+from weightsmith.authoring.draft.moves import DraftMove, DraftOps, End, Geometry, Regrouping, Resize
 from weightsmith.authoring.draft.names import STACK_INDEX, joined
 from weightsmith.checkpoint.tensors import Shape
 
@@ -33,7 +33,7 @@ class _Stack:
     firsts: _Named
 
 
-def arrange(finding: Finding, split_name: SplitName) -> Move | None:
+def arrange(finding: Match, split_name: SplitName) -> DraftMove | None:
     """None if no rule can say it."""
     shape, named = finding.whole.shape, [(placed.part.name, placed) for placed in finding.placements]
     stack = _find_stack(shape, finding.placements, split_name)
@@ -44,41 +44,41 @@ def arrange(finding: Finding, split_name: SplitName) -> Move | None:
     return _cut(finding, layout) if finding.split else _join(finding, layout)
 
 
-def _join(finding: Finding, layout: _Layout) -> Move:
+def _join(finding: Match, layout: _Layout) -> DraftMove:
     target = (End(finding.whole.name),)
     _, first, geometry, _ = layout.parts[0]
     if len(layout.parts) == 1:
         ops = (*first.steps, *_stacked(geometry, layout.stack), *layout.after)
-        return Move((End(layout.parts[0][0], first.part.shape),), target, ops, layout.stack)
+        return DraftMove((End(layout.parts[0][0], first.part.shape),), target, ops, layout.stack)
     padded = any(isinstance(op, Resize) for _, _, geometry, _ in layout.parts for op in geometry)
     shared = not padded and all(placed.steps == first.steps for _, placed, _, _ in layout.parts)
     sources = tuple(
         End(name, placed.part.shape, geometry if shared else (*placed.steps, *geometry))
         for name, placed, geometry, _ in layout.parts
     )
-    return Move(sources, target, (*(first.steps if shared else ()), *layout.after), layout.stack, layout.axis)
+    return DraftMove(sources, target, (*(first.steps if shared else ()), *layout.after), layout.stack, layout.axis)
 
 
-def _cut(finding: Finding, layout: _Layout) -> Move:
+def _cut(finding: Match, layout: _Layout) -> DraftMove:
     source, ops = (End(finding.whole.name, finding.whole.shape),), _inverse(layout.after)
     targets = tuple(
         End(name, (size,), (*_inverse(_stacked(geometry, layout.stack)), *placed.steps))
         for name, placed, geometry, size in layout.parts
     )
     if len(targets) == 1:
-        return Move(source, (End(targets[0].name),), (*ops, *targets[0].ops), unstack=layout.stack)
-    return Move(source, targets, ops, split=layout.axis, unstack=layout.stack)
+        return DraftMove(source, (End(targets[0].name),), (*ops, *targets[0].ops), unstack=layout.stack)
+    return DraftMove(source, targets, ops, split=layout.axis, unstack=layout.stack)
 
 
 def _stacked(geometry: Geometry, count: int | None) -> Geometry:
     return tuple(op.stacked(count) for op in geometry) if count else geometry
 
 
-def _inverse(geometry: Geometry) -> Ops:
+def _inverse(geometry: Geometry) -> DraftOps:
     return tuple(op.inverse() for op in reversed(geometry))
 
 
-def copies(moves: list[Move]) -> Move:
+def copies(moves: list[DraftMove]) -> DraftMove:
     """One rule from several that each write one target from the same source."""
     first = moves[0]
     if all(move.ops == first.ops for move in moves):
@@ -86,8 +86,8 @@ def copies(moves: list[Move]) -> Move:
     # A source has one rule, so it is repeated and cut again to give each copy its own operations.
     shape = first.sources[0].shape
     left = tuple(((axis, size),) for axis, size in enumerate(shape))
-    repeat = Reorder(left, (((-1, len(moves)), *left[0]), *left[1:]))
-    return Move(first.sources, tuple(End(m.targets[0].name, shape[:1], m.ops) for m in moves), (repeat,), split=0)
+    repeat = Regrouping(left, (((-1, len(moves)), *left[0]), *left[1:]))
+    return DraftMove(first.sources, tuple(End(m.targets[0].name, shape[:1], m.ops) for m in moves), (repeat,), split=0)
 
 
 def _find_stack(shape: Shape, placements: tuple[Placement, ...], split_name: SplitName) -> _Stack | None:
@@ -163,7 +163,7 @@ def _lay_out(whole: Shape, named: _Named, stack: _Stack | None) -> _Layout | Non
         ]
         padded = tuple(slot if a == axis else size for a, size in entry)
         laid.append((name, placed, _part_geometry(placed, columns, padded), slot))
-    after = _needed(Reorder(left, right), Resize(tuple(built), whole))
+    after = _needed(Regrouping(left, right), Resize(tuple(built), whole))
     return _Layout(laid, stack.count if stack else None, left.index(((axis, sizes[axis]),)) if uneven else 0, after)
 
 
@@ -183,10 +183,10 @@ def _part_geometry(placed: Placement, columns: list[list[Digit]], padded: Shape)
         tuple(label[d] for d in own if d.part_step and d.part_axis == axis) for axis in range(len(placed.part.shape))
     )
     right = tuple(tuple(label[digit] for digit in reversed(column)) for column in columns)
-    return _needed(Reorder(left, right), Resize(tuple(math.prod(d.size for d in c) for c in columns), padded))
+    return _needed(Regrouping(left, right), Resize(tuple(math.prod(d.size for d in c) for c in columns), padded))
 
 
-def _needed(reorder: Reorder, resize: Resize) -> Geometry:
+def _needed(reorder: Regrouping, resize: Resize) -> Geometry:
     return (reorder,) * (reorder.left != reorder.right) + (resize,) * (resize.before != resize.after)
 
 
@@ -204,5 +204,5 @@ def _lay_out_merged(whole: Shape, named: _Named) -> _Layout | None:
         if layout := _lay_out((*whole[:axis], whole[axis] * inner, *whole[axis + 2 :]), merged, None):
             right = tuple(((a, size),) for a, size in enumerate(whole))
             left = (*right[:axis], right[axis] + right[axis + 1], *right[axis + 2 :])
-            return replace(layout, after=(*layout.after, Reorder(left, right)))
+            return replace(layout, after=(*layout.after, Regrouping(left, right)))
     return None

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from weightsmith.authoring.draft.relations import within_rounding
+from weightsmith.checkpoint.comparing import unequal
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.conversion.jobs import pieces, tiles
-from weightsmith.errors import InputError
 from weightsmith.plan.model import Options
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import BadValueError
 from weightsmith.plan.planner import make_plan
 from weightsmith.recipe.loading import load_recipe
+from weightsmith.support.errors import InputError
 
 _PIECE_ELEMENTS = 1 << 19
 
@@ -62,7 +63,7 @@ def _compare(node: Node, tensor: StoredTensor, computed: bool) -> tuple[str, boo
     wrong, inexact = 0, False
     for start, extent in (tiles if node.transposes else pieces)(node.shape, _PIECE_ELEMENTS):
         found, expected = node.values(start, extent), Source(tensor).values(start, extent)
-        differing = int(np.count_nonzero(found.view(f"u{found.itemsize}") != expected.view(f"u{found.itemsize}")))
+        differing = int(np.count_nonzero(unequal(found, expected)))
         if differing and computed and within_rounding(found.astype(float), expected.astype(float)):
             inexact = True
         else:

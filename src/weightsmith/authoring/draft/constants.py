@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.authoring.draft.arrangement import arrange
-from weightsmith.authoring.draft.embedding import Digit, Finding, Placement
+from weightsmith.authoring.draft.embedding import Digit, Match, Placement
 from weightsmith.authoring.draft.probes import Probe
-from weightsmith.authoring.draft.relations import Kind, Steps
-from weightsmith.authoring.draft.search import Search
+from weightsmith.authoring.draft.relations import Formula, Kind
+from weightsmith.authoring.draft.search import Matcher
 from weightsmith.checkpoint.dtypes import FLOATS
 
 
-def pair_constants(search: Search) -> None:
+def pair_constants(search: Matcher) -> None:
     sources = {probe.name: probe for probe in search.sources.unused() if probe.constant}
     targets = {probe.name: probe for probe in search.targets.unused() if probe.constant}
 
-    def accept(finding: Finding | None) -> None:
+    def accept(finding: Match | None) -> None:
         if finding and arrange(finding, search.affinity.split):
             search.accept(finding)
             for table, probes in ((sources, finding.sources), (targets, finding.targets)):
@@ -50,14 +50,14 @@ def pair_constants(search: Search) -> None:
             search.guessed += [target.name] * (target.name not in targets)
 
 
-def _steps(search: Search, source: Probe, target: Probe) -> Steps | None:
+def _steps(search: Matcher, source: Probe, target: Probe) -> Formula | None:
     kinds: tuple[Kind, ...] = ("same", "offset") if target.dtype in FLOATS else ("same",)
     values, expected = np.array([source.first]), np.array([target.first])
     fits = (search.fitter.fit(kind, values, expected, source, target) for kind in kinds)
     return next((steps for steps in fits if steps is not None), None)
 
 
-def _pair(search: Search, source: Probe, target: Probe) -> Finding | None:
+def _pair(search: Matcher, source: Probe, target: Probe) -> Match | None:
     """The source as it is or, for a vector, with each element repeated."""
     origin, steps = (0,) * len(target.shape), _steps(search, source, target)
     if source.shape == target.shape:
@@ -72,12 +72,12 @@ def _pair(search: Search, source: Probe, target: Probe) -> Finding | None:
         return None
     if source.first != target.first or source.shape != target.shape:
         search.guessed.append(target.name)
-    return Finding(target, (Placement(source, origin, tuple(d for d in digits if d.size > 1), steps),))
+    return Match(target, (Placement(source, origin, tuple(d for d in digits if d.size > 1), steps),))
 
 
 def _like_its_weight(
-    search: Search, weight: Finding, sources: dict[str, Probe], targets: dict[str, Probe]
-) -> Finding | None:
+    search: Matcher, weight: Match, sources: dict[str, Probe], targets: dict[str, Probe]
+) -> Match | None:
     """Constant biases go where their weights' output rows went."""
     bias: dict[Probe, Probe] = {}
     for probe in weight.sources:
@@ -107,4 +107,4 @@ def _like_its_weight(
         if steps is None or np.prod([digit.size for digit in digits if digit.part_step]) != part.size:
             return None
         placements.append(Placement(part, (placed.base[axis],), digits, steps))
-    return Finding(whole, tuple(placements), weight.split)
+    return Match(whole, tuple(placements), weight.split)

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from weightsmith.authoring.draft.probes import HEAD_STEPS, Indices, Probe, Values, precision_of
-from weightsmith.authoring.draft.relations import Kind, Steps, could_hold
+from weightsmith.authoring.draft.relations import Formula, Kind, could_hold
 from weightsmith.checkpoint.tensors import Shape
 
 _MOST_DIGITS = 10
@@ -40,7 +40,7 @@ class Placement:
     part: Probe
     base: Shape
     digits: Digits
-    steps: Steps = ()
+    steps: Formula = ()
 
     def along(self, axis: int) -> list[Digit]:
         return sorted((digit for digit in self.digits if digit.axis == axis), key=lambda digit: digit.step)
@@ -71,7 +71,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Match:
     """One tensor and its parts: a target joined from sources or, if `split`, a source cut into targets."""
 
     whole: Probe

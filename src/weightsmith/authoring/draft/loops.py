@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from weightsmith.authoring.draft.moves import Fill, Move
+from weightsmith.authoring.draft.moves import DraftFill, DraftMove
 from weightsmith.authoring.draft.names import Numbering, joined
 
 VARIABLES = "ijklmn"
-Rule = Move | Fill
+Rule = DraftMove | DraftFill
 _Numbers = tuple[int, ...]
 
 

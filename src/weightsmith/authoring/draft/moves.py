@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass
 
-from weightsmith.authoring.draft.relations import Step
+from weightsmith.authoring.draft.relations import Arithmetic
 from weightsmith.checkpoint.tensors import Shape
 
-Axis = tuple[int, int]
+NamedAxis = tuple[int, int]
 """A named axis of a pattern: (a number that identifies it, its size)."""
-Side = tuple[tuple[Axis, ...], ...]
+Side = tuple[tuple[NamedAxis, ...], ...]
 
 
 @dataclass(frozen=True)
-class Reorder:
+class Regrouping:
     """`rearrange`, or `repeat` if the right has more axes."""
 
     left: Side
     right: Side
 
-    def inverse(self) -> "Reorder":
-        return Reorder(self.right, self.left)
+    def inverse(self) -> "Regrouping":
+        return Regrouping(self.right, self.left)
 
-    def stacked(self, count: int) -> "Reorder":
+    def stacked(self, count: int) -> "Regrouping":
         leading = ((-1, count),)
-        return Reorder((leading, *self.left), (leading, *self.right))
+        return Regrouping((leading, *self.left), (leading, *self.right))
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Resize:
         return Resize((count, *self.before), (count, *self.after))
 
 
-Geometry = tuple[Reorder | Resize, ...]
-Ops = tuple[Reorder | Resize | Step, ...]
+Geometry = tuple[Regrouping | Resize, ...]
+DraftOps = tuple[Regrouping | Resize | Arithmetic, ...]
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class End:
 
     name: str
     shape: Shape = ()
-    ops: Ops = ()
+    ops: DraftOps = ()
 
 
 @dataclass(frozen=True)
-class Move:
+class DraftMove:
     sources: tuple[End, ...]
     targets: tuple[End, ...]
-    ops: Ops = ()
+    ops: DraftOps = ()
     stack: int | None = None
     concat: int | None = None
     split: int | None = None
@@ -64,7 +64,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Fill:
+class DraftFill:
     targets: tuple[End, ...]
     value: float
     dtype: str

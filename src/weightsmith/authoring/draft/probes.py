@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weightsmith.authoring.streaming import flat_pieces
+from weightsmith.checkpoint.comparing import flat_pieces
 from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, numpy_dtype
 from weightsmith.checkpoint.tensors import StoredTensor
 

@@ -20,13 +20,13 @@ _MOST_FLIPPED = 0.02  # The share of 16-bit roundings that arithmetic in another
 
 
 @dataclass(frozen=True)
-class Step:
+class Arithmetic:
     op: Literal["cast", "offset", "scale", "neg_exp"]
     dtype: str = ""
     amount: float = 0.0
 
 
-Steps = tuple[Step, ...]
+Formula = tuple[Arithmetic, ...]
 
 
 def could_hold(kind: Kind, source: Values, target: Values, precision: str) -> NDArray[np.bool_]:
@@ -63,7 +63,7 @@ def _line(source: Values, target: Values) -> tuple[Values, Values]:
     return factor, y - factor * x
 
 
-def apply(steps: Steps, values: Values) -> Values:
+def apply(steps: Formula, values: Values) -> Values:
     """As a recipe computes them."""
     for step in steps:
         if step.op == "cast":
@@ -91,7 +91,7 @@ class Fitter:
     def __init__(self, known: Mapping[str, float]) -> None:
         self.known = list(known.values())
 
-    def fit(self, kind: Kind, values: Values, expected: Values, source: Probe, target: Probe) -> Steps | None:
+    def fit(self, kind: Kind, values: Values, expected: Values, source: Probe, target: Probe) -> Formula | None:
         """The simplest steps that give `expected` exactly; failing that, the nearest within rounding."""
         if source.dtype != target.dtype and not (source.dtype in FLOATS and target.dtype in FLOATS):
             return None
@@ -107,21 +107,21 @@ class Fitter:
                     best, fewest = steps, wrong
         return best
 
-    def _arithmetic(self, kind: Kind, values: Values, expected: Values, precision: str) -> Iterator[Steps]:
+    def _arithmetic(self, kind: Kind, values: Values, expected: Values, precision: str) -> Iterator[Formula]:
         if kind == "same":
             yield ()
         elif kind == "neg_exp":
-            yield (Step("neg_exp"),)
+            yield (Arithmetic("neg_exp"),)
         elif kind == "affine":
             factor, amount = (float(value[0]) for value in _line(values, expected))
             factors = self._near(factor)[:10] if factor else []
             for a, b in itertools.product(factors, self._near(amount)[:10]):
-                yield Step("scale", amount=a), Step("offset", amount=b)
+                yield Arithmetic("scale", amount=a), Arithmetic("offset", amount=b)
             for a, b in itertools.product(factors, self._near(amount / (factor or 1))[:10]):
-                yield Step("offset", amount=b), Step("scale", amount=a)
+                yield Arithmetic("offset", amount=b), Arithmetic("scale", amount=a)
         else:
             for constant in self._near(_estimate(kind, values, expected, precision)):
-                yield (Step(kind, amount=constant),)
+                yield (Arithmetic(kind, amount=constant),)
 
     def _near(self, estimate: float) -> list[float]:
         """Constants that a person might have written, likeliest first."""
@@ -150,9 +150,9 @@ def _estimate(kind: Kind, values: Values, expected: Values, precision: str) -> f
     return float((low + high) / 2 if low <= high else np.median(middle))
 
 
-def _with_casts(arithmetic: Steps, dtype: str, precision: str, final: str) -> list[Steps]:
+def _with_casts(arithmetic: Formula, dtype: str, precision: str, final: str) -> list[Formula]:
     """Rounded at the end, after each step, or before the first as well."""
-    narrow, last = Step("cast", precision), Step("cast", final)
+    narrow, last = Arithmetic("cast", precision), Arithmetic("cast", final)
     each = tuple(step for op in arithmetic for step in (op, narrow))
     ways = []
     for steps in (arithmetic, (*arithmetic, narrow), each, (narrow, *each)):

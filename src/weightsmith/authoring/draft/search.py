@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from weightsmith.authoring.draft.arrangement import arrange
-from weightsmith.authoring.draft.embedding import Embedder, Finding, Placement
+from weightsmith.authoring.draft.embedding import Embedder, Match, Placement
 from weightsmith.authoring.draft.names import Affinity, joined
 from weightsmith.authoring.draft.probes import SMALL, Likeness, Probe, equal
 from weightsmith.authoring.draft.relations import Fitter, Kind, apply, could_hold
@@ -47,11 +47,11 @@ class _Side:
         return [self.probes[n] for n in np.flatnonzero(~self.used)]
 
 
-class Search:
+class Matcher:
     def __init__(self, sources: list[Probe], targets: list[Probe], affinity: Affinity, fitter: Fitter) -> None:
         self.sources, self.targets = _Side(sources), _Side(targets)
         self.affinity, self.fitter = affinity, fitter
-        self.findings: list[Finding] = []
+        self.findings: list[Match] = []
         self.guessed: list[str] = []
         """Targets for which equal values left a choice."""
         self._only_part_of_one_target: set[Probe] = set()
@@ -66,7 +66,7 @@ class Search:
                         self.accept(finding)
         self._share_constants()
 
-    def accept(self, finding: Finding) -> None:
+    def accept(self, finding: Match) -> None:
         self.findings.append(finding)
         for side, probes in ((self.sources, finding.sources), (self.targets, finding.targets)):
             side.used[[side.place[probe] for probe in probes]] = True
@@ -78,7 +78,7 @@ class Search:
         elif [probe.name for probe in finding.sources] != [probe.name for probe in finding.targets]:
             self.guessed += [probe.name for probe in finding.targets]
 
-    def _explain(self, whole: Probe, split: bool, arithmetic: bool) -> Finding | None:
+    def _explain(self, whole: Probe, split: bool, arithmetic: bool) -> Match | None:
         """Place a part at the origin, then at each corner where a part ends."""
         side = self.targets if split else self.sources
         placements: list[Placement] = []
@@ -109,7 +109,7 @@ class Search:
                 if corner[axis] + distance < whole.shape[axis]:
                     onward = (*corner[:axis], corner[axis] + distance, *corner[axis + 1 :])
                     heapq.heappush(corners, (onward, axis, len(placements) - 1))
-        finding = Finding(whole, tuple(placements), split)
+        finding = Match(whole, tuple(placements), split)
         if len(placements) > 1 and any(side.used[side.place[placed.part]] for placed in placements):
             return None
         return finding if arrange(finding, self.affinity.split) else None

@@ -11,20 +11,20 @@ from typing import Any
 import yaml
 
 from weightsmith.authoring.draft.loops import VARIABLES, Loop, Rule
-from weightsmith.authoring.draft.moves import End, Fill, Move, Ops, Reorder, Resize
+from weightsmith.authoring.draft.moves import DraftFill, DraftMove, DraftOps, End, Regrouping, Resize
 from weightsmith.authoring.draft.names import STACK_INDEX, Numbering, joined, natural
 from weightsmith.authoring.draft.vocabulary import Vocabulary
 from weightsmith.checkpoint.dtypes import LONG_NAME
 
 _WIDTH = 110
-Entry = dict[str, Any]
+RuleData = dict[str, Any]
 
 
 class RuleWriter:
     def __init__(self, vocabulary: Vocabulary, model_dtype: str) -> None:
         self.vocabulary, self.model_dtype = vocabulary, model_dtype
 
-    def entries(self, loops: Sequence[Loop]) -> list[Entry]:
+    def entries(self, loops: Sequence[Loop]) -> list[RuleData]:
         """Rules outside any loop, then one group for each set of layers."""
         groups: dict[tuple[tuple[int, ...], ...], list[Loop]] = defaultdict(list)
         for loop in sorted(loops, key=lambda loop: natural((*loop.rule.sources, *loop.rule.targets)[0].name)):
@@ -33,7 +33,7 @@ class RuleWriter:
         for (layers,), members in sorted(groups.items(), key=lambda item: (-len(item[0][0]), item[0])):
             source = _prefix([end.name for loop in members for end in loop.rule.sources])
             target = _prefix([end.name for loop in members for end in loop.rule.targets])
-            group: Entry = {"each": {VARIABLES[0]: self.vocabulary.indices(layers, True, "")}}
+            group: RuleData = {"each": {VARIABLES[0]: self.vocabulary.indices(layers, True, "")}}
             if source or target:
                 under = {side: prefix[:-1] for side, prefix in (("from", source), ("to", target)) if prefix}
                 group["under"] = source[:-1] if source == target else under
@@ -45,14 +45,14 @@ class RuleWriter:
             entries.append(group)
         return entries
 
-    def _rule(self, rule: Rule, prefixes: tuple[str, str]) -> Entry:
+    def _rule(self, rule: Rule, prefixes: tuple[str, str]) -> RuleData:
         context = (*rule.sources, *rule.targets)[0].name
         sources = [replace(end, name=end.name.removeprefix(prefixes[0])) for end in rule.sources]
         targets = [replace(end, name=end.name.removeprefix(prefixes[1])) for end in rule.targets]
-        if isinstance(rule, Fill):
+        if isinstance(rule, DraftFill):
             fill = {"to": targets[0].name, "fill": self.vocabulary.number(rule.value)}
             return fill | {"shape": self._shape(targets[0].shape, context), "dtype": self._dtype(rule.dtype)}
-        entry: Entry = {"from": sources[0].name, "shape": self._shape(sources[0].shape, context)}
+        entry: RuleData = {"from": sources[0].name, "shape": self._shape(sources[0].shape, context)}
         if len(sources) > 1:
             entry = {"from": {end.name: self._end(end, "shape", context) for end in sources}}
         optional = {
@@ -65,7 +65,7 @@ class RuleWriter:
         }
         return entry | {key: value for key, value in optional.items() if value is not None}
 
-    def _targets(self, rule: Move, sources: list[End], targets: list[End], context: str) -> Any:
+    def _targets(self, rule: DraftMove, sources: list[End], targets: list[End], context: str) -> Any:
         names = [end.name for end in targets]
         if rule.split is not None:
             return {end.name: self._end(end, "size", context) for end in targets}
@@ -84,10 +84,10 @@ class RuleWriter:
     def _dtype(self, dtype: str) -> str:
         return "model" if dtype == self.model_dtype != "F32" else LONG_NAME[dtype]
 
-    def _ops(self, ops: Ops, context: str) -> list[Any]:
+    def _ops(self, ops: DraftOps, context: str) -> list[Any]:
         written: list[Any] = []
         for op in ops:
-            if isinstance(op, Reorder):
+            if isinstance(op, Regrouping):
                 written.append(self._reorder(op, context))
             elif isinstance(op, Resize):
                 sizes = [self.vocabulary.padded(*pair, context) for pair in zip(op.before, op.after, strict=True)]
@@ -98,7 +98,7 @@ class RuleWriter:
                 written.append(op.op if op.op == "neg_exp" else {op.op: self.vocabulary.number(op.amount)})
         return written
 
-    def _reorder(self, op: Reorder, context: str) -> Entry:
+    def _reorder(self, op: Regrouping, context: str) -> RuleData:
         old = [axis for group in op.left for axis in group]
         new = [axis for group in op.right for axis in group if axis not in old]
         # An axis that is named like a config key would take that key's value as its size.

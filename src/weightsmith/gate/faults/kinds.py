@@ -8,7 +8,7 @@ from weightsmith.gate.faults.specimen import Damage, Specimen
 
 
 @dataclass(frozen=True)
-class Fault:
+class Plantable:
     kind: str
     description: str
     damage: Callable[[Specimen], Damage]
@@ -132,4 +132,4 @@ _KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
     },
 }
 
-FAULTS = tuple(Fault(kind, *entry) for kind, entries in _KINDS.items() for entry in entries.items())
+FAULTS = tuple(Plantable(kind, *entry) for kind, entries in _KINDS.items() for entry in entries.items())

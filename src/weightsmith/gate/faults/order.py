@@ -5,7 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from weightsmith.gate.faults.specimen import Array, Damage, Specimen, require
+from weightsmith.checkpoint.tensors import Array
+from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
 GATE_UP = r"gate_up_proj\.weight$"
 QKV = r"qkv_proj\.weight$"

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from weightsmith.checkpoint.comparing import unequal
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
-from weightsmith.gate.faults.specimen import Array, Damage
+from weightsmith.checkpoint.tensors import Array
+from weightsmith.gate.faults.specimen import Damage
+from weightsmith.support.errors import InputError
 
 _INDEX_NAME = "model.safetensors.index.json"
 
@@ -70,4 +72,4 @@ def _write_shard(
 
 def _same_values(first: Array, second: Array) -> bool:
     """A cast that loses nothing is no fault, so dtypes are not compared."""
-    return np.array_equal(first.astype(np.float32), second.astype(np.float32), equal_nan=True)
+    return first.shape == second.shape and not unequal(first, second).any()

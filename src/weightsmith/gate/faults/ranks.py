@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from weightsmith.checkpoint.tensors import Array
 from weightsmith.gate.faults.order import GATE_UP, QKV, head_size, kv_heads, qkv_rows
-from weightsmith.gate.faults.specimen import Array, Damage, Specimen, require
+from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
 
 def _with_copies(s: Specimen, pattern: str, agreeing: bool) -> str:

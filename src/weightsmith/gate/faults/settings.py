@@ -7,8 +7,8 @@ from copy import deepcopy
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.errors import InputError
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
+from weightsmith.support.errors import InputError
 
 
 def _entries(mapping: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:

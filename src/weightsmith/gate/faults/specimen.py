@@ -7,14 +7,12 @@ from random import Random
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
-from weightsmith.checkpoint.tensors import Shape
+from weightsmith.checkpoint.tensors import Array, Shape
 
 T = TypeVar("T")
-Array = NDArray[Any]
 
 _BOOKKEEPING = re.compile(r"scale|zero_point")
 

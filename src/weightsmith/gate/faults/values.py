@@ -3,8 +3,9 @@
 import numpy as np
 
 from weightsmith.checkpoint.dtypes import numpy_dtype
+from weightsmith.checkpoint.tensors import Array
 from weightsmith.gate.faults.order import QKV, qkv_rows
-from weightsmith.gate.faults.specimen import Array, Damage, Specimen, require
+from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
 HEAD = r"^lm_head\.weight$"
 EMBEDDING = r"embed_tokens\.weight$"

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from weightsmith.errors import InputError
 from weightsmith.reference import decoder, layouts
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import EMBEDDING, HEAD, Linear
@@ -12,6 +11,7 @@ from weightsmith.reference.model import Model, State
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import Settings
+from weightsmith.support.errors import InputError
 
 _DRAFTS = "model.mtp_layers."
 

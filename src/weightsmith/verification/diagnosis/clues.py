@@ -6,9 +6,9 @@ from torch import Tensor
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
+from weightsmith.support.folding import spans
 from weightsmith.verification.diagnosis.faults import Fault, fault_in
 from weightsmith.verification.evidence.expectations import errors
 from weightsmith.verification.report import Finding

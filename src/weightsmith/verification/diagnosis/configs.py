@@ -8,9 +8,9 @@ from weightsmith.checkpoint.config import CONFIG_NAME, Config, normalise
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.quantization import read_quantization
-from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loaded, Loader
 from weightsmith.reference.settings import UnusableSetting
+from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape
 from weightsmith.verification.golden import Facts, Golden
 from weightsmith.verification.report import Finding

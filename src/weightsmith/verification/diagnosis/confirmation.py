@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from weightsmith.progress import Progress
 from weightsmith.reference.reader import Rows
+from weightsmith.support.progress import Progress
 from weightsmith.verification.diagnosis.faults import Fault
 from weightsmith.verification.diagnosis.weights import Diagnosis
 from weightsmith.verification.report import BlockError, Finding

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.errors import InputError
 from weightsmith.reference.loading import Loader
+from weightsmith.support.errors import InputError
 from weightsmith.verification.diagnosis.faults import Fault
 from weightsmith.verification.report import Finding
 from weightsmith.verification.trial import TOLERANCE, Measure, Trial

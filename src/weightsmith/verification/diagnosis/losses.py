@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import ROW_BLOCK, Rows
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.support.folding import spans
 from weightsmith.verification.evidence.fingerprints import TOLERANCE, block_rows, mismatch, summarise
 from weightsmith.verification.golden import Golden
 

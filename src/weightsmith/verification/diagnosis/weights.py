@@ -7,10 +7,10 @@ from functools import partial
 
 from torch import Tensor
 
-from weightsmith.folding import spans
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import Rows
+from weightsmith.support.folding import spans
 from weightsmith.verification.diagnosis import repairs
 from weightsmith.verification.diagnosis.faults import Fault, fault_in
 from weightsmith.verification.diagnosis.losses import NOT_FINITE, describe_loss, solve_lone_nan

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from weightsmith.errors import InputError
-from weightsmith.progress import Progress
 from weightsmith.reference import transformers_model
 from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Step
 from weightsmith.reference.run import Run
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.support.errors import InputError
+from weightsmith.support.progress import Progress
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
 from weightsmith.verification.evidence.fingerprints import Fingerprints
 from weightsmith.verification.golden import Golden

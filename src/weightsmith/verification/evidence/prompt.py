@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.errors import InputError
 from weightsmith.reference.model import Model
+from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.projections import random_bits
 from weightsmith.verification.golden import MOST_TOKENS
 

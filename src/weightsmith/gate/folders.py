@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from weightsmith.errors import InputError
-from weightsmith.gate.job import Job
+from weightsmith.gate.case import Case
 from weightsmith.gate.targets import TARGETS_NAME, read_targets
+from weightsmith.support.errors import InputError
 
 SOURCE_NAME = "source"
 GOLDEN_NAME = "expected.safetensors"
 
 
-def find_cases(root: Path) -> list[Job]:
-    """One job for each target of each case, in name order."""
-    jobs = [
-        job
-        for case in _case_folders(root, set())
-        for job in _jobs(case, root.resolve().name if case == root else case.relative_to(root).as_posix())
+def find_cases(root: Path) -> list[Case]:
+    """One case for each target of each folder, in name order."""
+    cases = [
+        case
+        for folder in _case_folders(root, set())
+        for case in _cases(folder, root.resolve().name if folder == root else folder.relative_to(root).as_posix())
     ]
-    if not jobs:
+    if not cases:
         raise InputError(
             f"{root}: holds no case, so nothing was checked. A case is a folder with {SOURCE_NAME}/ and "
             f"{GOLDEN_NAME}; for a release list, give the YAML file itself."
         )
-    return jobs
+    return cases
 
 
 def _case_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -45,16 +45,16 @@ def _case_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _case_folders(entry, seen)
 
 
-def _jobs(case: Path, name: str) -> list[Job]:
+def _cases(folder: Path, name: str) -> list[Case]:
     for part in (SOURCE_NAME, GOLDEN_NAME):
-        if not (case / part).exists():
-            raise InputError(f"{case}: this case has no {part}. Add it, or move the case elsewhere.")
-    source, golden = str((case / SOURCE_NAME).absolute()), case / GOLDEN_NAME
-    others = [entry.name for entry in sorted(case.iterdir()) if entry.is_dir() and entry.name != SOURCE_NAME]
+        if not (folder / part).exists():
+            raise InputError(f"{folder}: this case has no {part}. Add it, or move the case elsewhere.")
+    source, golden = str((folder / SOURCE_NAME).absolute()), folder / GOLDEN_NAME
+    others = [entry.name for entry in sorted(folder.iterdir()) if entry.is_dir() and entry.name != SOURCE_NAME]
     notes = (f"Folders of this case that the gate does not read: {', '.join(others)}.",) if others else ()
-    if not (case / TARGETS_NAME).exists():
-        return [Job(f"{name}/vllm", source, golden, "vllm", notes=notes)]
+    if not (folder / TARGETS_NAME).exists():
+        return [Case(f"{name}/vllm", source, golden, "vllm", notes=notes)]
     return [
-        Job(f"{name}/{label}", source, golden, target.layout, tp=target.tp, target=target, notes=notes)
-        for label, target in read_targets(case / TARGETS_NAME).items()
+        Case(f"{name}/{label}", source, golden, target.layout, tp=target.tp, target=target, notes=notes)
+        for label, target in read_targets(folder / TARGETS_NAME).items()
     ]

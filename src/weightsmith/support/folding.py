@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from weightsmith.support.text import listing
+
 _INDEX = re.compile(r"\.(?<=[A-Za-z_]\.)([0-9]{1,18})(?!\w)")  # After a word, so that 0.5 is no index.
 
 
@@ -33,6 +35,4 @@ def fold(texts: Iterable[str]) -> list[tuple[str, int]]:
 
 def summary(names: Iterable[str], most: int = 4) -> str:
     """A one-line list of folded names, cut after `most`."""
-    folded = [text for text, _ in fold(names)]
-    rest = f" and {len(folded) - most} more" if len(folded) > most else ""
-    return ", ".join(folded[:most]) + rest
+    return listing([text for text, _ in fold(names)], most)

@@ -7,7 +7,7 @@ from weightsmith.gate.targets import Target
 
 
 @dataclass(frozen=True)
-class Job:
+class Case:
     name: str
     source: str | None
     """A path or a hub id. None only when `converted` and `golden` are both given."""

@@ -1,0 +1,1 @@
+"""What every package may use: errors, progress, text, lazy imports. Knows nothing of tensors."""
