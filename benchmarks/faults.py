@@ -28,6 +28,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from tokenizers import Tokenizer, models
 
+from weightsmith import verify
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.conversion.api import convert
 from weightsmith.conversion.synth import synth
@@ -37,7 +38,6 @@ from weightsmith.gate.faults.planting import plant
 from weightsmith.gate.faults.specimen import Specimen
 from weightsmith.gate.folders import find_cases
 from weightsmith.gate.mutation import Mutator
-from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden"

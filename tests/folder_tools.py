@@ -8,6 +8,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 
 GOLDEN = Path(__file__).parents[1] / "golden"
+RELEASED = Path(__file__).with_name("released")
 
 
 def source_of(case):

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from weightsmith.conversion.api import Conversion, convert
     from weightsmith.conversion.synth import synth
     from weightsmith.gate.api import check
+    from weightsmith.judging import verify
+    from weightsmith.recipe.json_schema import recipe_schema
     from weightsmith.recipe.library import list_recipes, show_recipe
-    from weightsmith.recipe.schema import recipe_schema
-    from weightsmith.verification.api import verify
     from weightsmith.verification.record import record_golden
     from weightsmith.verification.report import Report
 
@@ -53,11 +53,11 @@ _HOMES = {
     "inspect": "authoring.inspect",
     "lint_recipe": "authoring.lint",
     "list_recipes": "recipe.library",
-    "recipe_schema": "recipe.schema",
+    "recipe_schema": "recipe.json_schema",
     "record_golden": "verification.record",
     "show_recipe": "recipe.library",
     "synth": "conversion.synth",
-    "verify": "verification.api",
+    "verify": "judging",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -15,7 +15,8 @@ def values(tmp_path):
     def read(content, encoding="utf-8"):
         text = content if isinstance(content, str) else json.dumps(content)
         (tmp_path / "config.json").write_bytes(text.encode(encoding))
-        return read_config(tmp_path / "config.json").values
+        found = read_config(tmp_path / "config.json").values
+        return {key: found[key] for key in found if key != "text_config" or not isinstance(found[key], dict)}
 
     return read
 
@@ -91,3 +92,14 @@ def test_a_model_with_its_own_code_may_have_its_own_rope(values):
 def test_what_is_ambiguous_or_wrong_is_named(values, config, cause):
     with pytest.raises(InputError, match=f"config.json.*{cause}"):
         values(config)
+
+
+def test_a_nested_config_stays_nested_and_only_the_key_read_can_conflict(tmp_path):
+    text, vision = {"hidden_size": 8, "num_hidden_layers": 2}, {"hidden_size": 2}
+    raw = {"hidden_size": 4, "rope_scaling": {"type": "banana"}, "text_config": text, "vision_config": vision}
+    (tmp_path / "config.json").write_text(json.dumps(raw))
+    found = read_config(tmp_path).values
+    assert (found["num_hidden_layers"], found["text_config"], found["vision_config"]) == (2, text, vision)
+    for key, cause in (("hidden_size", "text_config.hidden_size is 8"), ("rope_theta", "banana")):
+        with pytest.raises(InputError, match=cause):
+            found.get(key)

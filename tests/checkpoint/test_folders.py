@@ -118,8 +118,8 @@ def test_ranks_and_parts(tmp_path, save, holds, weights):
     save("model.safetensors", 0)
     checkpoint = open_checkpoint(tmp_path)
     notes = holds(checkpoint)
-    assert checkpoint.rank_files and [len(rank) for rank in checkpoint.ranks] == [4] * 10 + [3]
-    assert "Ignored files: model.safetensors" in notes and "Rank 0 has parts 0,2" in notes
+    assert checkpoint.rank_files and [len(rank) for rank in checkpoint.ranks.values()] == [4] * 10 + [3]
+    assert "Ignored files: model.safetensors" in notes and "model-rank-0-part-*.safetensors are parts 0,2" in notes
     save("model-rank-3-part-1.safetensors", 3)
     refused(tmp_path, "rank-3-part-1.*duplicate tensors: lm_head.weight")
     for file in tmp_path.glob("model-rank-3-*"):
@@ -138,7 +138,9 @@ def test_side_files_are_carried_and_leftovers_are_not(tmp_path, save, holds):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("raise SystemExit")
     checkpoint = open_checkpoint(tmp_path)
-    assert checkpoint.side_files == {name: tmp_path / name for name in carried}
+    assert {name: file.read() for name, file in checkpoint.side_files.items()} == {
+        name: (tmp_path / name).read_bytes() for name in carried
+    }
     assert all(name.partition("/")[0] in holds(checkpoint) for name in left)
     assert "modeling_x.py" not in open_checkpoint(tmp_path / "model.safetensors").side_files
 

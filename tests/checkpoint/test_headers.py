@@ -4,7 +4,8 @@ import random
 import pytest
 from safetensors import SafetensorError, deserialize
 
-from weightsmith.checkpoint import limits, shards
+from weightsmith.checkpoint import limits
+from weightsmith.checkpoint.containers import headers
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.support.errors import InputError
 
@@ -63,8 +64,8 @@ def test_a_broken_file_is_refused_by_its_cause(opened, cause):
 
 
 def test_the_tensor_limit_counts_across_shards(tmp_path, save, monkeypatch):
-    assert shards.MAX_TENSORS == limits.MAX_TENSORS
-    monkeypatch.setattr(shards, "MAX_TENSORS", 3)
+    assert headers.MAX_TENSORS == limits.MAX_TENSORS
+    monkeypatch.setattr(headers, "MAX_TENSORS", 3)
     save("a.safetensors", 0, 1)
     save("b.safetensors", 2, 3)
     with pytest.raises(InputError, match=r"b.safetensors: 4 tensors so far, past the limit of 3"):

@@ -84,7 +84,8 @@ def test_only_the_needed_files_are_fetched(hub, holds):
     assert holds(checkpoint) == "Ignored files: onnx/, pytorch_model.bin."
     assert (checkpoint.location, checkpoint.revision) == ("acme/tiny", COMMITS["v1"])
     assert checkpoint.config.values["commit"] == COMMITS["v1"]
-    assert checkpoint.side_files == {"tokenizer.json": checkpoint.folder / "tokenizer.json"}
+    assert list(checkpoint.side_files) == ["tokenizer.json"]
+    assert checkpoint.side_files["tokenizer.json"].read() == (checkpoint.folder / "tokenizer.json").read_bytes()
     assert hub.downloaded == {"config.json", *hub.files} - {"pytorch_model.bin", "onnx/model.onnx"}
 
 

@@ -65,7 +65,7 @@ def test_check_writes_its_reports(run, tmp_path):
         (["recipe", "list"], 0, "hf <-> vllm-mtp"),
         (["recipe", "show", "qwen2-vllm", "--pieces"], 0, "gate_up_proj"),
         (["recipe", "lint", "llama-vllm"], 0, ""),
-        (["recipe", "draft", LLAMA], 0, "format: 1"),
+        (["recipe", "draft", LLAMA], 0, "format: 2"),
     ],
 )
 def test_each_command_speaks_text_and_json(run, arguments, code, text):
@@ -78,7 +78,7 @@ def test_each_command_speaks_text_and_json(run, arguments, code, text):
     ("arguments", "message"),
     [
         (["convert", LLAMA], "OUT is missing"),
-        (["convert", LLAMA, "--dry-run", "--to", "gguf"], "hf <-> vllm"),
+        (["convert", LLAMA, "--dry-run", "--to", "gguf"], "has the layouts hf, torchtitan, vllm"),
         (["convert", LLAMA, "--dry-run", "--dtype", "int8"], "unknown dtype"),
         (["convert", LLAMA, "--dry-run", "--tp", "0"], "--tp"),
         (["convert", LLAMA, "--dry-run", "--max-shard-size", "big"], "such as 5GB"),

@@ -89,7 +89,7 @@ def test_what_would_be_lost_stops_the_run(tmp_path, case, layout, ranks, name, m
 def test_a_folder_is_undone_by_the_recipe_that_wrote_it(tmp_path):
     recipe, ops = tmp_path / "mine.yaml", "ops: [scale: 2, cast: model]"
     bundled = show_recipe("llama-vllm")["recipes/llama-vllm.yaml"]
-    recipe.write_text(bundled.replace("model.norm.weight, shape", f"model.norm.weight, {ops}, shape"))
+    recipe.write_text(bundled.replace("{from: down_proj.weight, shape", f"{{from: down_proj.weight, {ops}, shape"))
     convert(source_of("llama"), tmp_path / "out", recipe=recipe)
     with pytest.raises(InputError, match=r"was written by .*mine.yaml"):
         convert(tmp_path / "out", tmp_path / "back", to="hf")

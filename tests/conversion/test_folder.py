@@ -40,11 +40,11 @@ def test_an_indexed_layout_gets_an_index_that_is_true(converted, tmp_path):
 
 def test_the_manifest_holds_each_tensors_digest_and_rule(converted):
     manifest = json.loads((converted / "weightsmith.json").read_text())
-    assert (manifest["format"], manifest["layout"], manifest["source"]["location"]) == (1, "vllm", str(LLAMA.resolve()))
+    assert (manifest["format"], manifest["layout"], manifest["source"]["location"]) == (2, "vllm", str(LLAMA.resolve()))
     for name, tensor in load(converted).items():
         data = tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
         assert manifest["tensors"][name]["digests"] == [xxhash.xxh3_128_hexdigest(data)]
-    assert manifest["tensors"]["model.layers.1.mlp.gate_up_proj.weight"]["rule"] == "recipes/pieces/gated_mlp.yaml:4"
+    assert manifest["tensors"]["model.layers.1.mlp.gate_up_proj.weight"]["rule"] == "recipes/layouts/vllm/mlp.yaml:5"
 
 
 def test_config_and_side_files_are_carried_byte_for_byte(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from folder_tools import snapshot, source_of
 
@@ -9,11 +10,11 @@ from weightsmith import convert
 # In a process of its own, as Ray reads its settings at import. The first task to reach a tensor of layer 2
 # kills its own worker between two pieces.
 DRIVER = """
-import os, signal, sys
+import json, os, signal, sys
 from weightsmith import convert
 from weightsmith.conversion import cluster, jobs
 
-source, out, mark = sys.argv[1:]
+source, out, mark, others = sys.argv[1:]
 
 def write_or_die(batch):
     from weightsmith.conversion import cluster, jobs
@@ -27,15 +28,27 @@ def write_or_die(batch):
     return cluster._write_batch(batch)
 
 cluster._write_batch = write_or_die
-convert(source, out, tp=2, ray="local")
+with cluster._connected("local"):  # Starting Ray takes longer than all the conversions.
+    convert(source, out, tp=2, ray="local")
+    for options in json.loads(others):
+        convert(**options, ray="local")
 print(os.getpid())
 """
 
 
 def test_ray_gives_the_same_bytes_though_a_worker_is_killed(tmp_path):
     source, mark = source_of("plamo2"), tmp_path / "killed"
-    command = [sys.executable, "-c", DRIVER, source, tmp_path / "ray", mark]
+    staged = convert(source_of("qwen3-moe"), tmp_path / "staged", pp=2).out
+    others = [
+        {"source": str(staged), "to": "vllm", "tp": 2, "pp": 2, "ep": True, "redundant_experts": 2},
+        {"source": str(source_of("step3p5-nvfp4")), "to": "hf", "dequantize": True, "dtype": "float16"},
+    ]
+    others = [options | {"out": str(tmp_path / str(number))} for number, options in enumerate(others)]
+    command = [sys.executable, "-c", DRIVER, source, tmp_path / "ray", mark, json.dumps(others)]
     driver = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert driver.returncode == 0, driver.stderr
     assert json.loads(mark.read_text()) != int(driver.stdout.split()[-1])
     assert snapshot(tmp_path / "ray") == snapshot(convert(source, tmp_path / "threads", tp=2).out)
+    for options in others:
+        on_ray = snapshot(Path(options["out"]))
+        assert on_ray == snapshot(convert(**options, overwrite=True).out)

@@ -10,7 +10,7 @@ import sys
 import threading
 
 import pytest
-from folder_tools import load, rewrite, snapshot, source_of
+from folder_tools import RELEASED, load, rewrite, snapshot, source_of
 
 from weightsmith import InputError, convert
 from weightsmith.conversion import jobs, staging
@@ -99,7 +99,7 @@ def test_a_resumed_run_writes_only_what_is_missing_or_damaged(clean, tmp_path, m
 @pytest.mark.parametrize("change", ["source", "config", "recipe", "option"])
 def test_a_change_since_the_interrupted_run_is_noticed(tmp_path, change):
     source = shutil.copytree(source_of("plamo2"), tmp_path / "source")
-    recipes = shutil.copytree(source_of("plamo2").parents[2] / "recipes", tmp_path / "recipes")
+    recipes = shutil.copytree(RELEASED / "format-1/bundled", tmp_path / "recipes")
     options = OPTIONS | {"recipe": recipes / "plamo2-vllm.yaml"}
     stopped_run(source, tmp_path / "out", "kill", 90, {"pwrite"}, **options)
     if change == "source":
@@ -150,3 +150,19 @@ def test_a_replaced_data_file_of_a_distributed_checkpoint_is_noticed(tmp_path):
         convert(tmp_path / "source", tmp_path / "out", progress=interrupt, **options)
     shutil.copy(tmp_path / "other/__0_0.distcp", tmp_path / "source")
     assert convert(tmp_path / "source", tmp_path / "out", resume=True, **options).reused == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "first", "options"),
+    [
+        ("llama", {"to": "torchtitan"}, {"to": "vllm", "pp": 2}),
+        ("qwen3-moe", {"pp": 2}, {"to": "vllm", "ep": True, "redundant_experts": 2}),
+        ("step3p5-fp8", {"to": "hf"}, {"to": "hf", "tp": 1, "dequantize": True, "dtype": "float16"}),
+    ],
+)
+def test_chains_exports_and_every_kind_of_rank_resume(tmp_path, case, first, options):
+    source = convert(source_of(case), tmp_path / "source", **first).out
+    assert stopped_run(source, tmp_path / "out", "kill", 20, {"pwrite"}, **options) == -signal.SIGKILL
+    done = convert(source, tmp_path / "out", resume=True, **OPTIONS | options)
+    assert done.reused > 0
+    assert snapshot(done.out) == snapshot(convert(source, tmp_path / "fresh", **OPTIONS | options).out)

@@ -44,7 +44,7 @@ def test_transformers_loads_it_whole_with_activations_of_order_one(tmp_path, fam
 def test_a_recipes_defaults_are_those_of_transformers(family):
     config = getattr(transformers, f"{family}Config")()
     defaults = open_recipe(f"{family.replace('Moe', '-moe').lower()}-vllm").spec.defaults
-    numbers = {key: value for key, value in defaults.items() if isinstance(value, int)}
+    numbers = {key: value for key, value in defaults.items() if isinstance(value, int) and hasattr(config, key)}
     assert len(numbers) > 4 and numbers == {key: getattr(config, key) for key in numbers}
 
 

@@ -24,7 +24,7 @@ def test_all_problems_come_together_folded_and_with_hints(tmp_path):
             tensors[f"model.layers.{layer}.self_attn.q_proj.bias"] = torch.ones(128)
 
     message = refusal(variant("llama", tmp_path / "source", damage), tmp_path)
-    assert f"missing: {LAYER}mlp.up_proj.weight [176, 96], wanted by recipes/pieces/gated_mlp.yaml:4" in message
+    assert f"missing: {LAYER}mlp.up_proj.weight [176, 96], wanted by recipes/layouts/vllm/mlp.yaml:5" in message
     assert f"nearest that is stored: {LAYER}mlp.upp_proj.weight" in message
     assert "unclaimed: model.layers.{0-1}.self_attn.q_proj.bias matches no rule" in message
     assert "misshapen: model.norm.weight in model.safetensors: expected [96], found [95]" in message
@@ -141,7 +141,9 @@ def test_engine_warnings_follow_the_config(tmp_path):
     assert "window of 11 keys" in window and "rope_local_theta (1000)" in base
     agreeing = variant("plamo2", tmp_path / "source", rope_local_theta=50000, max_position_embeddings=11)
     assert convert(agreeing, dry_run=True).warnings == ()
-    assert "width 20, which is not a multiple of 128" in convert(source_of("qwen3-moe"), tp=2, dry_run=True).warnings[0]
+    assert (
+        "width per rank is 20, not a multiple of 128" in convert(source_of("qwen3-moe"), tp=2, dry_run=True).warnings[0]
+    )
     assert convert(source_of("step3p5-fp8"), tp=2, dry_run=True).warnings == ()
 
 

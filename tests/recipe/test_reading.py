@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import weightsmith
 from weightsmith import InputError, convert
-from weightsmith.recipe.loading import BUNDLED
+from weightsmith.recipe.files import BUNDLED
 
 HEAD = "format: 1\nfrom: hf\nto: mine\n"
 CLEAN = HEAD + "rules:\n  - from: w\n    shape: [size, 2]\n    ops: [offset: 0.00001]\n    to: 'no'\n"
@@ -92,7 +92,7 @@ def test_an_error_gives_the_file_and_line(source, tmp_path, rules, message):
 
 
 def test_a_later_format_is_refused_as_such(source, tmp_path):
-    assert "needs a later weightsmith" in refusal(source, tmp_path, CLEAN.replace("format: 1", "format: 2\nnew: 1"))
+    assert "needs a later weightsmith" in refusal(source, tmp_path, CLEAN.replace("format: 1", "format: 3\nnew: 1"))
 
 
 ALIAS_BOMB = "let:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
@@ -126,8 +126,7 @@ def test_includes_are_bounded(source, tmp_path, depth, width):
     assert "limit" in refusal(source, tmp_path, HEAD + "rules: [include: 0.yaml]")
 
 
-PIECE = (BUNDLED / "pieces/plamo2.yaml").read_text().replace("include: ", "include: pieces/")
-WHOLE = PIECE.replace("format: 1", HEAD).replace("let:\n", "let:\n  old: false\n", 1)
+WHOLE = weightsmith.show_recipe("plamo2-vllm")["recipes/plamo2-vllm.yaml"]
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -146,8 +145,3 @@ def test_the_json_schema_takes_every_bundled_file_and_no_misspelling():
         validator.validate(yaml.safe_load(file.read_text()))
     assert validator.is_valid(yaml.safe_load(CLEAN))
     assert not validator.is_valid(yaml.safe_load(CLEAN.replace("shape:", "shap:")))
-
-
-def test_a_shown_recipe_works_as_a_file_of_ones_own(tmp_path):
-    (tmp_path / "copy.yaml").write_text(weightsmith.show_recipe("llama-vllm")["recipes/llama-vllm.yaml"])
-    assert convert(source_of("llama"), recipe=tmp_path / "copy.yaml", dry_run=True).tensors == 22

@@ -7,10 +7,10 @@ import torch
 from folder_tools import GOLDEN, config_of, load, rewrite, save, source_of, variant
 from safetensors.torch import save_file
 
+from weightsmith import verify
 from weightsmith.conversion.api import convert
 from weightsmith.conversion.synth import synth
 from weightsmith.support.errors import InputError
-from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
 STEP_DEFAULTS = dict.fromkeys(["partial_rotary_factors", "swiglu_limits", "yarn_only_types", "sliding_window"])
@@ -35,7 +35,7 @@ def test_conversions_of_other_configs_pass_and_come_back(tmp_path, case, changes
     record_golden(tmp_path / "source", tmp_path / "golden", tokens=24)
     for layout, ranks in (target.split("/") for target in targets):
         convert(tmp_path / "source", tmp_path / layout, to=layout, tp=int(ranks))
-        assert verify(tmp_path / layout, golden=tmp_path / "golden").findings == ()
+        assert verify(tmp_path / layout, golden=tmp_path / "golden").verdict == "pass"
     convert(tmp_path / "vllm", tmp_path / "back", to="hf")
     assert verify(tmp_path / "back", golden=tmp_path / "golden").verdict == "pass"
     assert verify(tmp_path / "back", tokens=8).verdict == "pass"
@@ -87,7 +87,7 @@ def test_quantised_projections_are_multiplied_out(tmp_path, strategy):
     source, golden = quantized_pair(tmp_path, strategy)
     assert verify(source, golden=golden).verdict == "pass"
     convert(source, tmp_path / "out", tp=2)
-    assert verify(tmp_path / "out", golden=golden).findings == ()
+    assert verify(tmp_path / "out", golden=golden).verdict == "pass"
     convert(source, tmp_path / "plain-out", dequantize=True)
     report = verify(tmp_path / "plain-out", tokens=8)
     assert (report.verdict, report.tolerance) == ("pass", 1e-4)

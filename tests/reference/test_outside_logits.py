@@ -8,8 +8,8 @@ import transformers
 from folder_tools import GOLDEN, load, save, source_of, variant
 from safetensors.torch import save_file
 
+from weightsmith import verify
 from weightsmith.support.errors import InputError
-from weightsmith.verification.api import verify
 
 CASES = sorted(path.parent.name for path in GOLDEN.glob("*/expected.safetensors"))
 SMALL = {"hidden_size": 64, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 50}

@@ -7,8 +7,8 @@ import pytest
 from folder_tools import GOLDEN, config_of, rewrite, source_of
 from safetensors.torch import load_file, save_file
 
+from weightsmith import verify
 from weightsmith.conversion.api import convert
-from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
 

@@ -6,8 +6,8 @@ import transformers
 from folder_tools import GOLDEN, rewrite, source_of, variant
 from safetensors.torch import load_file, save_file
 
+from weightsmith import verify
 from weightsmith.conversion.api import convert
-from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
 ROUTER = "model.layers.0.mlp.gate.weight"

@@ -11,13 +11,13 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from weightsmith.checkpoint.config import Config, normalise
+from weightsmith import verify
+from weightsmith.checkpoint.config import Config
 from weightsmith.conversion.api import convert
-from weightsmith.reference.model import Weight
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
+from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
-from weightsmith.verification.api import verify
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape, summarise
 from weightsmith.verification.evidence.projections import multipliers, random_bits
@@ -87,7 +87,7 @@ def test_our_golden_is_refused_when_foreign_newer_or_damaged(tmp_path, workshop)
         facts = json.loads(file.metadata()["weightsmith"])
     assert facts["oracle"].startswith("transformers")
     for changes, dropped, message in [
-        ({"format": 2}, "", "Upgrade"),
+        ({"format": 2}, "", "upgrade"),
         ({}, "weight/model.norm.weight", "missing"),
         ({}, "sketch/head", "no logits"),
     ]:
@@ -150,7 +150,7 @@ def test_the_size_formula_bounds_a_real_file(tmp_path):
 
 
 def golden_size(raw, components):
-    config = Config(Path("config.json"), raw, normalise(raw, Path("config.json")))
+    config = Config.of(raw, Path("config.json"))
     model = Registry().families[config.architecture].build(Settings(config))
     weights = sum(4 * math.prod(fingerprint_shape(weight)) + 400 for weight in model.weights.values())
     per_token = len(model.steps) * (BLOCK_SKETCH + 1 + 5) + LOGITS_SKETCH + 3

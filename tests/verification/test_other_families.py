@@ -8,8 +8,8 @@ import torch
 import transformers
 from folder_tools import GOLDEN, rewrite, source_of, variant
 
+from weightsmith import verify
 from weightsmith.support.errors import InputError
-from weightsmith.verification.api import verify
 from weightsmith.verification.record import record_golden
 
 PLUGIN = """
@@ -95,7 +95,7 @@ def test_a_checkpoints_own_code_is_not_run_unasked(tmp_path):
 
 
 def test_verifying_with_a_golden_does_not_import_transformers(workshop):
-    code = "import sys; from weightsmith.verification.api import verify; "
+    code = "import sys; from weightsmith import verify; "
     code += "print(verify(sys.argv[1], golden=sys.argv[2]).verdict, 'transformers' in sys.modules)"
     command = [sys.executable, "-c", code, source_of("llama"), workshop.golden("llama")]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "pass False\n"

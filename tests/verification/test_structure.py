@@ -6,9 +6,9 @@ import pytest
 import torch
 from folder_tools import config_of, source_of
 
+from weightsmith import verify
 from weightsmith.conversion.api import convert
 from weightsmith.support.errors import InputError
-from weightsmith.verification.api import verify
 
 NORM, DOWN = "model.layers.0.input_layernorm.weight", "model.layers.1.mlp.down_proj.weight"
 QKV, BUFFER = "model.layers.0.self_attn.qkv_proj.weight", "model.layers.1.self_attn.attn._k_scale"

@@ -71,7 +71,7 @@ def diff(a: str | Path, b: str | Path, *, rtol: float = 0.0, atol: float = 0.0) 
     first, second = open_checkpoint(a), open_checkpoint(b)
     notes = [f"{side}: {note}" for side, opened in (("A", first), ("B", second)) for note in opened.notes]
     differences, compared, close = [], 0, 0
-    for rank, (left, right) in enumerate(zip(first.ranks, second.ranks, strict=False)):
+    for rank, (left, right) in enumerate(zip(first.ranks.values(), second.ranks.values(), strict=False)):
         for name in dict.fromkeys([*left, *right]):
             x, y = left.get(name), right.get(name)
             if x is None or y is None:

@@ -10,18 +10,16 @@ import msgspec
 
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
 from weightsmith.authoring.tree import TensorGroup, Tree
-from weightsmith.authoring.unrolling import reads, unroll, writes
-from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.recipe.library import RecipeEntry, recipes_for
-from weightsmith.recipe.loading import load_recipe
+from weightsmith.plan.survey import likeliest_layout, names_by_layout
+from weightsmith.recipe.library import recipes_of, require_family
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold
 from weightsmith.support.text import size_text
 
 
 @dataclass(frozen=True)
-class Route:
+class Applicable:
     """A bundled recipe that applies, and the layout that it leads to."""
 
     name: str
@@ -35,10 +33,11 @@ class Inspection:
     architecture: str | None
     layout: str | None
     layout_evidence: Literal["manifest", "names"] | None
-    recipes: list[Route]
+    recipes: list[Applicable]
     ranks: int
+    stages: int = 1
     tensors: int
-    """On each rank."""
+    """Different names, over all ranks."""
     elements: int
     nbytes: int
     groups: list[TensorGroup]
@@ -69,7 +68,9 @@ class Inspection:
 
     def _overview(self) -> list[str]:
         evidence = {"manifest": "from its manifest", "names": "judging by its names", None: ""}[self.layout_evidence]
-        ranks = f" on each of {self.ranks} ranks" * (self.ranks > 1)
+        ranks = f" on each of {self.ranks} ranks" if self.ranks > 1 else ""
+        if self.stages > 1:
+            ranks = f" on {self.ranks} ranks in {self.stages} stages"
         routes = ", ".join(f"{route.name} (--to {route.to})" for route in self.recipes)
         return [
             self.source + (f" at {self.revision}" if self.revision else ""),
@@ -97,13 +98,17 @@ def inspect(
     checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
-    architecture, entries = None, []
+    architecture, recipes = None, []
     with suppress(InputError):  # a checkpoint needs neither a config nor a recipe to be looked at
         architecture = checkpoint.config.architecture
-        entries = recipes_for(checkpoint.config)
+        recipes = list(recipes_of(require_family(checkpoint.config)))
     notes = list(checkpoint.notes)
-    layout = checkpoint.manifest.layout if checkpoint.manifest else _likeliest_layout(checkpoint, entries, notes)
-    tree = Tree(checkpoint.ranks, stats)
+    layout = checkpoint.manifest.layout if checkpoint.manifest else None
+    if layout is None:
+        names, refusals = names_by_layout(checkpoint, recipes)
+        layout = likeliest_layout(checkpoint, names)
+        notes += refusals
+    tree = Tree(list(checkpoint.ranks.values()), stats)
     return Inspection(
         source=checkpoint.location,
         revision=checkpoint.revision,
@@ -111,13 +116,14 @@ def inspect(
         layout=layout,
         layout_evidence="manifest" if checkpoint.manifest else "names" if layout else None,
         recipes=[
-            Route(entry.name, entry.from_layout if layout == entry.to_layout else entry.to_layout)
-            for entry in entries
-            if layout in (None, entry.from_layout, entry.to_layout)
+            Applicable(Path(recipe.name).stem, recipe.ends[layout != recipe.spec.target])
+            for recipe in recipes
+            if layout in (None, *recipe.ends)
         ],
         ranks=len(checkpoint.ranks),
+        stages=checkpoint.parallelism.pp,
         tensors=len(checkpoint.tensors),
-        elements=sum(math.prod(tensor.shape) for rank in checkpoint.ranks for tensor in rank.values()),
+        elements=sum(math.prod(tensor.shape) for table in checkpoint.ranks.values() for tensor in table.values()),
         nbytes=sum(group.nbytes for group in tree.groups),
         groups=tree.groups,
         origin=traced,
@@ -125,19 +131,3 @@ def inspect(
         notes=notes,
         _tree=tree,
     )
-
-
-def _likeliest_layout(checkpoint: Checkpoint, entries: list[RecipeEntry], notes: list[str]) -> str | None:
-    """The layout with most of its names here, if that is more than half of them. For display only."""
-    fits = []
-    for entry in entries:
-        try:
-            expansion, _ = unroll(load_recipe(entry.path), checkpoint.config, checkpoint.tensors)
-        except InputError as error:
-            notes.append(f"{entry.name} cannot take this config: {error}")
-            continue
-        for layout, places in ((entry.from_layout, reads(expansion)), (entry.to_layout, writes(expansion))):
-            found = [name in checkpoint.tensors for name, _ in places]
-            if 2 * sum(found) > len(found):
-                fits.append((2 * sum(found) - len(found), layout))
-    return max(fits, key=lambda fit: fit[0])[1] if fits else None

@@ -3,21 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from weightsmith.authoring.unrolling import reads, unroll, writes
 from weightsmith.checkpoint.config import read_config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import ITEMSIZE, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.plan.expansion import Expansion
-from weightsmith.plan.model import Options
+from weightsmith.plan.model import Options, Route
 from weightsmith.plan.planner import make_plan
+from weightsmith.plan.survey import reads, unroll, writes
 from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
 from weightsmith.recipe.library import open_recipe
@@ -25,7 +25,7 @@ from weightsmith.recipe.loading import Recipe, Rule
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import summary
 
-_PIECES = "recipes/pieces/"
+_SHARED = ("recipes/released/", "recipes/layouts/")
 _LEVELS = ("error", "warning", "note")
 
 
@@ -84,8 +84,10 @@ def lint_recipe(recipe: str | Path, *, source: str | Path | None = None, config:
             remarks += _never_reached(rules, expansion, other_forms)
         if checkpoint and all(remark.level != "error" for remark in remarks):
             remarks += _on_checkpoint(loaded, checkpoint, expansion)
-    # The bundled pieces cover many configs. What they do for others is no news about this recipe.
-    remarks = [r for r in remarks if r.level == "error" or r.where in applied or not r.where.startswith(_PIECES)]
+    spare = _in_later_forms(rules) - applied
+    remarks = [replace(r, level="note") if r.kind == "irreversible" and r.where in spare else r for r in remarks]
+    # Bundled pieces and blocks cover many configs. What they do for others is no news about this recipe.
+    remarks = [r for r in remarks if r.level == "error" or r.where in applied or not r.where.startswith(_SHARED)]
     ordered = sorted(dict.fromkeys(remarks), key=lambda remark: _LEVELS.index(remark.level))
     return Lint(loaded.name, tuple(ordered))
 
@@ -117,6 +119,13 @@ def _alone(rule: Rule) -> Iterator[Remark]:
                     yield Remark("note", "irreversible", where, f"rounding to {op.cast} may lose bits")
             except InputError as error:
                 yield Remark("error", "invalid", where, str(error))
+
+
+def _in_later_forms(rules: list[Rule]) -> set[str]:
+    """These apply only to a checkpoint that is stored their way."""
+    return {
+        inner.where for rule in rules for form in [*rule.forms.values()][1:] for top in form for inner in top.walk()
+    }
 
 
 def _unparsable(expressions: Iterable[Any], where: str) -> Iterator[Remark]:
@@ -198,10 +207,11 @@ def _never_reached(rules: list[Rule], *expansions: Expansion) -> Iterator[Remark
 
 
 def _on_checkpoint(recipe: Recipe, checkpoint: Checkpoint, expansion: Expansion) -> Iterator[Remark]:
-    ends = recipe.spec.source, recipe.spec.target
-    backwards = checkpoint.manifest is not None and checkpoint.manifest.layout == ends[1]
+    backwards = (
+        checkpoint.manifest is not None and checkpoint.manifest.layout == recipe.spec.target != recipe.spec.source
+    )
     try:
-        make_plan(checkpoint, recipe, Options(*(ends[::-1] if backwards else ends)))
+        make_plan(checkpoint, Route.by(recipe, backwards), Options(source_parallelism=checkpoint.parallelism))
     except InputError as error:
         yield Remark("error", "invalid", recipe.name, str(error))
     if backwards:

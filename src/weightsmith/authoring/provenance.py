@@ -55,14 +55,16 @@ def find_origin(checkpoint: Checkpoint, name: str) -> Origin:
 def check_digests(checkpoint: Checkpoint) -> DigestCheck:
     manifest = _manifest(checkpoint, "--digests")
     mismatches = []
-    for rank, tensors in enumerate(checkpoint.ranks):
-        place = f" on rank {rank}" * (manifest.ranks > 1)
-        mismatches += [f"{name}{place} is not in the manifest" for name in tensors if name not in manifest.tensors]
-        for name, record in manifest.tensors.items():
+    split = checkpoint.parallelism
+    for rank, tensors in checkpoint.ranks.items():
+        place = split.place(rank)
+        due = {name: record for name, record in manifest.tensors.items() if record.stage in (None, rank.stage)}
+        mismatches += [f"{name}{place} is not in the manifest" for name in tensors if name not in due]
+        for name, record in due.items():
+            at = rank.tensor + (rank.stage * split.tp if record.stage is None else 0)
             if name not in tensors:
                 mismatches.append(f"{name}{place} is missing")
-                continue
-            if record.digests[rank : rank + 1] != [tensor_digest(tensors[name])]:
+            elif record.digests[at : at + 1] != [tensor_digest(tensors[name])]:
                 mismatches.append(f"{name}{place} has changed")
     for name, expected in manifest.files.items():
         path = checkpoint.folder / inside_folder(checkpoint.folder / MANIFEST_NAME, name)
@@ -70,4 +72,6 @@ def check_digests(checkpoint: Checkpoint) -> DigestCheck:
             mismatches.append(f"the file {name} is missing")
         elif xxhash.xxh3_128_hexdigest(path.read_bytes()) != expected:
             mismatches.append(f"the file {name} has changed")
-    return DigestCheck(len(checkpoint.ranks) * len(manifest.tensors) + len(manifest.files), mismatches)
+    return DigestCheck(
+        sum(len(record.digests) for record in manifest.tensors.values()) + len(manifest.files), mismatches
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from weightsmith.checkpoint.comparing import flat_pieces
-from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
+from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
 from weightsmith.support.folding import spans, summary
 from weightsmith.support.text import size_text
@@ -65,8 +65,8 @@ class Tree:
             columns = zip(*map(_INDEX_SEGMENT.findall, names), strict=False)
             indices = [set(map(int, set(next(columns, ())))) if part == _INDEX else set() for part in path]
             name = ".".join(_label(*pair) for pair in zip(path, indices, strict=True))
-            nbytes = len(tensors) * math.prod(shape) * ITEMSIZE[dtype]
-            group = TensorGroup(name, LONG_NAME[dtype], shape, len(names), nbytes, None)
+            nbytes = len(tensors) * tensors[0].nbytes
+            group = TensorGroup(name, ENCODINGS[dtype].long_name, shape, len(names), nbytes, None)
             self.groups.append(replace(group, stats=_measure(tensors)) if stats else group)
             node, layers = self.root, set[int]()
             for part, found in zip(path, indices, strict=True):

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.manifest import Manifest
-from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.checkpoint.ranks import Parallelism, Rank
+from weightsmith.checkpoint.side_files import SideFile
+from weightsmith.checkpoint.tensors import Table
 from weightsmith.support.errors import InputError
 
 
@@ -16,21 +19,50 @@ class Checkpoint:
     """An absolute path or a hub id: enough, with `revision`, to open it again."""
     folder: Path
     """The local folder that holds its files."""
-    ranks: tuple[Mapping[str, StoredTensor], ...]
-    """The tensors of each tensor-parallel rank; one entry for an ordinary checkpoint."""
+    ranks: Mapping[Rank, Table]
+    """One entry for an ordinary checkpoint. Ranks may hold different names."""
     rank_files: bool
-    """Whether the weights are in `model-rank-R-part-P.safetensors` files."""
+    """Whether each file's name says which rank it is for."""
     optional_config: Config | None
     manifest: Manifest | None
-    side_files: Mapping[str, Path]
+    side_files: Mapping[str, SideFile]
     """Tokenizer, template, generation config, code and licence files to carry over, by relative name."""
+    weight_files: tuple[Path, ...] = ()
+    nested_under: frozenset[str] = frozenset()
+    """Name prefixes that stand for nested dicts in a pickle, and so are no part of a tensor's own name."""
     notes: tuple[str, ...] = ()
     """What was ignored or adjusted on opening."""
     revision: str | None = None
 
+    @cached_property
+    def tensors(self) -> Table:
+        """Every name, with the tensor of the first rank that holds it."""
+        first, *others = self.ranks.values()
+        if not others:
+            return first
+        return {**first, **{n: t for table in reversed(others) for n, t in table.items() if n not in first}}
+
     @property
-    def tensors(self) -> Mapping[str, StoredTensor]:
-        return self.ranks[0]
+    def parallelism(self) -> Parallelism:
+        """The counts come from the files. Only a manifest tells how experts are placed."""
+        last, recorded = next(reversed(list(self.ranks))), self.manifest and self.manifest.parallelism
+        experts = (recorded.ep, recorded.redundant_experts) if recorded else (False, 0)
+        return Parallelism(last.tensor + 1, last.stage + 1, *experts)
+
+    def stated_parallelism(self, pp: int | None, ep: bool, redundant_experts: int) -> Parallelism | None:
+        """What the manifest or the user's options say; None if neither says how the experts are placed."""
+        found = self.parallelism
+        if pp not in (None, found.pp):
+            raise InputError(f"{self.location}: --pp is {pp}, but its files are for {found.pp}. Leave the option out.")
+        stated = Parallelism(found.tp, found.pp, ep, redundant_experts).checked()
+        if not self.manifest:
+            return stated if ep else None
+        if ep and (not found.ep or redundant_experts not in (0, found.redundant_experts)):
+            raise InputError(
+                f"{self.location}: its manifest says that it was written with {found.flags or 'one rank'}, "
+                f"not {stated.flags}. Leave the options out."
+            )
+        return found
 
     @property
     def config(self) -> Config:

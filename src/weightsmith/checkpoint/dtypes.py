@@ -1,38 +1,58 @@
-"""Element types. Everywhere in the code a dtype is its safetensors name, such as `BF16`."""
+"""Encodings. Everywhere in the code a dtype is an encoding's name, such as `BF16`."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from weightsmith.support.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-# safetensors name: (the name in numpy, torch and config.json; bytes per element)
-_TYPES = {
-    "F64": ("float64", 8),
-    "F32": ("float32", 4),
-    "F16": ("float16", 2),
-    "BF16": ("bfloat16", 2),
-    "F8_E4M3": ("float8_e4m3fn", 1),
-    "F8_E5M2": ("float8_e5m2", 1),
-    "F8_E8M0": ("float8_e8m0fnu", 1),
-    "C64": ("complex64", 8),
-    "I64": ("int64", 8),
-    "I32": ("int32", 4),
-    "I16": ("int16", 2),
-    "I8": ("int8", 1),
-    "U64": ("uint64", 8),
-    "U32": ("uint32", 4),
-    "U16": ("uint16", 2),
-    "U8": ("uint8", 1),
-    "BOOL": ("bool", 1),
-}
-LONG_NAME = {short: long for short, (long, _) in _TYPES.items()}
+
+class Encoding(Struct, frozen=True):
+    """`elements` neighbours in a row take `nbytes` together: 1 in 2 for BF16, more for a block format."""
+
+    name: str
+    long_name: str
+    """As numpy, torch and config.json spell it."""
+    nbytes: int
+    elements: int = 1
+
+    def size_of(self, shape: Sequence[int]) -> int:
+        return math.prod(shape) // self.elements * self.nbytes
+
+
+_SAFETENSORS = (
+    Encoding("F64", "float64", 8),
+    Encoding("F32", "float32", 4),
+    Encoding("F16", "float16", 2),
+    Encoding("BF16", "bfloat16", 2),
+    Encoding("F8_E4M3", "float8_e4m3fn", 1),
+    Encoding("F8_E5M2", "float8_e5m2", 1),
+    Encoding("F8_E8M0", "float8_e8m0fnu", 1),
+    Encoding("C64", "complex64", 8),
+    Encoding("I64", "int64", 8),
+    Encoding("I32", "int32", 4),
+    Encoding("I16", "int16", 2),
+    Encoding("I8", "int8", 1),
+    Encoding("U64", "uint64", 8),
+    Encoding("U32", "uint32", 4),
+    Encoding("U16", "uint16", 2),
+    Encoding("U8", "uint8", 1),
+    Encoding("BOOL", "bool", 1),
+)
+ENCODINGS = {encoding.name: encoding for encoding in _SAFETENSORS}
+"""Every encoding that a container may give. One with blocks can be moved whole, and needs a codec for more."""
+LONG_NAME = {name: encoding.long_name for name, encoding in ENCODINGS.items()}
 SHORT_NAME = {long: short for short, long in LONG_NAME.items()}
-ITEMSIZE = {short: size for short, (_, size) in _TYPES.items()}
+ITEMSIZE = {name: encoding.nbytes for name, encoding in ENCODINGS.items() if encoding.elements == 1}
+"""For the encodings that store each element by itself."""
 FLOATS = ("F64", "F32", "F16", "BF16")
 """The types that hold plain weights; 8-bit floats are quantisation codes."""
 

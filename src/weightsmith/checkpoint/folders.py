@@ -17,6 +17,8 @@ class Folder(Protocol):
     """Where fetched files lie."""
     names: list[str]
     """Relative names of the files at the top and in subfolders, sorted."""
+    headers_only: bool
+    """Whether whole files are not to be fetched."""
 
     def has(self, name: str) -> bool: ...
 
@@ -28,6 +30,8 @@ class Folder(Protocol):
 
 
 class LocalFolder:
+    headers_only = False
+
     def __init__(self, path: Path) -> None:
         self.location, self.path = str(path), path
         names = []

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import msgspec
 
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.support.errors import InputError
+from weightsmith.support.versions import require_readable, version_of
 
 MANIFEST_NAME = "weightsmith.json"
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2
 
 
 class SourceRecord(msgspec.Struct, frozen=True):
@@ -27,20 +30,26 @@ class RecipeRecord(msgspec.Struct, frozen=True):
 
 class TensorRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     digests: list[str]
-    """XXH3-128 of the tensor's bytes in hex, one per rank."""
+    """XXH3-128 of the tensor's bytes in hex, for each rank that holds it."""
     rule: str
     """The recipe's file and line."""
     origin: list[str]
     """Source slices and operations, in words."""
+    stage: int | None = None
+    """The one pipeline stage that holds it; None for all."""
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     written_by: str
     layout: str
     ranks: int
+    parallelism: Parallelism = SINGLE
     source: SourceRecord
-    recipe: RecipeRecord
+    recipe: RecipeRecord | None
+    """The one that wrote this layout, of which `forms` and `source_dtypes` tell. None for a plain export."""
+    earlier_recipes: list[RecipeRecord] = []
+    """Those that took the source to `hf` first."""
     dtype: str | None
     """What `--dtype` asked for."""
     dequantized: str | None
@@ -55,12 +64,17 @@ class Manifest(msgspec.Struct, frozen=True):
     """XXH3-128 of the config and each side file."""
     tensors: dict[str, TensorRecord]
 
+    @property
+    def recipe_input(self) -> str:
+        """The layout that `recipe` started from."""
+        return HF if self.earlier_recipes else self.source.layout
+
+    @property
+    def dropped_names(self) -> set[str]:
+        return {name for names in self.dropped.values() for name in names}
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -69,13 +83,18 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     try:
         text = path.read_text("utf-8-sig")
-        version = msgspec.json.decode(text, type=_Versioned).format
-        if version != MANIFEST_FORMAT:
-            raise InputError(
-                f"{path}: manifest format {version}, but this version reads {MANIFEST_FORMAT}. Upgrade weightsmith."
-            )
-        return msgspec.json.decode(text, type=Manifest)
+        require_readable(path, "manifest", version_of(text), MANIFEST_FORMAT)
+        manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path}: damaged manifest ({error}). Convert again, or remove it and name the layout yourself."
-        ) from None
+        raise _damaged(path, error) from None
+    if manifest.format == 1:  # It knew tensor parallelism alone.
+        manifest = msgspec.structs.replace(manifest, parallelism=Parallelism(tp=manifest.ranks))
+    try:
+        manifest.parallelism.checked()
+    except InputError as error:
+        raise _damaged(path, error) from None
+    return manifest
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path}: damaged manifest ({error}). Convert again, or remove it and name the layout yourself.")

@@ -1,17 +1,22 @@
 """From a folder, file or hub id to a Checkpoint."""
 
 import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.checkpoint import selection
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
+from weightsmith.checkpoint.containers import selection
+from weightsmith.checkpoint.containers.container import Opened
+from weightsmith.checkpoint.containers.rank_files import RANK_FILE
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, read_manifest
-from weightsmith.checkpoint.selection import INDEX, PICKLES, SAFETENSORS, Selection
-from weightsmith.checkpoint.shards import ShardReader, Table
+from weightsmith.checkpoint.side_files import SideFile, select_side_files
+from weightsmith.checkpoint.tensors import FileStore
 from weightsmith.support.errors import InputError
+from weightsmith.support.text import listing
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _ADAPTER_PARTS = (".lora_A.", ".lora_B.", ".lora_embedding_A", ".base_layer.")
@@ -28,17 +33,16 @@ def open_checkpoint(
         given = None if config is None else read_config(Path(config).expanduser().absolute())
         path = Path(text).expanduser()
         if not path.exists():
-            if not _HUB_ID.fullmatch(text) or text.endswith((SAFETENSORS, *PICKLES, ".json")):
+            names_a_file = text.endswith(".json") or any(each.takes(text) for each in selection.CONTAINERS)
+            if names_a_file or not _HUB_ID.fullmatch(text):
                 raise InputError(f"{text}: no such file or folder.{_hint(path) or ' A hub id is owner/name.'}")
             return _open_hub(text, given, revision, headers_only)
         if revision is not None:
             raise InputError(f"{text}: is on this machine, and --revision applies only to a hub id.")
         if path.is_dir():
-            folder = LocalFolder(path.resolve())
-            return _open(folder, folder.location, None, given)
+            return _open(LocalFolder(path.resolve()), None, given)
         # Not the file's own link: in a hub cache that leads away from the config.
-        folder = LocalFolder(path.absolute().parent.resolve())
-        return _open(folder, str(folder.path / path.name), _select_file(path), given)
+        return _open(LocalFolder(path.absolute().parent.resolve()), path.name, given)
     except OSError as error:
         raise InputError(f"{error.filename or text}: cannot be read: {error.strerror or error}.") from None
 
@@ -50,8 +54,8 @@ def _open_hub(repo: str, config: Config | None, revision: str | None, headers_on
         folder, commit, notes = open_hub(repo, revision, headers_only)
     except InputError as error:
         raise InputError(f"{error}{_hint(Path(repo))}") from None
-    remote = headers_only and not isinstance(folder, LocalFolder)
-    return _open(folder, repo, None, config, commit, notes, may_download=not remote)
+    checkpoint = _open(folder, None, config)
+    return replace(checkpoint, location=repo, revision=commit, notes=(*notes, *checkpoint.notes))
 
 
 def _hint(path: Path) -> str:
@@ -64,79 +68,82 @@ def _hint(path: Path) -> str:
     return f" Did you mean {path.parent / close[0]}?" if close else ""
 
 
-def _select_file(path: Path) -> Selection:
-    if path.name.endswith(INDEX):
-        return Selection("index", [path.name])
-    if path.name == selection.METADATA_NAME:
-        return Selection("distributed", [path.name])
-    if path.suffix in (".json", ".distcp"):
-        raise InputError(f"{path}: is not a file of weights on its own. Give its folder.")
-    return Selection("files", [path.name])
-
-
-def _open(
-    folder: Folder,
-    location: str,
-    chosen: Selection | None,
-    config: Config | None,
-    commit: str | None = None,
-    notes: list[str] | None = None,
-    *,
-    may_download: bool = True,
-) -> Checkpoint:
-    whole_folder = chosen is None
-    chosen = chosen or selection.select_weights(folder.names, location)
+def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Checkpoint:
+    location = folder.location if lone_file is None else str(folder.path / lone_file)
+    if lone_file is None:
+        container, files = selection.container_of_folder(folder.names, location)
+    else:
+        container, files = selection.container_of_file(lone_file, location), [lone_file]
+    opened = container.open(folder, files)
+    _check_contents(opened, location)
+    config = config or opened.config
     if config is None and CONFIG_NAME in folder.names:
         config = read_config(folder.fetch([CONFIG_NAME])[0])
-    reader = ShardReader(folder, may_download=may_download)
-    ranks = reader.read(chosen)
-    _check_contents(ranks, location)
-    notes = [*(notes or ()), *reader.notes]
-    carried = selection.select_side_files(folder.names, whole_folder=whole_folder)
-    side_files = _side_files(folder, carried, notes) if may_download else {}
-    if whole_folder and (left := selection.ignored(folder.names, reader.used.union(carried))):
-        notes.append(f"Ignored files: {selection.listing(left)}.")
+    carried = select_side_files(folder.names, whole_folder=lone_file is None)
+    side_files = {} if folder.headers_only else _side_files(folder, carried)
+    notes = [*opened.notes]
+    for name, file in side_files.items():
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            notes.append(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull` in the source.")
+    if lone_file is None and (left := _ignored(folder.names, {*opened.files, *carried})):
+        notes.append(f"Ignored files: {listing(left)}.")
     return Checkpoint(
         location=location,
         folder=folder.path,
-        ranks=tuple(ranks),
-        rank_files=all(map(selection.RANK_FILE.fullmatch, chosen.files)),
+        ranks=opened.ranks,
+        rank_files=all(map(RANK_FILE.fullmatch, files)),
         optional_config=config,
-        manifest=_manifest(folder, ranks, whole_folder),
-        side_files=side_files,
+        manifest=_manifest(folder, opened, whole_folder=lone_file is None),
+        side_files={**side_files, **opened.side_files},
+        weight_files=tuple(folder.path / name for name in opened.files),
+        nested_under=opened.nested_under,
         notes=tuple(notes),
-        revision=commit,
     )
 
 
-def _check_contents(ranks: list[Table], location: str) -> None:
-    if not any(ranks):
+def _check_contents(opened: Opened, location: str) -> None:
+    if not any(opened.ranks.values()):
         raise InputError(f"{location}: holds no tensors.")
-    names = "\n".join(ranks[0])
+    table = next(iter(opened.ranks.values()))
+    names = "\n".join(table)
     for part in _ADAPTER_PARTS:
         if part in names:
-            raise selection.adapter_error(location, next(name for name in ranks[0] if part in name))
+            raise selection.adapter_error(location, next(name for name in table if part in name))
 
 
-def _side_files(folder: Folder, names: list[str], notes: list[str]) -> dict[str, Path]:
+def _side_files(folder: Folder, names: Sequence[str]) -> dict[str, SideFile]:
     names = [name for name in names if not (folder.path / name).is_dir()]
-    files = dict(zip(names, folder.fetch(names), strict=True))
-    for name, path in files.items():
-        with path.open("rb") as stream:
-            if stream.read(len(LFS_POINTER)) == LFS_POINTER:
-                notes.append(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull` in the source.")
-    return files
+    paths = zip(names, folder.fetch(names), strict=True)
+    return {name: SideFile(FileStore(str(path)), path.stat().st_size) for name, path in paths}
 
 
-def _manifest(folder: Folder, ranks: list[Table], whole_folder: bool) -> Manifest | None:
+def _ignored(names: Sequence[str], used: Collection[str]) -> list[str]:
+    """What is neither read nor carried, with unused subfolders as one entry each."""
+    used_folders = {name.partition("/")[0] for name in used if "/" in name}
+    left = []
+    for name in names:
+        head, slash, _ = name.partition("/")
+        if name in used or name in (CONFIG_NAME, MANIFEST_NAME) or name.startswith("."):
+            continue
+        if head not in used_folders:
+            left.append(head + slash)
+        elif not any(other.startswith(f"{name}/") for other in used):
+            left.append(name)
+    return list(dict.fromkeys(left))
+
+
+def _manifest(folder: Folder, opened: Opened, whole_folder: bool) -> Manifest | None:
     if MANIFEST_NAME not in folder.names:
         return None
     manifest = read_manifest(folder.fetch([MANIFEST_NAME])[0].parent)
-    if manifest is None or not (whole_folder or ranks[0].keys() <= manifest.tensors.keys()):
-        return None  # a file that merely lies in a converted folder
-    if whole_folder and manifest.ranks != len(ranks):
+    if manifest is None:
+        return None
+    if not whole_folder:  # The file may merely lie in a converted folder.
+        return manifest if all(table.keys() <= manifest.tensors.keys() for table in opened.ranks.values()) else None
+    recorded = manifest.parallelism
+    if recorded.ranks != tuple(opened.ranks):
         raise InputError(
-            f"{folder.location}: {MANIFEST_NAME} records {manifest.ranks} ranks, but there are files for "
-            f"{len(ranks)}. Copy the folder again, whole."
+            f"{folder.location}: {MANIFEST_NAME} records {manifest.ranks} ranks ({recorded.flags or '--tp 1'}), but "
+            f"the files are for {len(opened.ranks)}, or are split another way. Copy the folder again, whole."
         )
     return manifest

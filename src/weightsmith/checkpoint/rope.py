@@ -18,6 +18,14 @@ _KNOWN_TYPES = (
     "mrope",
     "proportional",
 )
+ROPE_KEYS = (
+    "rope_scaling",
+    "rope_parameters",
+    "rope_theta",
+    "partial_rotary_factor",
+    "partial_rotary_factors",
+    "yarn_only_types",
+)
 _LIFTED = ("rope_theta", "partial_rotary_factor")
 # (the key in each layer type's settings, the per-layer key, the value where a layer type omits it)
 _PER_LAYER = (("rope_theta", "rope_theta", None), ("partial_rotary_factor", "partial_rotary_factors", 1.0))
@@ -77,6 +85,18 @@ def _lift_nested(settings: dict[str, Any], values: dict[str, Any], path: Path, k
                 scaled[kind] = scaling
     if not lifted:
         raise InputError(f"{path}: {key} names {', '.join(settings)}, none of which is in layer_types.")
+    _list_per_layer(lifted, layer_types, values, path, key)
+    first = next(iter(scaled.values()), {"rope_type": "default"})
+    if any(scaling != first for scaling in scaled.values()):
+        raise InputError(f"{path}: {key} scales {' and '.join(scaled)} differently, which is not supported.")
+    if scaled and len(scaled) < len(lifted):
+        _agree(values, "yarn_only_types", list(scaled), path, key)
+    return first
+
+
+def _list_per_layer(
+    lifted: dict[str, dict[str, Any]], layer_types: list[str], values: dict[str, Any], path: Path, key: str
+) -> None:
     for name, plural, default in _PER_LAYER:
         if not any(name in found for found in lifted.values()):
             continue
@@ -89,12 +109,6 @@ def _lift_nested(settings: dict[str, Any], values: dict[str, Any], path: Path, k
         else:
             each = iter(per_layer)
             _agree(values, plural, [next(each) if kind in lifted else None for kind in layer_types], path, key)
-    first = next(iter(scaled.values()), {"rope_type": "default"})
-    if any(scaling != first for scaling in scaled.values()):
-        raise InputError(f"{path}: {key} scales {' and '.join(scaled)} differently, which is not supported.")
-    if scaled and len(scaled) < len(lifted):
-        _agree(values, "yarn_only_types", list(scaled), path, key)
-    return first
 
 
 def _agree(values: dict[str, Any], name: str, value: Any, path: Path, key: str, owner: str = "") -> None:

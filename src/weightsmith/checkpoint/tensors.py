@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
 from weightsmith.checkpoint.descriptors import descriptor_of
-from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
+from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE, numpy_dtype
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
 
@@ -45,6 +45,14 @@ class FileStore(Struct, frozen=True):
                 offset, buffer = offset + count, buffer[count:]
 
 
+class MemoryStore(Struct, frozen=True, eq=False):
+    path: str
+    data: bytes | memoryview
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        buffer[:] = memoryview(self.data)[offset : offset + len(buffer)]
+
+
 class StoredTensor(Struct, frozen=True):
     name: str
     dtype: str
@@ -54,7 +62,7 @@ class StoredTensor(Struct, frozen=True):
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+        return ENCODINGS[self.dtype].size_of(self.shape)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill `buffer` (flat bytes) from byte `offset` of this tensor."""
@@ -67,3 +75,7 @@ class StoredTensor(Struct, frozen=True):
         self.read_into(first * size, raw.data)
         values = raw.view(numpy_dtype(self.dtype))
         return values.reshape(self.shape) if count is None else values
+
+
+Table = Mapping[str, StoredTensor]
+"""One rank's tensors, by name."""

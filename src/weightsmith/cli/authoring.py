@@ -50,10 +50,10 @@ def list_recipes(as_json: options.Json = False) -> None:
 
 def show(
     recipe: RecipeName,
-    pieces: Annotated[bool, Option("--pieces", help="Also show the files that it includes.")] = False,
+    pieces: Annotated[bool, Option("--pieces", help="Also show the files that it is made of.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Print a recipe."""
+    """Print a recipe as one file, ready to copy and edit."""
     files = weightsmith.show_recipe(recipe)
     everything = "\n".join(f"--- # {name}\n{text}" for name, text in files.items())
     finish(as_json, lambda: {"files": files}, lambda: everything if pieces else next(iter(files.values())))

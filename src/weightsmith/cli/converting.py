@@ -26,7 +26,10 @@ def convert(
     ] = None,
     recipe: options.Recipe = None,
     tp: Annotated[int, Option(metavar="N", help="Split over N tensor-parallel ranks.")] = 1,
-    dtype: Annotated[str | None, Option(metavar="D", help="Cast all but the tensors that the recipe pins.")] = None,
+    pp: Annotated[int, Option(metavar="N", help="Split the layers into N pipeline stages.")] = 1,
+    ep: Annotated[bool, Option("--ep", help="Give each tensor-parallel rank whole experts.")] = False,
+    redundant_experts: Annotated[int, Option(metavar="N", help="With --ep, add N spare expert slots.")] = 0,
+    dtype: Annotated[str | None, Option(metavar="D", help="Cast all but the tensors that must stay wider.")] = None,
     dequantize: Annotated[bool, Option("--dequantize", help="Write plain weights from quantised ones.")] = False,
     config: options.Config = None,
     revision: options.Revision = None,
@@ -46,7 +49,7 @@ def convert(
     trust_remote_code: options.TrustRemoteCode = False,
     as_json: options.Json = False,
 ) -> None:
-    """Convert a checkpoint to another layout."""
+    """Convert a checkpoint to another layout; or, with --to hf, cast and reshard any model."""
     token_input = options.parse_tokens(tokens)
     if not verify and (prompt is not None or tokens is not None):
         raise InputError("--prompt and --tokens are the input of a verification: add --verify")
@@ -62,6 +65,9 @@ def convert(
             config=config,
             revision=revision,
             tp=tp,
+            pp=pp,
+            ep=ep,
+            redundant_experts=redundant_experts,
             dtype=dtype,
             dequantize=dequantize,
             max_shard_size=max_shard_size,
@@ -117,10 +123,13 @@ def _log_remarks(done: "Conversion") -> None:
 
 def _summary(done: "Conversion") -> str:
     ranks = f" on each of {done.ranks} ranks" if done.ranks > 1 else ""
+    if done.pp > 1:
+        ranks = f" in {done.pp} stages" + (f" of {done.tp} ranks" if done.tp > 1 else "")
+    recipe = f" by {done.recipe}" if done.recipe else ""
     reused = f", {done.reused} kept from the earlier run" if done.reused else ""
     return (
         f"{'Would convert' if done.dry_run else 'Converted'} {done.source_tensors} tensors ({done.from_layout}) to "
-        f"{done.tensors}{ranks} ({done.to_layout}) by {done.recipe}: {size_text(done.nbytes)}"
+        f"{done.tensors}{ranks} ({done.to_layout}){recipe}: {size_text(done.nbytes)}"
         f"{f' in {done.out}' if done.out else ''}{reused}"
     )
 

@@ -23,6 +23,11 @@ def verify(
     layout: Layout = None,
     config: options.Config = None,
     dtype: Annotated[str | None, Option(metavar="D", help="Says that a cast to D was meant.")] = None,
+    pp: Annotated[
+        int | None, Option(metavar="N", help="Says that there are N stages. Default: as the files say.")
+    ] = None,
+    ep: Annotated[bool, Option("--ep", help="With no manifest: says that ranks hold whole experts.")] = False,
+    redundant_experts: Annotated[int, Option(metavar="N", help="With --ep: says that N slots are spare.")] = 0,
     device: options.Device = "auto",
     prompt: options.Prompt = None,
     tokens: options.Tokens = None,
@@ -44,6 +49,9 @@ def verify(
             layout=layout,
             config=config,
             dtype=dtype,
+            pp=pp,
+            ep=ep,
+            redundant_experts=redundant_experts,
             device=device,
             prompt=prompt,
             tokens=options.parse_tokens(tokens),

@@ -1,27 +1,29 @@
 """`convert`: from a checkpoint in one layout to a folder in another."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.checkpoint.writer import parse_size
-from weightsmith.conversion.choice import DEFAULT_SOURCE, choose_recipe
+from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.conversion.destination import require_replaceable, resolve_destination
-from weightsmith.conversion.folder import folder_contents, weight_paths
+from weightsmith.conversion.export import prepare_export
+from weightsmith.conversion.folder import folder_contents
+from weightsmith.conversion.route import choose_route, split_options
 from weightsmith.conversion.runner import RunOptions, Written, write_folder
+from weightsmith.conversion.serving import serve_command
 from weightsmith.plan.display import describe_plan
-from weightsmith.plan.model import Options, Plan
+from weightsmith.plan.model import Options, Plan, Route
 from weightsmith.plan.planner import make_plan
-from weightsmith.recipe.limits import MAX_RANKS
-from weightsmith.recipe.scope import Scope
 from weightsmith.support.bulk import collector_paused
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
+from weightsmith.support.text import parse_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +36,16 @@ class Conversion:
     from_layout: str
     to_layout: str
     recipe: str
+    """Several are joined by ` then `. Empty for a plain export."""
     ranks: int
+    """Over all stages."""
+    tp: int = 1
+    pp: int = 1
+    ep: bool = False
+    redundant_experts: int = 0
     source_tensors: int
     tensors: int
-    """On each rank."""
+    """Different names, over all ranks."""
     nbytes: int
     files: tuple[str, ...]
     reused: int
@@ -66,6 +74,7 @@ class Conversion:
                     "shape": list(output.nodes[0].shape),
                     "rule": output.rule,
                     "origin": output.origin(),
+                    "stages": sorted({rank.stage for rank in output.ranks}),
                 }
                 for output in self._plan.outputs
             ]
@@ -83,6 +92,9 @@ def convert(
     config: str | Path | None = None,
     revision: str | None = None,
     tp: int = 1,
+    pp: int = 1,
+    ep: bool = False,
+    redundant_experts: int = 0,
     dtype: str | None = None,
     dequantize: bool = False,
     max_shard_size: int | str | None = None,
@@ -96,8 +108,7 @@ def convert(
     """Convert a folder, file or hub id. `to` defaults to `vllm`, or to the target of `recipe`."""
     if out is None and not dry_run:
         raise InputError("OUT is missing: name the folder to write, or ask for a dry run with --dry-run")
-    if not 1 <= tp <= MAX_RANKS:
-        raise InputError(f"--tp: expected 1 to {MAX_RANKS} ranks, found {tp}")
+    given = Parallelism(tp, pp, bool(ep), redundant_experts).checked()
     out = out and Path(out).expanduser()
     max_shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
     cast_to = parse_dtype(dtype) if dtype else None
@@ -105,46 +116,47 @@ def convert(
         require_replaceable(Path(out), overwrite)
     with collector_paused():
         checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
-        chosen, from_layout, to = choose_recipe(checkpoint, from_layout, to, recipe, dequantize)
-        plan = make_plan(checkpoint, chosen, Options(from_layout, to, tp, cast_to, dequantize))
-    serve = None if out is None else _serve_command(checkpoint, plan, Path(out))
+        route = choose_route(checkpoint, from_layout, to, recipe, dequantize=dequantize, split=given)
+        split, source_split = split_options(checkpoint, route, given)
+        if not route.legs:
+            checkpoint = prepare_export(checkpoint, route.source, stated=bool(from_layout or checkpoint.manifest))
+        plan = make_plan(checkpoint, route, Options(split, source_split, cast_to, dequantize))
+    serve = None if out is None else serve_command(checkpoint, plan, Path(out))
     written = Written((), 0, ())
     if out is not None and not dry_run:
-        inputs = [*weight_paths(checkpoint), *checkpoint.side_files.values(), *chosen.files]
-        inputs += [checkpoint.config.path] if checkpoint.optional_config else []
-        folder = resolve_destination(out, None if Path(source).is_file() else checkpoint.folder, inputs)
+        source_folder = None if Path(source).is_file() else checkpoint.folder
+        folder = resolve_destination(out, source_folder, _inputs(checkpoint, route))
         contents = folder_contents(checkpoint, plan, config is not None, max_shard_bytes or _part_size(plan))
         written = write_folder(contents, folder, RunOptions(overwrite, resume, fsync, ray, progress))
     return Conversion(
         source=checkpoint.location,
         out=None if out is None else Path(out),
         dry_run=dry_run,
-        from_layout=from_layout,
-        to_layout=to,
-        recipe=chosen.name,
-        ranks=tp,
+        from_layout=route.source,
+        to_layout=route.target,
+        recipe=" then ".join(leg.recipe.name for leg in route.legs),
+        ranks=len(split.ranks),
+        **msgspec.structs.asdict(split),
         source_tensors=plan.input_count,
         tensors=len(plan.outputs),
         nbytes=plan.nbytes,
         files=written.files,
         reused=written.reused,
-        dropped=plan.dropped,
-        not_restored=plan.not_restored,
-        notes=plan.notes + written.notes,
-        warnings=plan.warnings,
+        dropped=plan.account.dropped,
+        not_restored=plan.account.not_restored,
+        notes=(*plan.account.notes, *written.notes),
+        warnings=tuple(dict.fromkeys(plan.account.warnings)),
         serve=serve,
         _plan=plan,
     )
 
 
+def _inputs(checkpoint: Checkpoint, route: Route) -> list[Path]:
+    inputs = [*checkpoint.weight_files, *(checkpoint.folder / name for name in checkpoint.side_files)]
+    inputs += [file for leg in route.legs for file in leg.recipe.files]
+    return [*inputs, checkpoint.config.path] if checkpoint.optional_config else inputs
+
+
 def _part_size(plan: Plan) -> int:
     """Writes to one file wait for each other, so a model gets enough files for the threads to share."""
     return min(max(plan.nbytes // 16, 500_000_000), 5_000_000_000)
-
-
-def _serve_command(checkpoint: Checkpoint, plan: Plan, out: Path) -> str | None:
-    spec, folder = plan.recipe.spec, shlex.quote(str(out))
-    if plan.options.target_layout != spec.target:
-        return f"vllm serve {folder}" if plan.options.target_layout == DEFAULT_SOURCE and not spec.partial else None
-    scope = Scope(checkpoint.optional_config, {"out": folder, "ranks": plan.options.ranks})
-    return scope.text(spec.serve, plan.recipe.document.at("serve")) or None

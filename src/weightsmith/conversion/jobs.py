@@ -12,7 +12,8 @@ import xxhash
 from msgspec import Struct
 
 from weightsmith.checkpoint.comparing import unequal, widened
-from weightsmith.checkpoint.dtypes import ITEMSIZE
+from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE
+from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.tensors import Array, FileStore, Shape, StoredTensor
 from weightsmith.plan.model import Assertion
 from weightsmith.plan.nodes import Node, Source, bits
@@ -37,7 +38,7 @@ class UnwritableError(InputError):
 
 class Job(Struct, frozen=True):
     name: str
-    rank: int
+    rank: Rank
     node: Node
     path: str
     offset: int
@@ -114,7 +115,7 @@ def tensor_digest(tensor: StoredTensor) -> str:
 
 
 def check(assertion: Assertion) -> None:
-    with _naming(assertion.message.partition(":")[0]):
+    with _naming(assertion.tensor):
         _compare(assertion)
 
 
@@ -151,14 +152,15 @@ def _stream(node: Node) -> Iterator[memoryview]:
 
 
 def _copied(node: Node) -> Iterator[memoryview]:
-    size, total = ITEMSIZE[node.dtype], math.prod(node.shape)
-    buffer, step = memoryview(bytearray(min(node.nbytes, PIECE_BYTES))), PIECE_BYTES // size
+    encoding, total = ENCODINGS[node.dtype], math.prod(node.shape)
+    size, block = encoding.nbytes, encoding.elements
+    buffer, step = memoryview(bytearray(min(node.nbytes, PIECE_BYTES))), PIECE_BYTES // size * block
     for start in range(0, total, step):
         filled = 0
         for leaf, first, count in ranges(node, start, min(step, total - start)):
-            place = buffer[filled : (filled := filled + count * size)]
+            place = buffer[filled : (filled := filled + count // block * size)]
             if isinstance(leaf, Source):
-                leaf.tensor.read_into(first * size, place)
+                leaf.tensor.read_into(first // block * size, place)
             else:
                 place[:] = leaf.element * count
         yield buffer[:filled]

@@ -5,20 +5,23 @@ import errno
 import os
 import shutil
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import xxhash
 from msgspec import Struct
 
-from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.checkpoint.writer import INDEX_NAME, FileLayout, index_file, lay_out
+from weightsmith.checkpoint.config import CONFIG_NAME, Config
+from weightsmith.checkpoint.ranks import Rank
+from weightsmith.checkpoint.writers.writer import FileLayout, Header, Writer
 from weightsmith.conversion import jobs
 from weightsmith.conversion.destination import require_replaceable, require_space
 from weightsmith.conversion.jobs import Job, UnwritableError
 from weightsmith.conversion.staging import Digests, Staging, has_entries
 from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.plan.model import Assertion, Output
+from weightsmith.plan.nodes import Node
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress, silent
 
@@ -27,7 +30,8 @@ class Contents(Struct, frozen=True):
     """Everything that the folder will hold."""
 
     outputs: Sequence[Output]
-    rank_files: bool
+    config: Config | None
+    writer: Writer
     max_shard_bytes: int
     small_files: Mapping[str, bytes]
     closing_files: Callable[[Digests], Mapping[str, bytes]]
@@ -65,21 +69,24 @@ def write_folder(contents: Contents, out: Path, settings: RunOptions) -> Written
 class _Run:
     def __init__(self, contents: Contents, staging: Staging, settings: RunOptions) -> None:
         self.contents, self.staging, self.settings = contents, staging, settings
-        self.layouts: list[tuple[int, FileLayout]] = []
-        for rank in range(len(contents.outputs[0].nodes)):
-            entries = [(out.name, out.nodes[rank].dtype, out.nodes[rank].shape) for out in contents.outputs]
-            files = lay_out(entries, contents.max_shard_bytes, rank if contents.rank_files else None)
-            self.layouts += [(rank, file) for file in files]
-        self.weight_files = [file for _, file in self.layouts]
+        self.nodes: dict[Rank, dict[str, Node]] = defaultdict(dict)
+        for output in contents.outputs:
+            for rank, node in zip(output.ranks, output.nodes, strict=True):
+                self.nodes[rank][output.name] = node
+        headers = {
+            rank: [Header(name, node.dtype, node.shape) for name, node in self.nodes[rank].items()]
+            for rank in sorted(self.nodes, key=lambda rank: (rank.stage, rank.tensor))
+        }
+        self.weight_files = contents.writer.lay_out(headers, contents.config, contents.max_shard_bytes)
         self.fingerprint = xxhash.xxh3_64_hexdigest(
-            b"".join([contents.identity, *(file.header for file in self.weight_files)])
+            b"".join([contents.identity, *(file.head for file in self.weight_files)])
         )
         self.notes: list[str] = []
 
     def run(self) -> Written:
         staging, settings = self.staging, self.settings
         journaled = staging.journaled(self.fingerprint) if settings.resume else None
-        names = tuple(file.name for file in self.weight_files)
+        names = tuple(file.name for file in self.weight_files if file.offsets)
         if settings.resume and journaled is None and self._already_published():
             staging.discard()
             return Written(names, sum(len(file.offsets) for file in self.weight_files), ("it was already complete",))
@@ -109,12 +116,11 @@ class _Run:
 
     def _jobs(self, path_of: Callable[[FileLayout], Path]) -> list[Job]:
         """A few giants go first, lest one be left to run alone at the end."""
-        nodes = {output.name: output.nodes for output in self.contents.outputs}
         giant = sum(file.size for file in self.weight_files) // 32
         everything = []
-        for rank, file in self.layouts:
-            path = str(path_of(file))
-            everything += [Job(name, rank, nodes[name][rank], path, offset) for name, offset in file.offsets.items()]
+        for file in self.weight_files:
+            path, nodes = str(path_of(file)), self.nodes[file.rank]
+            everything += [Job(name, file.rank, nodes[name], path, offset) for name, offset in file.offsets.items()]
         return sorted(everything, key=lambda job: job.node.nbytes <= giant)
 
     def _allocate(self) -> None:
@@ -136,7 +142,7 @@ class _Run:
         for path, file in staged.items():
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
                 _reserve(stream.fileno(), file.size)
-                stream.write(file.header)
+                stream.write(file.head)
 
     def _still_whole(self, everything: Sequence[Job], journaled: Digests) -> Digests:
         """The journal may have reached the disk before the data did, so each entry is read back."""
@@ -170,10 +176,7 @@ class _Run:
             write_on_ray(self.settings.ray, todo, advance, finished)
 
     def _other_files(self, digests: Digests) -> dict[str, bytes]:
-        files = dict(self.contents.closing_files(digests))
-        if not self.contents.rank_files and len(self.weight_files) > 1:
-            files[INDEX_NAME] = index_file(self.weight_files)
-        return files | dict(self.contents.small_files)
+        return {**self.contents.closing_files(digests), **self.contents.small_files}
 
     def _finish(self, digests: Digests) -> None:
         files = self._other_files(digests)
@@ -197,7 +200,7 @@ class _Run:
             if not path.is_file() or path.stat().st_size != file.size:
                 return False
             with path.open("rb") as stream:
-                if stream.read(len(file.header)) != file.header:
+                if stream.read(len(file.head)) != file.head:
                     return False
         everything = self._jobs(lambda file: out / file.name)
         wanted: Digests = {}

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.ranks import Rank
 from weightsmith.support.errors import InputError
 
-Digests = dict[tuple[int, str], str]
+Digests = dict[tuple[Rank, str], str]
 """By rank and tensor name."""
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
 
@@ -67,8 +68,8 @@ class Staging:
         digests = {}
         for line in lines:
             with contextlib.suppress(ValueError, TypeError):  # A line cut short by the kill.
-                rank, name, digest = json.loads(line)
-                digests[rank, name] = digest
+                tensor, stage, name, digest = json.loads(line)
+                digests[Rank(tensor, stage), name] = digest
         return digests
 
     def start(self, fingerprint: str, resumed: bool) -> None:
@@ -78,9 +79,9 @@ class Staging:
         self._descriptor = os.open(self._journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.write(self._descriptor, b"\n" if resumed else self._heading(fingerprint))
 
-    def record(self, rank: int, name: str, digest: str) -> None:
+    def record(self, rank: Rank, name: str, digest: str) -> None:
         assert self._descriptor is not None
-        os.write(self._descriptor, json.dumps([rank, name, digest]).encode() + b"\n")
+        os.write(self._descriptor, json.dumps([rank.tensor, rank.stage, name, digest]).encode() + b"\n")
 
     def discard(self) -> None:
         self._journal.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """`synth`: a seeded random checkpoint, from what the recipes say of their source."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,21 +12,21 @@ import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.tensors import Array, Shape
-from weightsmith.checkpoint.writer import parse_size
-from weightsmith.conversion.choice import DEFAULT_SOURCE
+from weightsmith.checkpoint.writers.catalogue import PUBLISHED_FILES, WRITERS
 from weightsmith.conversion.destination import resolve_destination
-from weightsmith.conversion.folder import config_bytes
 from weightsmith.conversion.runner import Contents, RunOptions, write_folder
-from weightsmith.plan.expansion import expand, root_scope
+from weightsmith.plan.expansion import Expansion, expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Output
 from weightsmith.plan.nodes import Node
-from weightsmith.plan.outconfig import edited_config
-from weightsmith.recipe.library import open_recipe, recipes_for
-from weightsmith.recipe.loading import Recipe, load_recipe
+from weightsmith.plan.outconfig import with_dtype
+from weightsmith.recipe.library import open_recipe, recipes_of, require_family
+from weightsmith.recipe.loading import Recipe
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
+from weightsmith.support.text import parse_size
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def synth(
     *,
     seed: int = 0,
     dtype: str | None = None,
-    layout: str = DEFAULT_SOURCE,
+    layout: str = HF,
     recipe: str | Path | None = None,
     forms: Sequence[str] = (),
     max_shard_size: int | str = "5GB",
@@ -83,6 +83,7 @@ def synth(
 ) -> Synthesis:
     """Write a random checkpoint for `config` (a file, or a folder that holds one), in a recipe's `from` layout."""
     settings = read_config(Path(config, CONFIG_NAME) if Path(config).is_dir() else Path(config))
+    settings.values.require_sound()
     if settings.values.get("quantization_config") is not None:
         raise InputError(f"{settings.path}: synth writes plain weights; remove quantization_config from the config")
     recipes = [open_recipe(recipe)] if recipe is not None else _bundled(settings, layout)
@@ -94,32 +95,38 @@ def synth(
     outputs: dict[str, Output] = {}
     for each in recipes:  # Each target may take a part of the source only, as a draft model does.
         try:
-            described = expand(each, root_scope(settings, model_dtype), model_dtype, prefer(lambda _: forms))
+            described = expand(each, root_scope(each, settings, model_dtype), model_dtype, prefer(lambda _: forms))
         except InputError:
             if each.spec.partial and recipe is None:  # The model does not have that part.
                 continue
             raise
-        for mapping in described.mappings:
-            for part in mapping.sources:
-                # A matrix keeps its input's size; a vector is taken for a gain unless the rule says otherwise.
-                init = mapping.init or ((0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1))
-                for name in part.names:
-                    key = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())
-                    node = Random(key, part.shape, mapping.stored or model_dtype, *init)
-                    outputs.setdefault(name, Output(name, mapping.where, node, (node,)))
+        for output in _random_sources(described, model_dtype, seed):
+            outputs.setdefault(output.name, output)
     if not outputs:
         raise InputError(f"{recipes[0].name}: describes no tensor for {settings.path}")
-    files = {CONFIG_NAME: config_bytes(settings, edited_config(settings, dtype and model_dtype, False, {}))}
-    contents = Contents(list(outputs.values()), False, parse_size(max_shard_size), files, lambda _: {})
+    written = with_dtype(settings, model_dtype) if dtype else settings
+    files, writer = {CONFIG_NAME: written.text}, WRITERS[PUBLISHED_FILES]
+    contents = Contents(list(outputs.values()), written, writer, parse_size(max_shard_size), files, lambda _: {})
     folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
     write_folder(contents, folder, RunOptions(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())
     return Synthesis(Path(out).expanduser(), recipes[0].spec.source, len(outputs), nbytes)
 
 
+def _random_sources(described: Expansion, model_dtype: str, seed: int) -> Iterator[Output]:
+    for mapping in described.mappings:
+        for part in mapping.sources:
+            # A matrix keeps its input's size; a vector is taken for a gain unless the rule says otherwise.
+            init = mapping.init or ((0.0, 1 / math.sqrt(part.shape[-1])) if len(part.shape) > 1 else (1.0, 0.1))
+            for name in part.names:
+                key = xxhash.xxh3_64_intdigest(f"{seed} {name}".encode())
+                node = Random(key, part.shape, mapping.stored or model_dtype, *init)
+                yield Output(name, mapping.where, node, (node,))
+
+
 def _bundled(config: Config, layout: str) -> list[Recipe]:
-    entries = recipes_for(config)
-    if recipes := [load_recipe(entry.path) for entry in entries if entry.from_layout == layout]:
+    known = list(recipes_of(require_family(config)))
+    if recipes := [recipe for recipe in known if recipe.spec.source == layout]:
         return recipes
-    layouts = ", ".join(sorted({entry.from_layout for entry in entries}))
+    layouts = ", ".join(sorted({recipe.spec.source for recipe in known}))
     raise InputError(f"--layout: synth writes {layouts} for {config.architecture}; for {layout}, convert its result")

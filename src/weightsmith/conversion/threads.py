@@ -41,7 +41,15 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
         except BaseException as error:
             failures.append(error)
 
-    threads = [threading.Thread(target=drain) for _ in range(min(_thread_count(), len(items)) - 1)]
+    _run_on_threads(drain, min(_thread_count(), len(items)), failures)
+    if failures:
+        # Ctrl-C in the middle of an import makes the threads that wait for that import fail too.
+        raise next((error for error in failures if isinstance(error, KeyboardInterrupt)), failures[0])
+
+
+def _run_on_threads(drain: Callable[[], None], count: int, failures: list[BaseException]) -> None:
+    """This thread is one of the `count`. A Ctrl-C while it waits joins `failures`, which stops the others."""
+    threads = [threading.Thread(target=drain) for _ in range(count - 1)]
     try:
         for thread in threads:
             thread.start()
@@ -53,9 +61,6 @@ def for_each(items: Sequence[T], work: Callable[[T, Callable[[], None]], None]) 
         for thread in threads:
             if thread.is_alive():
                 thread.join()
-    if failures:
-        # Ctrl-C in the middle of an import makes the threads that wait for that import fail too.
-        raise next((error for error in failures if isinstance(error, KeyboardInterrupt)), failures[0])
 
 
 def _thread_count() -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.gate.targets import Target
 
 
@@ -21,7 +22,7 @@ class Case:
     config: Path | None = None
     revision: str | None = None
     plugin: Path | None = None
-    tp: int = 1
+    parallelism: Parallelism = SINGLE
     dtype: str | None = None
     dequantize: bool = False
     target: Target | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET
 from weightsmith.gate.case import Case
 from weightsmith.gate.targets import TARGETS_NAME, read_targets
 from weightsmith.support.errors import InputError
@@ -53,8 +54,10 @@ def _cases(folder: Path, name: str) -> list[Case]:
     others = [entry.name for entry in sorted(folder.iterdir()) if entry.is_dir() and entry.name != SOURCE_NAME]
     notes = (f"Folders of this case that the gate does not read: {', '.join(others)}.",) if others else ()
     if not (folder / TARGETS_NAME).exists():
-        return [Case(f"{name}/vllm", source, golden, "vllm", notes=notes)]
+        return [Case(f"{name}/{DEFAULT_TARGET}", source, golden, DEFAULT_TARGET, notes=notes)]
     return [
-        Case(f"{name}/{label}", source, golden, target.layout, tp=target.tp, target=target, notes=notes)
+        Case(
+            f"{name}/{label}", source, golden, target.layout, parallelism=target.parallelism, target=target, notes=notes
+        )
         for label, target in read_targets(folder / TARGETS_NAME).items()
     ]

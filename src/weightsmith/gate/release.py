@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 import msgspec
 
+from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.gate.case import Case
 from weightsmith.recipe.document import Located, read_document, validate
 from weightsmith.support.errors import InputError
+from weightsmith.support.versions import require_readable
 
 RELEASE_FORMAT = 1
-_CONVERSION_KEYS = ("recipe", "tp", "dequantize")
+_CONVERSION_KEYS = ("recipe", "tp", "pp", "dequantize")
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
 
@@ -35,16 +37,16 @@ class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     revision: _Text = ""
     plugin: _Text = ""
     tp: Annotated[int, msgspec.Meta(ge=1)] = 1
+    pp: Annotated[int, msgspec.Meta(ge=1)] = 1
+    ep: bool = False
+    redundant_experts: Annotated[int, msgspec.Meta(ge=0)] = 0
     dtype: _Text = ""
     dequantize: bool = False
 
 
 def read_release(path: Path) -> list[Case]:
     document = read_document(path)
-    if document.get("format") != RELEASE_FORMAT:
-        raise InputError(
-            f"{document.at('format')}: expected `format: {RELEASE_FORMAT}`, found {document.get('format')!r}"
-        )
+    require_readable(document.at("format"), "release list", document.get("format"), RELEASE_FORMAT)
     if not document.get("cases") and document.keys() <= {"format", "cases"}:
         raise InputError(f"{document.at('cases')}: `cases` lists nothing, so nothing was checked")
     validate(document, _List)
@@ -77,7 +79,8 @@ def _case(mapping: Located, folder: Path) -> Case:
     is_hub_id = entry.source.count("/") == 1 and entry.source[0].isalnum()
     remote = is_hub_id and not _beside(folder, entry.source.partition("/")[0]).exists()
     source = entry.source if remote else existing("source")
-    variant = [entry.to, f"tp{entry.tp}" if entry.tp > 1 else "", entry.dtype]
+    parallelism = Parallelism(entry.tp, entry.pp, entry.ep, entry.redundant_experts)
+    variant = [entry.to, parallelism.flags.replace(" ", "").replace("--", " ").strip(), entry.dtype]
     return Case(
         name=entry.name or " ".join(filter(None, [entry.converted or entry.source, *variant])),
         source=str(source) if source else None,
@@ -89,7 +92,7 @@ def _case(mapping: Located, folder: Path) -> Case:
         config=existing("config"),
         revision=entry.revision or None,
         plugin=existing("plugin"),
-        tp=entry.tp,
+        parallelism=parallelism,
         dtype=entry.dtype or None,
         dequantize=entry.dequantize,
     )

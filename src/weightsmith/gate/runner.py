@@ -7,16 +7,20 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec import structs
+
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
 from weightsmith.gate.targets import differences
+from weightsmith.judging import verify
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
-from weightsmith.verification.api import verify
-from weightsmith.verification.golden import read_golden
+from weightsmith.verification.golden.files import read_golden
+from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.record import record_golden
 
 _PART_SIZE = "500MB"  # planting a fault rewrites one part, in memory
@@ -51,7 +55,7 @@ class Runner:
             recipe=case.recipe,
             config=case.config,
             revision=case.revision,
-            tp=case.tp,
+            **structs.asdict(case.parallelism),
             dtype=case.dtype,
             dequantize=case.dequantize,
             max_shard_size=_PART_SIZE,
@@ -67,7 +71,9 @@ class Runner:
         manifest = checkpoint.manifest
         layout = case.layout or (manifest.layout if manifest else None)
         dtype = case.dtype or (manifest.dtype if manifest else None)
+        split = case.parallelism if case.parallelism != SINGLE else checkpoint.parallelism
         judge = partial(verify, layout=layout, dtype=dtype, device=self.device, plugin=case.plugin)
+        judge = partial(judge, ep=split.ep, redundant_experts=split.redundant_experts)
         cast = dtype or (manifest and manifest.dequantized)
         if case.converted and cast and not (case.revision or case.from_layout or case.config):
             judge = partial(judge, source=case.source)  # An unrounded golden needs it to judge a cast.
@@ -88,7 +94,7 @@ class Runner:
         """The case's golden, then one from the source to cover whatever logits alone cannot."""
         if case.golden is not None:
             yield case.golden
-        if case.source is None or (case.golden is not None and read_golden(case.golden).facts):
+        if case.source is None or (case.golden is not None and isinstance(read_golden(case.golden), RecordedGolden)):
             return
         if case.converted is None and (case.dtype or case.dequantize):
             yield None  # verify records its own, rounding the source as the manifest says

@@ -1,32 +1,38 @@
 """`targets.json`: the parameters that a real engine held, as digests, and the comparison with them."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
+from weightsmith.checkpoint.comparing import flat_pieces
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import numpy_dtype
+from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.conversion.jobs import tensor_digest
 from weightsmith.support.errors import InputError
+from weightsmith.support.versions import require_readable, version_of
 
 TARGETS_NAME = "targets.json"
+TARGETS_FORMAT = 1
 
 
 class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dtype: str
     shape: tuple[int, ...]
     xxh3_128: str | None = None
+    sha256: str | None = None
     values: list[float] | None = None
     """Row-major, for results of arithmetic, which may differ in the last bit."""
 
     def __post_init__(self) -> None:
-        if (self.xxh3_128 is None) == (self.values is None):
-            raise ValueError("give either `xxh3_128` or `values`")
+        if [self.xxh3_128, self.sha256, self.values].count(None) != 2:
+            raise ValueError("give one of `xxh3_128`, `sha256` and `values`")
         if self.values is not None and len(self.values) != math.prod(self.shape):
             raise ValueError(f"{len(self.values)} values do not fill the shape {list(self.shape)}")
 
@@ -36,32 +42,42 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tp: Annotated[int, msgspec.Meta(ge=1)]
     engine: str
     ranks: list[dict[str, Parameter]]
+    """Stage by stage."""
+    pp: Annotated[int, msgspec.Meta(ge=1)] = 1
+    ep: bool = False
+    redundant_experts: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+    @property
+    def parallelism(self) -> Parallelism:
+        return Parallelism(self.tp, self.pp, self.ep, self.redundant_experts)
 
     def __post_init__(self) -> None:
-        if len(self.ranks) != self.tp:
-            raise ValueError(f"`tp` is {self.tp}, but `ranks` has {len(self.ranks)} entries")
+        if len(self.ranks) != self.tp * self.pp:
+            raise ValueError(f"`tp` is {self.tp} and `pp` is {self.pp}, but `ranks` has {len(self.ranks)} entries")
 
 
 class _File(msgspec.Struct):
-    format: Literal[1]
     targets: Annotated[dict[str, Target], msgspec.Meta(min_length=1)]
 
 
 def read_targets(path: Path) -> dict[str, Target]:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=_File).targets
+        text = path.read_text("utf-8-sig")
+        require_readable(path, "targets file", version_of(text), TARGETS_FORMAT)
+        return msgspec.json.decode(text, type=_File).targets
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not a targets file of format 1 ({error}). Correct or remove it.") from None
+        raise InputError(f"{path}: not a targets file ({error}). Correct or remove it.") from None
 
 
 def differences(checkpoint: Checkpoint, target: Target) -> Iterator[str]:
     """Every way in which the checkpoint departs from the engine's parameters."""
-    if len(checkpoint.ranks) != target.tp:
-        yield f"expected {target.tp} ranks, found {len(checkpoint.ranks)}"
+    if len(checkpoint.ranks) != len(target.ranks):
+        yield f"expected {len(target.ranks)} ranks, found {len(checkpoint.ranks)}"
         return
-    for rank, (tensors, parameters) in enumerate(zip(checkpoint.ranks, target.ranks, strict=True)):
+    for (rank, tensors), parameters in zip(checkpoint.ranks.items(), target.ranks, strict=True):
+        place = target.parallelism.place(rank).removeprefix(" on ").strip()
         for difference in _rank_differences(tensors, parameters, target.engine):
-            yield f"rank {rank}: {difference}" if target.tp > 1 else difference
+            yield f"{place}: {difference}" if place else difference
 
 
 def _rank_differences(
@@ -84,4 +100,9 @@ def _same_values(tensor: StoredTensor, held: Parameter) -> bool:
     if held.values is not None:
         expected, found = np.array(held.values, numpy_dtype(held.dtype)), tensor.read().ravel()
         return bool(np.all(np.nextafter(expected, found) == found))
+    if held.sha256 is not None:
+        digest = hashlib.sha256()
+        for piece in flat_pieces(tensor):
+            digest.update(piece.tobytes())
+        return digest.hexdigest() == held.sha256
     return tensor_digest(tensor) == held.xxh3_128

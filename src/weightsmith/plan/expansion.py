@@ -6,18 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.plan.binding import Binder, Geometries
+from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.plan.mapping import Filled, Mapping
+from weightsmith.plan.moves import Geometries, MoveReader
 from weightsmith.plan.ops import holds_constant
+from weightsmith.plan.placement import Placement
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
 from weightsmith.recipe.patterns import NamePattern, compile_pattern
 from weightsmith.recipe.scope import Scope
 from weightsmith.support.errors import InputError
+
+BUILTINS = ("ranks", "quantization", "model_dtype", "stages", "expert_parallel", "redundant_experts")
+"""What `root_scope` defines. They hide config keys of the same names."""
 
 
 class Dropping(Struct, frozen=True):
@@ -51,13 +57,18 @@ class Expansion:
             getattr(self, name).extend(items)
 
 
-Candidates = Iterator[tuple[str, Expansion]]
-ChooseForm = Callable[[str, Candidates], tuple[str, Expansion]]
+Alternatives = Iterator[tuple[str, Expansion]]
+ChooseForm = Callable[[str, Alternatives], tuple[str, Expansion]]
 """Picks among a `forms` rule's expansions, which are made as it asks for them. Given the first target's name."""
 
 
-def root_scope(config: Config | None, model_dtype: str, ranks: int = 1, quantization: str = "") -> Scope:
-    return Scope(config, {"ranks": ranks, "quantization": quantization, "model_dtype": LONG_NAME[model_dtype]})
+def root_scope(
+    recipe: Recipe, config: Config | None, model_dtype: str, split: Parallelism = SINGLE, quantization: str = ""
+) -> Scope:
+    builtins = {"ranks": split.tp, "quantization": quantization, "model_dtype": LONG_NAME[model_dtype]}
+    if recipe.spec.format > 1:  # In format 1 these names were free for a config to use.
+        builtins |= {"stages": split.pp, "expert_parallel": split.ep, "redundant_experts": split.redundant_experts}
+    return Scope(config, builtins)
 
 
 def recipe_scope(recipe: Recipe, root: Scope) -> Scope:
@@ -67,8 +78,9 @@ def recipe_scope(recipe: Recipe, root: Scope) -> Scope:
 def expand(recipe: Recipe, root: Scope, model_dtype: str, choose: ChooseForm) -> Expansion:
     """Raises InputError for a faulty recipe, and for a config that one of its `require` rules refuses."""
     found = Expansion()
+    expander = _Expander(model_dtype, choose, stages=root.given.get("stages", 1))
     try:
-        _Expander(model_dtype, choose).rules(recipe.rules, recipe_scope(recipe, root), ("", ""), 1, found)
+        expander.rules(recipe.rules, recipe_scope(recipe, root), _Context(found))
     except InputError:
         if not found.refusals:  # A refusal is the cause, and a later error only its effect.
             raise
@@ -77,87 +89,138 @@ def expand(recipe: Recipe, root: Scope, model_dtype: str, choose: ChooseForm) ->
     return found
 
 
-class _Expander:
-    """`repeats` is how often the enclosing loops run a rule; it lets a huge plan be refused before it is made."""
+class _Context(Struct, frozen=True, gc=False):
+    """What the enclosing rules have set."""
 
-    def __init__(self, model_dtype: str, choose: ChooseForm) -> None:
-        self.model_dtype, self.choose = model_dtype, choose
+    found: Expansion
+    prefixes: tuple[str, str] = ("", "")
+    repeats: int = 1
+    """How often the enclosing loops run a rule; it lets a huge plan be refused before it is made."""
+    stages: tuple[int, ...] = ()
+    """One for all targets, or one for each copy; none for every stage."""
+    experts: int | None = None
+
+
+class _Expander:
+    def __init__(self, model_dtype: str, choose: ChooseForm, stages: int) -> None:
+        self.model_dtype, self.choose, self.stages = model_dtype, choose, stages
         self.geometries = Geometries()
         self.tensors = 0
 
-    def rules(
-        self, rules: Sequence[Rule], scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion
-    ) -> None:
+    def rules(self, rules: Sequence[Rule], scope: Scope, context: _Context) -> None:
         for rule in rules:
             spec, where = rule.spec, rule.where
+            defaults = spec.defaults if isinstance(spec, schema.Group) else None
             if not spec.each:
-                self._instance(rule, scope.child(where, let=spec.let) if spec.let else scope, prefixes, repeats, found)
+                inner = scope.child(where, let=spec.let, defaults=defaults) if spec.let or defaults else scope
+                self._instance(rule, inner, context)
                 continue
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
-            inner_repeats = repeats * math.prod(map(len, ranges))
-            _check_count(inner_repeats * ((rule.size + 1) // 2), where)  # About half of all rules are moves that apply.
+            looped = replace(context, repeats=context.repeats * math.prod(map(len, ranges)))
+            _check_count(looped.repeats * ((rule.size + 2) // 3), where)  # About a third of all rules move a tensor.
             for values in itertools.product(*ranges):
-                inner = scope.child(where, indices=dict(zip(spec.each, values, strict=True)), let=spec.let)
-                self._instance(rule, inner, prefixes, inner_repeats, found)
+                indices = dict(zip(spec.each, values, strict=True))
+                self._instance(rule, scope.child(where, indices=indices, let=spec.let, defaults=defaults), looped)
 
-    def _instance(self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion) -> None:
-        spec, where = rule.spec, rule.where
+    def _instance(self, rule: Rule, scope: Scope, context: _Context) -> None:
+        spec, where, found = rule.spec, rule.where, context.found
         if spec.when is not True and not scope.holds(spec.when, where):
             return
-        if under := spec.under:
-            source, target = (under, under) if isinstance(under, str) else (under.source, under.target)
-            prefixes = (
-                prefixes[0] + (source and scope.text(source, where) + "."),
-                prefixes[1] + (target and scope.text(target, where) + "."),
-            )
-        binder = Binder(scope, where, prefixes, self.model_dtype)
-        if isinstance(spec, schema.Move):
-            if spec.stack or spec.unstack:
-                count = max(
-                    binder.count(index) * (1 if isinstance(names, str | None) else len(names))
-                    for index, names in ((spec.stack, spec.source), (spec.unstack, spec.target))
-                )
-                self.tensors += count
-                _check_count(max(self.tensors, repeats * count), where)
-            found.mappings.append(self.geometries.mapping(spec, binder))
-            self.tensors += len(found.mappings[-1].sources)
-            _check_count(self.tensors, where)
-        elif isinstance(spec, schema.Fill):
-            value, shape = scope.number(spec.fill, where), scope.shape(spec.shape, where)
-            dtype = binder.dtype(spec.dtype, tuple(ITEMSIZE))
-            if not holds_constant(dtype, value):
-                raise InputError(f"{where}: {LONG_NAME[dtype]} cannot hold {value:g}; choose another dtype")
-            found.fills.append(Filled(where, binder.name(spec.target, 1), value, shape, dtype))
-        elif isinstance(spec, schema.Drop):
-            side = int(spec.side == "to")
-            equals = spec.equals and binder.name(spec.equals, side)
-            for text in [spec.drop] if isinstance(spec.drop, str) else spec.drop:
-                pattern = compile_pattern(prefixes[side] + text, scope, where, capture=spec.where is not None)
-                found.drops.append(Dropping(where, pattern, spec, scope, equals))
-        elif isinstance(spec, schema.Require):
-            if not scope.holds(spec.require, where):
+        if spec.under or spec.place:
+            context = self._entered(spec, scope, where, context)
+        match spec:
+            case schema.Move():
+                found.mappings.append(self._move(spec, self._reader(scope, where, context), context))
+            case schema.Fill():
+                found.fills.append(_filled(spec, self._reader(scope, where, context), context))
+            case schema.Drop():
+                found.drops += _droppings(spec, self._reader(scope, where, context))
+            case schema.Require() if not scope.holds(spec.require, where):
                 found.refusals.append(f"{where}: {scope.text(spec.why, where)}{scope.config_values(spec.require)}")
-        elif isinstance(spec, schema.Warn):
-            found.warnings.append(scope.text(spec.warn, where))
-        elif rule.forms:
-            self._forms(rule, scope, prefixes, repeats, found)
-        else:
-            if rule.piece and (rule.piece.let or rule.piece.defaults):
-                scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
-            self.rules(rule.children, scope, prefixes, repeats, found)
+            case schema.Warn():
+                found.warnings.append(scope.text(spec.warn, where))
+            case schema.Forms():
+                self._forms(rule, scope, context)
+            case schema.Group() | schema.Include():
+                if rule.piece and (rule.piece.let or rule.piece.defaults):
+                    scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
+                self.rules(rule.children, scope, context)
 
-    def _forms(self, rule: Rule, scope: Scope, prefixes: tuple[str, str], repeats: int, found: Expansion) -> None:
-        def expanded() -> Candidates:
+    def _reader(self, scope: Scope, where: str, context: _Context) -> MoveReader:
+        return MoveReader(scope, where, context.prefixes, self.model_dtype)
+
+    def _entered(self, spec: schema.RuleSpec, scope: Scope, where: str, context: _Context) -> _Context:
+        under, place, (outer_source, outer_target) = spec.under, spec.place, context.prefixes
+        source, target = (under, under) if isinstance(under, str) else (under.source, under.target)
+        prefixes = (
+            outer_source + (source and scope.text(source, where) + "."),
+            outer_target + (target and scope.text(target, where) + "."),
+        )
+        stages, experts = context.stages, context.experts
+        if place and place.stage is not None and self.stages > 1:
+            listed = place.stage if isinstance(place.stage, list) else [place.stage]
+            stages = tuple(scope.index(stage, self.stages, where) for stage in listed)
+        if place and place.experts is not None:
+            experts = place.experts
+        return _Context(context.found, prefixes, context.repeats, stages, experts)
+
+    def _move(self, move: schema.Move, reader: MoveReader, context: _Context) -> Mapping:
+        if move.stack or move.unstack:
+            count = max(
+                reader.count(index) * (1 if isinstance(names, str | None) else len(names))
+                for index, names in ((move.stack, move.source), (move.unstack, move.target))
+            )
+            self.tensors += count
+            _check_count(max(self.tensors, context.repeats * count), reader.where)
+        mapping = self.geometries.mapping(move, reader)
+        self.tensors += len(mapping.sources)
+        _check_count(self.tensors, reader.where)
+        return _placed(mapping, context) if context.stages or context.experts is not None else mapping
+
+    def _forms(self, rule: Rule, scope: Scope, context: _Context) -> None:
+        def expanded() -> Alternatives:
             for name, rules in rule.forms.items():
-                self.rules(rules, scope, prefixes, repeats, inner := Expansion())
+                self.rules(rules, scope, replace(context, found=(inner := Expansion())))
                 yield name, inner
 
-        candidates = expanded()
-        default = next(candidates)
+        alternatives = expanded()
+        default = next(alternatives)
         key = default[1].mappings[0].targets[0].names[0] if default[1].mappings else ""
-        name, chosen = self.choose(key, itertools.chain([default], candidates))
-        found.forms.append((key, name))
-        found.extend(chosen)
+        name, chosen = self.choose(key, itertools.chain([default], alternatives))
+        context.found.forms.append((key, name))
+        context.found.extend(chosen)
+
+
+def _placed(mapping: Mapping, context: _Context) -> Mapping:
+    targets, axis = mapping.targets, context.experts
+    if axis is not None and any(len(target.shape) <= axis for target in targets):
+        raise InputError(f"{mapping.where}: `place` puts experts on axis {axis}, which {targets[0].names[0]} lacks")
+    stages = context.stages * len(targets) if len(context.stages) == 1 else context.stages
+    if len(stages) not in (0, len(targets)):
+        raise InputError(f"{mapping.where}: `place` lists {len(stages)} stages for {len(targets)} targets")
+    if stages:
+        targets = tuple(replace(target, stage=stage) for target, stage in zip(targets, stages, strict=True))
+    return replace(mapping, targets=targets, experts=axis)
+
+
+def _filled(fill: schema.Fill, reader: MoveReader, context: _Context) -> Filled:
+    scope, where = reader.scope, reader.where
+    value, shape = scope.number(fill.fill, where), scope.shape(fill.shape, where)
+    dtype = reader.dtype(fill.dtype, tuple(ITEMSIZE))
+    if not holds_constant(dtype, value):
+        raise InputError(f"{where}: {LONG_NAME[dtype]} cannot hold {value:g}; choose another dtype")
+    if len(context.stages) > 1 or (context.experts is not None and context.experts >= len(shape)):
+        raise InputError(f"{where}: `place` gives this constant several stages, or an axis of experts that it lacks")
+    placement = Placement(None, context.stages[0] if context.stages else None, context.experts)
+    return Filled(where, reader.name(fill.target, 1), value, shape, dtype, placement)
+
+
+def _droppings(drop: schema.Drop, reader: MoveReader) -> Iterator[Dropping]:
+    scope, where, side = reader.scope, reader.where, int(drop.side == "to")
+    equals = drop.equals and reader.name(drop.equals, side)
+    for text in [drop.drop] if isinstance(drop.drop, str) else drop.drop:
+        pattern = compile_pattern(reader.prefixes[side] + text, scope, where, capture=drop.where is not None)
+        yield Dropping(where, pattern, drop, scope, equals)
 
 
 def _check_count(count: int, where: str) -> None:

@@ -1,36 +1,70 @@
-"""Refuses a plan as a whole: for a rank count that does not fit, or an output out of all proportion."""
+"""Refuses a plan as a whole: for a split over ranks that does not fit, or an output out of all proportion."""
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.plan.expansion import recipe_scope
-from weightsmith.plan.mapping import Mapping
+from weightsmith.checkpoint.ranks import MAX_RANKS, Parallelism
+from weightsmith.plan.expansion import Expansion, recipe_scope
 from weightsmith.plan.model import Output
-from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR, MAX_RANKS
+from weightsmith.plan.sharding import ShardPart
+from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.scope import Scope
 from weightsmith.support.errors import InputError
 
+ScopeFor = Callable[[Parallelism], Scope]
 
-def check_rank_count(
-    location: str, recipe: Recipe, mappings: Sequence[Mapping], scope_for: Callable[[int], Scope], ranks: int
-) -> None:
-    parts = {part for mapping in mappings if mapping.shard for part in mapping.shard.parts}
-    condition, where = recipe.spec.tensor_parallel, recipe.document.at("tensor_parallel")
-    possible = [1] + [
-        count
-        for count in range(2, MAX_RANKS + 1)
-        if all(part.accepts(count) for part in parts) and recipe_scope(recipe, scope_for(count)).holds(condition, where)
-    ]
-    if ranks not in possible:
+
+def check_parallelism(location: str, recipe: Recipe, found: Expansion, scope_for: ScopeFor, split: Parallelism) -> None:
+    if split.pp > 1:
+        _check_stages(location, recipe, found, recipe_scope(recipe, scope_for(split)), split)
+    if split.ep and all(mapping.experts is None for mapping in found.mappings):
         raise InputError(
-            f"{location}: this model cannot be split over {ranks} ranks in the {recipe.spec.target} layout; "
+            f"{location}: --ep deals experts out to the ranks, but {recipe.name} places none for this model. "
+            "Leave it out; in a recipe of your own, mark the experts with `place: {experts: 0}`."
+        )
+    if split.tp > 1:
+        _check_rank_count(location, recipe, found, scope_for, split)
+
+
+def _check_stages(location: str, recipe: Recipe, found: Expansion, scope: Scope, split: Parallelism) -> None:
+    if not scope.holds(recipe.spec.pipeline_parallel, recipe.document.at("pipeline_parallel")):
+        raise InputError(
+            f"{location}: cannot be split into {split.pp} pipeline stages, as {recipe.name} does not say that its "
+            "engine loads them: which stage holds what differs between models, and has not been checked for this one."
+        )
+    used = {part.stage for mapping in found.mappings for part in mapping.targets}
+    if empty := [stage for stage in range(split.pp) if stage not in used]:
+        raise InputError(f"{location}: {recipe.name} places nothing in stage {empty[0]} of {split.pp}. Use fewer.")
+
+
+def _check_rank_count(location: str, recipe: Recipe, found: Expansion, scope_for: ScopeFor, split: Parallelism) -> None:
+    parts: set[ShardPart] = set()
+    most = MAX_RANKS
+    for mapping in found.mappings:
+        if split.ep and mapping.experts is not None:
+            most = min(most, mapping.targets[0].shape[mapping.experts] + split.redundant_experts)
+        elif mapping.shard:
+            parts.update(mapping.shard.parts)
+
+    def fits(count: int) -> bool:
+        if count > most or not all(part.accepts(count) for part in parts):
+            return False
+        scope = recipe_scope(recipe, scope_for(replace(split, tp=count)))
+        return scope.holds(recipe.spec.tensor_parallel, recipe.document.at("tensor_parallel"))
+
+    if not fits(split.tp):
+        possible = [1, *filter(fits, range(2, MAX_RANKS + 1))]
+        raise InputError(
+            f"{location}: this model cannot be split over {split.tp} ranks in the {recipe.spec.target} layout; "
             f"the rank counts that it can take are {', '.join(map(str, possible))}"
         )
 
 
 def check_growth(checkpoint: Checkpoint, outputs: Sequence[Output]) -> None:
-    given = sum(tensor.nbytes for rank in checkpoint.ranks for tensor in rank.values())
+    given = sum(tensor.nbytes for table in checkpoint.ranks.values() for tensor in table.values())
     limit = MAX_GROWTH_FACTOR * given + MAX_GROWTH_BYTES
     if (total := sum(output.whole.nbytes for output in outputs)) > limit:
         largest = max(outputs, key=lambda output: output.whole.nbytes)

@@ -2,40 +2,40 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from weightsmith.plan.expansion import Candidates, ChooseForm, Expansion
+from weightsmith.plan.codecs.catalogue import Codec
+from weightsmith.plan.expansion import Alternatives, ChooseForm, Expansion
 from weightsmith.plan.nodes import Node
-from weightsmith.plan.quantized import sibling
 
 
 def prefer(wanted: Callable[[str], Sequence[str]]) -> ChooseForm:
     """Chooses the form that `wanted(first target)` names, else the default."""
 
-    def choose(key: str, candidates: Candidates) -> tuple[str, Expansion]:
-        default, names = next(candidates), wanted(key)
+    def choose(key: str, alternatives: Alternatives) -> tuple[str, Expansion]:
+        default, names = next(alternatives), wanted(key)
         if not names or default[0] in names:
             return default
-        return next((candidate for candidate in candidates if candidate[0] in names), default)
+        return next((form for form in alternatives if form[0] in names), default)
 
     return choose
 
 
-def best_fit(tensors: Mapping[str, Node], quantized: bool) -> ChooseForm:
+def best_fit(tensors: Mapping[str, Node], codecs: Sequence[Codec]) -> ChooseForm:
     """Chooses the first form whose tensors are all there in their shapes; failing that, the nearest, to report on."""
 
-    def choose(key: str, candidates: Candidates) -> tuple[str, Expansion]:
+    def choose(key: str, alternatives: Alternatives) -> tuple[str, Expansion]:
         scored = []
-        for candidate in candidates:
+        for form in alternatives:
             wanted = present = fitting = 0
-            for mapping in candidate[1].mappings:
+            for mapping in form[1].mappings:
                 for part in mapping.sources:
                     found = [tensors[name].shape == part.shape for name in part.names if name in tensors]
-                    if quantized:
-                        found += [True for name in part.names if sibling(name, "weight_packed") in tensors]
+                    for codec in codecs:  # Codes may be stored under another name.
+                        found += [True for name in part.names if name not in tensors and codec.holds(name, tensors)]
                     wanted += len(found) if mapping.optional else len(part.names)
                     present, fitting = present + len(found), fitting + sum(found)
             if fitting == wanted:
-                return candidate
-            scored.append(((present, fitting), candidate))
+                return form
+            scored.append(((present, fitting), form))
         return max(scored, key=lambda entry: entry[0])[1]
 
     return choose

@@ -7,6 +7,7 @@ from msgspec import Struct
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.nodes import Constant, Entry, Node, Stack, cut, join, moved
 from weightsmith.plan.ops import Op
+from weightsmith.plan.placement import Placement
 from weightsmith.plan.sharding import Shard
 
 Promised = Callable[[Node, Node, str], None]
@@ -21,6 +22,8 @@ class Part(Struct, frozen=True):
     ops: tuple[Op, ...] = ()
     size: int = 0
     """A target's size on the split axis."""
+    stage: int | None = None
+    """The one pipeline stage that holds a target; None for all."""
 
 
 class Mapping(Struct, frozen=True):
@@ -35,6 +38,8 @@ class Mapping(Struct, frozen=True):
     split: int | None = None
     unstacked: bool = False
     shard: Shard | None = None
+    experts: int | None = None
+    """The targets' axis that counts experts."""
     optional: bool = False
     stored: str | None = None
     """The source's dtype, where it is not the model's."""
@@ -44,6 +49,9 @@ class Mapping(Struct, frozen=True):
     """For codes and scales, the dtypes that they may have. `--dtype` leaves them alone."""
     agree: str = ""
     """If set, the sources must be equal, for this reason."""
+
+    def placement(self, target: Part) -> Placement:
+        return Placement(self.shard, target.stage, self.experts)
 
     def all_ops(self) -> list[Op]:
         return [*self.ops, *(op for part in (*self.sources, *self.targets) for op in part.ops)]
@@ -121,6 +129,7 @@ class Filled(Struct, frozen=True):
     value: float
     shape: Shape
     dtype: str
+    placement: Placement
 
 
 def _blank(shape: Shape) -> Node:

@@ -3,13 +3,12 @@
 Arrays passed between nodes hold raw bits (unsigned integers of the dtype's width), so moves never touch values.
 """
 
-import math
 from array import array as packed
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype
+from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE, numpy_dtype
 from weightsmith.checkpoint.tensors import Array, Shape, StoredTensor
 from weightsmith.support.deferred import np
 
@@ -37,7 +36,7 @@ class Node:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+        return ENCODINGS[self.dtype].size_of(self.shape)
 
     @property
     def children(self) -> Sequence["Node"]:

@@ -1,26 +1,54 @@
-"""The config that describes a plan's output."""
+"""Edits that keep a config true to a plan's output. Each key is changed where, and as, the file spells it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.config import TEXT_CONFIG, Config
 from weightsmith.checkpoint.dtypes import LONG_NAME
 
+_DTYPE_KEYS = ("dtype", "torch_dtype")
 
-def edited_config(
-    config: Config, dtype: str | None, dequantized: bool, changes: Mapping[str, Any]
-) -> dict[str, Any] | None:
-    """Each key is changed where, and as, the file spells it. None if nothing changes."""
+
+def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     raw = copy.deepcopy(dict(config.raw))
-    levels = [level for level in (raw, raw.get("text_config")) if isinstance(level, dict)]
-    changes = dict(changes)
-    if dtype:
-        changes |= {"dtype": LONG_NAME[dtype], "torch_dtype": LONG_NAME[dtype]}
-        if not any("dtype" in level or "torch_dtype" in level for level in levels):
-            raw["dtype"] = LONG_NAME[dtype]
-    for level in levels:
+    for level in _text_levels(raw):
         level.update({key: value for key, value in changes.items() if key in level})
-        if dequantized:
-            level.pop("quantization_config", None)
-    return None if raw == config.raw else raw
+    return _edited(config, raw)
+
+
+def with_dtype(config: Config, dtype: str) -> Config:
+    raw = copy.deepcopy(dict(config.raw))
+    if not any(key in level for level in _text_levels(raw) for key in _DTYPE_KEYS):
+        raw["dtype"] = None
+    for level in _model_levels(raw):
+        level.update({key: LONG_NAME[dtype] for key in _DTYPE_KEYS if key in level})
+    return _edited(config, raw)
+
+
+def without_quantization(config: Config) -> Config:
+    raw = copy.deepcopy(dict(config.raw))
+    for level in _text_levels(raw):
+        level.pop("quantization_config", None)
+    return _edited(config, raw)
+
+
+def _edited(config: Config, raw: Mapping[str, Any]) -> Config:
+    """An unchanged config keeps its own text."""
+    return config if raw == config.raw else Config.of(raw, config.path)
+
+
+def _text_levels(raw: dict[str, Any]) -> list[dict[str, Any]]:
+    return [level for level in (raw, raw.get(TEXT_CONFIG)) if isinstance(level, dict)]
+
+
+def _model_levels(level: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The config and those of its parts, such as a vision tower: transformers loads each in its own dtype."""
+    yield level
+    for key, inner in level.items():
+        if (
+            isinstance(inner, dict)
+            and key != "quantization_config"
+            and (key.endswith("config") or "model_type" in inner)
+        ):
+            yield from _model_levels(inner)

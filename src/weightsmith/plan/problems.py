@@ -5,10 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.checkpoint.tensors import Shape
+from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
+from weightsmith.checkpoint.ranks import ONLY_RANK, SINGLE, Parallelism, Rank
+from weightsmith.checkpoint.tensors import Shape, Table
 from weightsmith.plan.expansion import Dropping
+from weightsmith.plan.model import Leg
 from weightsmith.plan.nodes import Node
+from weightsmith.plan.placement import WHOLE, Placement
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import fold
 
@@ -16,11 +19,23 @@ _MOST_LINES = 20  # Of each kind.
 _MOST_CANDIDATES = 500
 
 
+class MisfitError(InputError):
+    """A leg's inputs are not the `wanted` ones, which a change of prefix may put right."""
+
+    def __init__(self, message: str, leg: Leg | None = None, wanted: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.leg, self.wanted = leg, wanted
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
+        return InputError, (str(self),)  # A caller's process pool must be able to pass it on.
+
+
 class Claims:
     """The ledger of one plan: each input is claimed once, and each output is written once."""
 
-    def __init__(self, ranks: Sequence[Mapping[str, Node]], files: Mapping[str, str]) -> None:
-        self.ranks, self.files = ranks, files
+    def __init__(self, ranks: Mapping[Rank, Mapping[str, Node]], stored: Table) -> None:
+        self.ranks, self.stored = ranks, stored
+        self._only = ranks[ONLY_RANK]
         self.claimed: dict[str, str] = {}
         self.missing: dict[str, str] = {}
         self.unclaimed: list[str] = []
@@ -30,22 +45,36 @@ class Claims:
     def report(self, kind: str, text: str) -> None:
         self.lines[kind].append(text)
 
-    def claim(self, name: str, shape: Shape, where: str, dtypes: Collection[str] = ()) -> list[Node] | None:
-        """The tensor on every rank, or None once its problem is noted. `dtypes` is set for codes and scales."""
+    def claim_whole(self, name: str, shape: Shape, where: str, dtypes: Collection[str]) -> Node | None:
+        """`claim` where there is one rank. It is most of a large plan's work, so the usual case goes first."""
+        node = self._only.get(name)
+        if node and node.shape == shape and node.dtype in (dtypes or FLOATS) and name not in self.claimed:
+            self.claimed[name] = where
+            return node
+        nodes = self.claim(name, shape, where, WHOLE, SINGLE, dtypes)
+        return nodes[0] if nodes else None
+
+    def claim(
+        self, name: str, whole: Shape, where: str, placed: Placement, split: Parallelism, dtypes: Collection[str] = ()
+    ) -> list[Node] | None:
+        """Each holder's piece, or None once the problem is noted. `dtypes` is set for codes and scales."""
         if name in self.claimed:
             self.report("claimed twice", f"{name}: by {self.claimed[name]} and by {where}")
             return None
         self.claimed[name] = where
+        if placed.stage is not None and (stray := self._other_stage(name, placed.stage)) is not None:
+            self.report("in the wrong stage", f"{name}: is in stage {stray}, and belongs in {placed.stage} ({where})")
+            return None
         nodes: list[Node] = []
-        for rank, tensors in enumerate(self.ranks):
-            node = tensors.get(name)
-            place = f" on rank {rank}" if len(self.ranks) > 1 else ""
+        for rank in placed.holders(split):
+            node, shape, place = self.ranks[rank].get(name), placed.local_shape(whole, rank, split), split.place(rank)
             if node is None:
                 self.missing[name] = f"{list(shape)}{place}, wanted by {where}"
             elif node.shape != shape:
                 self.misshapen.append((name, shape, node.shape))
-                file = f" in {self.files[name]}" if name in self.files and not place else place
-                self.report("misshapen", f"{name}{file}: expected {list(shape)}, found {list(node.shape)} ({where})")
+                if not place and name in self.stored:
+                    place = f" in {self.stored[name].store.path.rpartition('/')[2]}"
+                self.report("misshapen", f"{name}{place}: expected {list(shape)}, found {list(node.shape)} ({where})")
             elif (expected := _other_dtype(node, dtypes, nodes)) is not None:
                 self.report("wrong dtype", f"{name}{place}: expected {expected}, found {LONG_NAME[node.dtype]}")
             else:
@@ -54,9 +83,12 @@ class Claims:
             return None
         return nodes
 
+    def _other_stage(self, name: str, stage: int) -> int | None:
+        return next((rank.stage for rank, table in self.ranks.items() if rank.stage != stage and name in table), None)
+
     def drop_rest(self, drops: Sequence[Dropping]) -> dict[str, Dropping]:
         """Apply the drop rules; what then has no rule at all is unclaimed."""
-        names = sorted({name for tensors in self.ranks for name in tensors})
+        names = sorted({name for tensors in self.ranks.values() for name in tensors})
         dropped: dict[str, Dropping] = {}
         for drop in drops:
             for name in filter(drop.matches, drop.pattern.candidates(names)):

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from weightsmith.checkpoint.dtypes import ITEMSIZE
+from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.plan.nodes import Concat, Constant, Entry, Node, Slice, Source, Stack
 from weightsmith.support.boxes import boxes
 
@@ -19,7 +19,7 @@ def is_ranges(node: Node) -> bool:
     if isinstance(node, Source | Constant):
         return True
     if isinstance(node, Slice | Concat):
-        run_bytes = math.prod(node.shape[node.axis :]) * ITEMSIZE[node.dtype] // len(node.children)
+        run_bytes = ENCODINGS[node.dtype].size_of(node.shape[node.axis :]) // len(node.children)
         if run_bytes < SHORTEST_BYTES and math.prod(node.shape[: node.axis]) > 1:
             return False
     return isinstance(node, Slice | Concat | Entry | Stack) and all(map(is_ranges, node.children))

@@ -1,7 +1,7 @@
 """Reads YAML into plain data that remembers its lines. Safe: no tags, and bounded size and depth."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,14 +20,26 @@ _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-
 
 
 class Located(dict[str, Any]):
-    """A YAML mapping with its place: `where` is `file:line`, and `lines` has each key's line."""
+    """A YAML mapping with its place: `where` is `file:line`, and `places` has each key's."""
 
     def __init__(self, file: str, line: int) -> None:
         self.file, self.where = file, f"{file}:{line}"
-        self.lines: dict[str, int] = {}
+        self.places: dict[str, str] = {}
+        self.title = ""
+        """A comment to print above it."""
 
     def at(self, key: str) -> str:
-        return f"{self.file}:{self.lines[key]}" if key in self.lines else self.where
+        return self.places.get(key, self.where)
+
+    def like(self, entries: Mapping[str, Any]) -> "Located":
+        """Other entries, at the same place."""
+        made = Located(self.file, 0)
+        made.where, made.places = self.where, dict(self.places)
+        made.update(entries)
+        return made
+
+    def adopt(self, key: str, value: Any, written_in: "Located") -> None:
+        self[key], self.places[key] = value, written_in.at(key)
 
 
 def read_document(path: Path, label: str | None = None) -> Located:
@@ -83,7 +95,7 @@ class _DocumentBuilder:
         ]
         documents = [document for document in documents if document is not None]
         if len(documents) != 1 or not isinstance(documents[0], Located):
-            raise InputError(f"{self.label}:1: expected one YAML mapping, starting with `format: 1`")
+            raise InputError(f"{self.label}:1: expected one YAML mapping, starting with `format:`")
         return documents[0]
 
     def _error(self, event: Any, message: str) -> InputError:
@@ -128,9 +140,11 @@ class _DocumentBuilder:
                 raise self._error(event, "a key must be text; quote it if it starts with { or *")
             key = event.value
             if key in mapping:
-                raise self._error(event, f"`{key}` is already given on line {mapping.lines[key]}; keep one")
+                raise self._error(
+                    event, f"`{key}` is already given on line {mapping.at(key).rpartition(':')[2]}; keep one"
+                )
             mapping[key] = self._value(next(self.events), depth + 1)
-            mapping.lines[key] = event.start_mark.line + 1  # type: ignore[union-attr]
+            mapping.places[key] = f"{self.label}:{event.start_mark.line + 1}"  # type: ignore[union-attr]
         return mapping
 
 

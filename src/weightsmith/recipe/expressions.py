@@ -47,6 +47,13 @@ def _integers(listed: Any) -> list[int]:
     return [int(item) for item in items if str(item).strip()]
 
 
+def _get(mapping: Any, key: Any, default: Any) -> Any:
+    if mapping and not isinstance(mapping, Mapping):
+        raise ValueError(f"expected a mapping, found {mapping!r:.60}")
+    found = mapping.get(key) if mapping else None
+    return default if found is None else found
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": _range,
     "len": len,
@@ -57,7 +64,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round_up": _numeric(lambda value, step: -(-value // step) * step),
     "integers": _integers,
     "first": lambda values, count: values[:count] if isinstance(values, list) else values,
-    "get": lambda mapping, key, default: default if (found := dict.get(mapping or {}, key)) is None else found,
+    "get": _get,
 }
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: _numeric(operator.add),

@@ -1,13 +1,27 @@
-"""The bundled recipes, and the choice of one by architecture and layouts."""
+"""Finds recipes: a family in a layout by the architecture or by name, or a user's own file."""
 
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.recipe.document import read_document
-from weightsmith.recipe.loading import BUNDLED, Recipe, label_of, load_recipe
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.recipe.composing import NotInLayoutError, compose
+from weightsmith.recipe.document import Located, validate
+from weightsmith.recipe.files import FAMILIES, LAYOUTS, RELEASED, label_of, read_file
+from weightsmith.recipe.loading import Recipe, load_recipe
+from weightsmith.recipe.parts import (
+    FamilyFiles,
+    LayoutFiles,
+    PairSpec,
+    family_paths,
+    find_family,
+    find_layout,
+    layout_folders,
+    read_family,
+    read_layout,
+)
 from weightsmith.support.errors import InputError
 
 
@@ -15,6 +29,7 @@ from weightsmith.support.errors import InputError
 class RecipeEntry:
     name: str
     path: Path
+    """A file to give as a recipe: the pair's own, or else its family's, which needs the layout named too."""
     architectures: tuple[str, ...]
     from_layout: str
     to_layout: str
@@ -25,56 +40,107 @@ class RecipeEntry:
 
 
 def list_recipes() -> tuple[RecipeEntry, ...]:
-    """The bundled recipes. Each also runs backwards."""
-    return _entries_mentioning("")
-
-
-@cache
-def _entries_mentioning(word: str) -> tuple[RecipeEntry, ...]:
-    """Searching a file is much quicker than parsing it, and every conversion waits for this."""
-    paths = [path for path in sorted(BUNDLED.glob("*.yaml")) if word in path.read_text("utf-8")]
-    return tuple(
-        RecipeEntry(path.stem, path, tuple(head["architectures"]), head["from"], head["to"], head["checked"])
-        for path, head in zip(paths, map(read_document, paths), strict=True)
-    )
-
-
-def open_recipe(name: str | Path) -> Recipe:
-    """A recipe file, or a bundled recipe by its name."""
-    if Path(name).exists():
-        return load_recipe(name)
-    for entry in list_recipes():
-        if str(name) in (entry.name, entry.path.name, f"recipes/{entry.path.name}"):
-            return load_recipe(entry.path)
-    raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those")
+    """The bundled recipes: each family in each layout that holds it. Each also runs backwards."""
+    entries = []
+    for family in map(read_family, family_paths()):
+        for recipe in recipes_of(family):
+            file, spec = RELEASED / Path(recipe.name).name, recipe.spec
+            path = file if file.is_file() else family.paths[-1]
+            entries.append(RecipeEntry(file.stem, path, tuple(spec.architectures), *recipe.ends, spec.checked))
+    return tuple(sorted(entries, key=lambda entry: f"{entry.name}.yaml"))
 
 
 def show_recipe(name: str | Path) -> dict[str, str]:
-    """The text of a recipe and then of each file that it includes, by name."""
-    return {label_of(path): path.read_text("utf-8-sig", "replace") for path in open_recipe(name).files}
+    """The text of a recipe, ready to copy and edit, and then of each file that it is made of, by name."""
+    from weightsmith.recipe.printing import recipe_text
+
+    recipe = open_recipe(name)
+    texts = {label_of(path): path.read_text("utf-8-sig", "replace") for path in recipe.files}
+    return {recipe.name: recipe_text(recipe.document), **texts} if recipe.composed else texts
 
 
-def recipes_for(config: Config) -> list[RecipeEntry]:
-    entries = [
-        entry for entry in _entries_mentioning(config.architecture) if config.architecture in entry.architectures
-    ]
-    if not entries:
-        known = sorted({name for entry in list_recipes() for name in entry.architectures})
-        raise InputError(
-            f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. "
-            "Give your own with --recipe FILE; `weightsmith recipe draft` starts one."
-        )
-    return entries
+def open_recipe(name: str | Path) -> Recipe:
+    """A file, or a bundled recipe by its name. A family's file stands for that family in the default layout."""
+    found = open_recipe_or_family(name)
+    return found if isinstance(found, Recipe) else recipe_in(found, DEFAULT_TARGET)
 
 
-def find_recipe(config: Config, source: str, target: str) -> Recipe:
-    """The bundled recipe between two layouts, whichever way round it is written."""
-    entries = recipes_for(config)
-    for entry in entries:
-        if {entry.from_layout, entry.to_layout} == {source, target}:
-            return load_recipe(entry.path)
-    pairs = ", ".join(f"{entry.from_layout} <-> {entry.to_layout}" for entry in entries)
+def open_recipe_or_family(name: str | Path) -> Recipe | FamilyFiles:
+    path = Path(name)
+    if not path.exists():
+        return _bundled_by_name(str(name))
+    document = read_file(path)
+    if "family" in document:
+        return _pair(path, document)
+    if document["format"] > 1 and not document.keys() & {"from", "to"}:
+        return read_family(path)
+    return load_recipe(document, path)
+
+
+def family_of(config: Config) -> FamilyFiles | None:
+    """Searching a file is much quicker than parsing it, and every conversion waits for this."""
+    mentioning = (path for path in family_paths() if config.architecture in path.read_text("utf-8"))
+    return next((each for each in map(read_family, mentioning) if config.architecture in each.architectures), None)
+
+
+def require_family(config: Config) -> FamilyFiles:
+    if family := family_of(config):
+        return family
+    known = sorted(name for path in family_paths() for name in read_family(path).architectures)
     raise InputError(
-        f"no bundled recipe takes {config.architecture} from {source} to {target}; there are {pairs}. "
-        "Convert in two steps, or give --recipe FILE."
+        f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. `--to {HF}` casts "
+        "and reshards any model. For another layout give --recipe FILE; `weightsmith recipe draft` starts one."
     )
+
+
+def recipes_of(family: FamilyFiles) -> Iterator[Recipe]:
+    """The family in each bundled layout that holds it."""
+    for folder in layout_folders():
+        try:
+            yield _composed(family, read_layout(folder))
+        except NotInLayoutError:
+            continue
+
+
+def recipe_in(family: FamilyFiles, layout: str) -> Recipe:
+    """The recipe between `hf` and a bundled layout, whichever way round it is written."""
+    try:
+        if LAYOUTS / layout not in layout_folders():
+            raise NotInLayoutError(f"there is no bundled layout {layout}")
+        return _composed(family, read_layout(LAYOUTS / layout))
+    except NotInLayoutError as error:
+        layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family))])
+        raise InputError(
+            f"no bundled recipe takes {', '.join(family.architectures)} to or from {layout}: {error}. "
+            f"It has the layouts {layouts}; for another, give --recipe FILE."
+        ) from None
+
+
+def replaced_digest(recipe: Recipe) -> str | None:
+    """The digest of the format-1 text that a bundled recipe took over from."""
+    file = RELEASED / Path(recipe.name).name
+    return validate(read_file(file), PairSpec).replaces if recipe.bundled and file.is_file() else None
+
+
+def _composed(family: FamilyFiles, layout: LayoutFiles) -> Recipe:
+    document, files = compose(family, layout)
+    bundled = family.paths[-1].parent == FAMILIES and layout.folders[-1].parent == LAYOUTS
+    name = f"recipes/{family.name}-{layout.name}.yaml" if bundled else f"{label_of(family.paths[-1])} in {layout.name}"
+    recipe = load_recipe(document, family.paths[-1])
+    return replace(recipe, name=name, files=(*files, *recipe.files[1:]), composed=True, bundled=bundled)
+
+
+def _pair(path: Path, document: Located) -> Recipe:
+    spec = validate(document, PairSpec)
+    family = read_family(find_family(spec.family, path.parent, document.at("family")))
+    recipe = _composed(family, read_layout(find_layout(spec.layout, path.parent, document.at("layout"))))
+    return replace(recipe, files=(path, *recipe.files))
+
+
+def _bundled_by_name(name: str) -> Recipe:
+    stem = name.removeprefix("recipes/").removesuffix(".yaml")
+    for path in family_paths():
+        for folder in layout_folders():
+            if stem == f"{path.stem}-{folder.name}":
+                return recipe_in(read_family(path), folder.name)
+    raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those")

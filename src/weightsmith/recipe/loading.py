@@ -8,14 +8,13 @@ from typing import Any
 
 import xxhash
 
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.recipe import schema
-from weightsmith.recipe.document import Located, read_document, validate
+from weightsmith.recipe.document import Located, validate
+from weightsmith.recipe.files import RELEASED, read_file
 from weightsmith.recipe.limits import MAX_INCLUDE_DEPTH, MAX_RULES, MAX_YAML_DEPTH
 from weightsmith.support.errors import InputError
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the recipes inside the package; a checkout holds them at its root.
-BUNDLED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1] / "recipes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,6 @@ class Rule:
 
 @dataclass(frozen=True)
 class Recipe:
-    path: Path
     name: str
     """`recipes/...` for a bundled recipe, else the path as given."""
     spec: schema.RecipeSpec
@@ -48,28 +46,39 @@ class Recipe:
     files: tuple[Path, ...]
     digest: str
     """Of the data in all its files, so comments and line endings do not count."""
+    composed: bool = False
+    """Whether it was made of a family and a layout."""
+    bundled: bool = False
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return self.spec.source, self.spec.target
+
+    @property
+    def layout(self) -> str:
+        """The end that is not `hf`, where one is."""
+        return self.spec.source if self.spec.target == HF else self.spec.target
 
 
-def load_recipe(path: str | Path) -> Recipe:
-    loader = _Loader()
-    path = Path(path)
-    document = loader.read(path)
+def load_recipe(document: Located, path: Path) -> Recipe:
+    """`path` is the file beside which includes are looked for."""
     spec = validate(document, schema.RecipeSpec)
-    if spec.source == spec.target:
+    if spec.source == spec.target != HF:
         raise InputError(f"{document.at('to')}: `from` and `to` are both {spec.source}; give the new layout a name")
+    if spec.files not in WRITERS:
+        raise InputError(f"{document.at('files')}: `files` must be {' or '.join(WRITERS)}, found {spec.files!r:.60}")
+    loader = _RuleLoader(path, document)
     rules = loader.rules(document, "rules", spec.rules, (path,), 0)
+    placed = (rule.where for top in rules for rule in top.walk() if rule.spec.place)
+    if spec.format == 1 and (where := next(placed, None)):
+        raise InputError(f"{where}: `place` needs `format: 2` at the top of {document.file}")
     digest = xxhash.xxh3_128_hexdigest(json.dumps(list(loader.documents.values())).encode())
-    return Recipe(path, document.file, spec, document, rules, tuple(loader.documents), digest)
+    return Recipe(document.file, spec, document, rules, tuple(loader.documents), digest)
 
 
-def label_of(path: Path) -> str:
-    resolved = path.resolve()
-    return f"recipes/{resolved.relative_to(BUNDLED)}" if resolved.is_relative_to(BUNDLED) else str(path)
-
-
-class _Loader:
-    def __init__(self) -> None:
-        self.documents: dict[Path, Located] = {}
+class _RuleLoader:
+    def __init__(self, path: Path, document: Located) -> None:
+        self.documents = {path.resolve(): document}
         self.included: dict[tuple[Path, str, int, int], Rule] = {}
         self.count = 0
 
@@ -81,11 +90,7 @@ class _Loader:
     def read(self, path: Path) -> Located:
         key = path.resolve()
         if key not in self.documents:
-            document = self.documents[key] = read_document(path, label_of(path))
-            if (found := document.get("format")) != schema.RECIPE_FORMAT:
-                advice = "That needs a later weightsmith." if type(found) is int else "Write it as a bare number."
-                expected = f"expected `format: {schema.RECIPE_FORMAT}`"
-                raise InputError(f"{document.at('format')}: {expected}, found {found!r}. {advice}")
+            self.documents[key] = read_file(path)
         return self.documents[key]
 
     def rules(
@@ -100,6 +105,8 @@ class _Loader:
         return tuple(self._rule(item, trail, depth + 1) for item in items)
 
     def _rule(self, item: Located, trail: tuple[Path, ...], depth: int) -> Rule:
+        if "block" in item:
+            raise InputError(f"{item.where}: `block` belongs in a family's file, which has no `from` and no `to`")
         kind = next((kind for key, kind in schema.RULE_KINDS.items() if key in item), None)
         if kind is None:
             raise InputError(
@@ -113,33 +120,36 @@ class _Loader:
             forms = {name: self.rules(item, "forms", rules, trail, depth) for name, rules in spec.forms.items()}
             return Rule(spec, item.where, forms=forms, size=1 + self.count - before)
         if isinstance(spec, schema.Include):
-            key = (trail[-1], spec.include, len(trail), depth)
-            if key in self.included:  # Reused, or includes of includes would take exponential time to refuse.
-                self._charge(self.included[key].size - 1, item.where)
-                return replace(self.included[key], spec=spec, where=item.where)
-            path = _find_include(item, spec.include, trail)
-            document = self.read(path)
-            piece = validate(document, schema.PieceSpec)
-            children = self.rules(document, "rules", piece.rules, (*trail, path), depth)
-            self.included[key] = Rule(spec, item.where, children, piece, document.where, size=1 + self.count - before)
-            return self.included[key]
+            return self._include(item, spec, trail, depth)
         if isinstance(spec, schema.Move):
             _check_move(item, spec)
         if isinstance(spec, schema.Drop) and spec.restore and (not spec.equals or "*" in str(spec.drop)):
             raise InputError(f"{item.at('restore')}: `restore` needs `equals`, and plain names in `drop`")
         return Rule(spec, item.where)
 
+    def _include(self, item: Located, spec: schema.Include, trail: tuple[Path, ...], depth: int) -> Rule:
+        key, before = (trail[-1], spec.include, len(trail), depth), self.count
+        if key in self.included:  # Reused, or includes of includes would take exponential time to refuse.
+            self._charge(self.included[key].size - 1, item.where)
+            return replace(self.included[key], spec=spec, where=item.where)
+        path = _find_include(item, spec.include, trail)
+        document = self.read(path)
+        piece = validate(document, schema.PieceSpec)
+        children = self.rules(document, "rules", piece.rules, (*trail, path), depth)
+        self.included[key] = Rule(spec, item.where, children, piece, document.where, size=1 + self.count - before)
+        return self.included[key]
+
 
 def _find_include(item: Located, name: str, trail: tuple[Path, ...]) -> Path:
     where = item.at("include")
     if len(trail) > MAX_INCLUDE_DEPTH:
         raise InputError(f"{where}: includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
-    for path in (trail[-1].parent / name, BUNDLED / name):
+    for path in (trail[-1].parent / name, RELEASED / name):
         if len(name) < 256 and path.is_file():
             if any(path.samefile(outer) for outer in trail):
                 raise InputError(f"{where}: {name} includes itself")
             return path
-    raise InputError(f"{where}: found no {name} beside this file or among the bundled recipes")
+    raise InputError(f"{where}: found no {name} beside this file or among the bundled pieces")
 
 
 def _check_move(item: Located, move: schema.Move) -> None:

@@ -1,11 +1,9 @@
-"""The recipe grammar, format 1. These structs validate recipes and generate the JSON Schema."""
+"""The grammar of one recipe, as structs that validate it. Format 2 only adds keys to format 1."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
-
-RECIPE_FORMAT = 1
 
 Size = int | str
 Number = int | float | str
@@ -81,6 +79,13 @@ class Prefixes(Strict, frozen=True, kw_only=True):
     target: str = field(name="to", default="")
 
 
+class PlaceSpec(Strict, frozen=True, kw_only=True):
+    """The pipeline stage that holds the targets, or one stage for each copy; and the axis that counts experts."""
+
+    stage: Size | list[Size] | None = None
+    experts: Axis | None = None
+
+
 class RuleSpec(Strict, frozen=True, kw_only=True):
     """What every rule may carry, in the order in which it applies."""
 
@@ -88,6 +93,7 @@ class RuleSpec(Strict, frozen=True, kw_only=True):
     let: dict[str, Value] = {}
     when: Condition = True
     under: str | Prefixes = ""
+    place: PlaceSpec | None = None
 
 
 class Move(RuleSpec, frozen=True, kw_only=True):
@@ -148,6 +154,7 @@ class Warn(RuleSpec, frozen=True, kw_only=True):
 class Group(RuleSpec, frozen=True, kw_only=True):
     """Rules that share a loop, a condition, names or a prefix."""
 
+    defaults: dict[str, Value] = {}
     rules: list[Any]
 
 
@@ -179,7 +186,7 @@ RULE_KINDS: dict[str, type[RuleSpec]] = {
 class PieceSpec(Strict, frozen=True, kw_only=True):
     """A file of rules for recipes to include."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     defaults: dict[str, Value] = {}
     let: dict[str, Value] = {}
     rules: list[Any]
@@ -198,25 +205,12 @@ class RecipeSpec(PieceSpec, frozen=True, kw_only=True):
     architectures: list[Text] = []
     source: Text = field(name="from")
     target: Text = field(name="to")
-    files: Literal["indexed", "ranks"] = "indexed"
+    files: str = "indexed"
     checked: str = ""
     serve: str = ""
+    serve_options: dict[str, Condition] = {}
     partial: bool = False
     tensor_parallel: Condition = False
+    pipeline_parallel: Condition = False
     quantized: QuantizedSpec = QuantizedSpec()
     reverse_config: dict[str, Value] = {}
-
-
-def recipe_schema() -> dict[str, Any]:
-    """The JSON Schema of recipes and pieces, for editors."""
-    (recipe, piece, *kinds), definitions = msgspec.json.schema_components([RecipeSpec, PieceSpec, *RULE_KINDS.values()])
-    rules = {"type": "array", "items": {"anyOf": kinds}}
-    for holder in ("RecipeSpec", "PieceSpec", "Group"):
-        definitions[holder]["properties"]["rules"] = rules
-    definitions["Forms"]["properties"]["forms"]["additionalProperties"] = rules
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": f"weightsmith recipe, format {RECIPE_FORMAT}",
-        "anyOf": [recipe, piece],
-        "$defs": definitions,
-    }

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.config import Config, ConfigValues
 from weightsmith.recipe.expressions import CONSTANTS, FAILURES, Evaluator, parse, truth
 from weightsmith.recipe.limits import MAX_AXES, MAX_INTEGER, MAX_RANGE
 from weightsmith.support.errors import InputError
+
+_UNHASHABLE = (list, dict, ConfigValues)
 
 
 @lru_cache(maxsize=4096)
@@ -29,7 +31,7 @@ class Scope:
         self.parent: Scope | None = None
         self.given: Mapping[str, Any] = {
             **CONSTANTS,
-            "config": dict(config.values if config else ()),
+            "config": config.values if config else {},
             **builtins,
         }
         self.defined: dict[str, Any] = {}
@@ -112,7 +114,7 @@ class Scope:
                 values.append(self[name])
             except (KeyError, InputError):  # It may sit in a branch that is not taken.
                 values.append(...)
-        return tuple([id(v) if type(v) in (list, dict) else (type(v), v) for v in values]), values
+        return tuple([id(v) if type(v) in _UNHASHABLE else (type(v), v) for v in values]), values
 
     def optional(self, name: str) -> Any:
         try:
@@ -137,7 +139,7 @@ class Scope:
     def config_values(self, expression: Any) -> str:
         """The config values behind an expression, for a message."""
         found: dict[str, Any] = {}
-        pending = [expression]
+        pending, readable = [expression], self.config.values.readable() if self.config else {}
         seen: set[str] = set()
         while pending and self.config:
             text = pending.pop()
@@ -152,8 +154,8 @@ class Scope:
                     scope = scope.parent
                 if scope is not None:
                     pending.append(scope.definitions[name])
-                elif name in self.config.values:
-                    found[name] = self.config.values[name]
+                elif name in readable:
+                    found[name] = readable[name]
         listed = ", ".join(f"{name} = {value!r:.60}" for name, value in found.items())
         return f" ({self.config.path} has {listed})" if found and self.config else ""
 
@@ -163,6 +165,12 @@ class Scope:
             value = int(value)
         if type(value) is not int or not 0 < value < MAX_INTEGER:
             raise self.error(expression, where, f"expected a positive integer, found {value!r:.60}")
+        return value
+
+    def index(self, expression: Any, count: int, where: str) -> int:
+        value = self.value(expression, where)
+        if type(value) is not int or not 0 <= value < count:
+            raise self.error(expression, where, f"expected an integer from 0 to {count - 1}, found {value!r:.60}")
         return value
 
     def shape(self, expressions: Sequence[Any], where: str) -> tuple[int, ...]:

@@ -63,12 +63,15 @@ class Attention:
                 bias=qkv_bias,
                 heads=count,
                 rotary=rotary,
+                role=f"attention.{part}",
             )
 
         self.q = project("q", heads.queries, heads.size * (1 + query_gate), rope.width)
         self.k = project("k", heads.keys, heads.size, rope.width)
         self.v = project("v", heads.keys, heads.size, 0)
-        self.o = Linear(model, f"{name}.o_proj", width, heads.queries * heads.size, "columns", bias=output_bias)
+        self.o = Linear(
+            model, f"{name}.o_proj", width, heads.queries * heads.size, "columns", bias=output_bias, role="attention.o"
+        )
         self.heads, self.rope, self.window, self.query_gate = heads, rope, window, query_gate
         self.norms: tuple[Module, Module] | None = None
         """For queries and keys, applied per head before the rotation."""

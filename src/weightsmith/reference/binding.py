@@ -2,91 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
-from torch import Tensor
-
-from weightsmith.checkpoint.dtypes import FLOATS
-from weightsmith.checkpoint.tensors import Shape, StoredTensor
-from weightsmith.reference.model import Model, Weight
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.ranks import ONLY_RANK, Parallelism, Rank
+from weightsmith.checkpoint.tensors import StoredTensor, Table
+from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings
-
-
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """One tensor of a layout: the rows of its parts, one part after another."""
-
-    name: str
-    """With `{e}` in it, there is one tensor for each expert; otherwise experts form a leading axis."""
-    parts: tuple[Weight, ...]
-    order: Tensor | None = None
-    """For each logical row, the stored row that holds it. One rank only."""
-    shape: Shape | None = None
-    """The stored shape on one rank, where it is not that of the joined parts."""
-    arrange: Callable[[Tensor], Tensor] | None = None
-    """From the whole stored tensor to the joined parts, where that takes more than a reshape."""
-    offset: float = 0.0
-    """The weight is the stored value plus this."""
-    logarithm: bool = False
-    """The weight is -exp(stored value)."""
-    rows: int | None = None
-    """The stored row count, where the part is followed by padding."""
-    zero_padding: bool = True
-    float32: Literal["kept", "required"] | None = None
-    """Either way it escapes a general cast. If required, another dtype is a fault in itself."""
-    dtypes: tuple[str, ...] = FLOATS
-
-    @property
-    def per_expert(self) -> bool:
-        return "{e}" in self.name
-
-    def name_of(self, expert: int) -> str:
-        return self.name.replace("{e}", str(expert))
-
-    def names(self) -> list[str]:
-        return [self.name_of(e) for e in range(self.parts[0].copies if self.per_expert else 1)]
-
-    def decode(self, values: Tensor) -> Tensor:
-        if self.logarithm:
-            return -values.double().exp().float()
-        return values + self.offset if self.offset else values
-
-    def encode(self, values: Tensor) -> Tensor:
-        if self.logarithm:
-            return (-values).double().log().float()
-        return values - self.offset if self.offset else values
-
-    def local_rows(self, part: Weight, ranks: int) -> int:
-        return (self.rows or part.rows) // (1 if part.split == "columns" else part.pieces(ranks))
-
-    def first_row(self, part: Weight, ranks: int) -> int:
-        return sum(self.local_rows(earlier, ranks) for earlier in self.parts[: self.parts.index(part)])
-
-    def local_size(self, ranks: int) -> tuple[int, int]:
-        """The rows and columns that one rank holds, for one expert."""
-        first = self.parts[0]
-        columns = first.columns // ranks if first.split == "columns" else first.columns
-        return sum(self.local_rows(part, ranks) for part in self.parts), columns
-
-    def local_shape(self, ranks: int) -> Shape:
-        first = self.parts[0]
-        rows, columns = self.local_size(ranks)
-        if self.shape is not None:
-            return tuple(n * rows // self.local_size(1)[0] if i == 0 else n for i, n in enumerate(self.shape))
-        shape = (rows, columns) if len(first.shape) == 2 else (rows, *first.shape[1:])
-        return (first.experts, *shape) if first.experts and not self.per_expert else shape
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """A tensor that the engine demands and the maths never reads."""
-
-    name: str
-    shape: Shape
-    value: float | None
-    """None if any value will do."""
-    dtypes: tuple[str, ...] = FLOATS
+from weightsmith.reference.stored import Buffer, Stored
+from weightsmith.reference.weight import Weight
 
 
 class Binding:
@@ -96,7 +21,12 @@ class Binding:
     """
 
     def __init__(self, model: Model, config: Settings, headers: Mapping[str, StoredTensor], ranks: int) -> None:
-        self.model, self.config, self.headers, self.ranks = model, config, headers, ranks
+        self.model, self.config, self.headers = model, config, headers
+        self.tables: Mapping[Rank, Table] = {ONLY_RANK: headers}
+        self.rank_files = False
+        self.parallelism = Parallelism(tp=ranks)
+        self.experts_stated = True
+        """If not, a layout may tell from the shapes how the experts are placed, and change `parallelism`."""
         self.stored = {name: Stored(name, (weight,)) for name, weight in model.weights.items()}
         """By the name of the logical weight."""
         self.buffers: list[Buffer] = []
@@ -104,9 +34,38 @@ class Binding:
         """Stored tensors that must equal another one."""
         self.ignored: list[re.Pattern[str]] = []
         self.warnings: list[str] = []
-        """Where the engine that loads this layout departs from the model's equations."""
-        self.engine = False
-        """Whether an engine loads these tensors as they are, from the files of one or more ranks."""
+        self.sharded = False
+        """Whether tensor-parallel ranks may hold pieces, cut as each weight's `split` says."""
+        self.pipelined = False
+        """Whether each tensor has been given its `stages`."""
+        self.scale_for_each_part = False
+        """Whether a fused quantised tensor holds one per-tensor scale for each part and expert, none shared."""
+        self.omits_on_purpose = False
+        """Whether the weights left out are no loss, as another folder holds them."""
+
+    @staticmethod
+    def of(model: Model, config: Settings, checkpoint: Checkpoint, stated: Parallelism | None) -> "Binding":
+        binding = Binding(model, config, checkpoint.tensors, 1)
+        binding.tables, binding.rank_files = checkpoint.ranks, checkpoint.rank_files
+        binding.parallelism, binding.experts_stated = stated or checkpoint.parallelism, stated is not None
+        return binding
+
+    @property
+    def ranks(self) -> int:
+        return self.parallelism.tp
+
+    @property
+    def tied(self) -> bool:
+        return bool(self.config.used.get("tie_word_embeddings"))
+
+    @property
+    def engine(self) -> bool:
+        """Plugins may set this in place of the three flags that it stands for."""
+        return self.sharded
+
+    @engine.setter
+    def engine(self, value: bool) -> None:
+        self.sharded = self.scale_for_each_part = self.omits_on_purpose = value
 
     def prefixes(self, ending: str) -> list[str]:
         """What precedes `ending` in the names of the weights that end with it."""
@@ -114,6 +73,12 @@ class Binding:
 
     def put(self, stored: Stored) -> None:
         self.stored.update({part.name: stored for part in stored.parts})
+
+    def hold(self, name: str, *parts: Weight, **options: Any) -> Stored:
+        """The tensor with this whole name holds these very weights. Options are Stored's."""
+        stored = Stored(name, parts, **options)
+        self.put(stored)
+        return stored
 
     def store(self, name: str, *parts: str, **options: Any) -> None:
         """Wherever all `parts` share a prefix, they are stored as prefix + `name`. Options are Stored's."""

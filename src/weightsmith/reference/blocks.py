@@ -1,11 +1,14 @@
 """Layers that several families share. Each declares its weights on construction."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, silu
 
-from weightsmith.reference.model import Model, Module, Split, State, Weight
+from weightsmith.reference.model import Model, Module, State
 from weightsmith.reference.run import Run
+from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE, Split, Weight
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
@@ -41,12 +44,15 @@ class Linear:
         bias: bool = False,
         heads: int = 0,
         rotary: int = 0,
+        role: str = "",
     ) -> None:
-        self.weight = model.weight(f"{name}.weight", outputs, inputs, split=split, heads=heads, rotary=rotary)
+        self.weight = model.weight(
+            f"{name}.weight", outputs, inputs, split=split, heads=heads, rotary=rotary, role=role
+        )
         self.bias = None
         if bias:
-            bias_split = None if split == "columns" else split
-            self.bias = model.weight(f"{name}.bias", outputs, split=bias_split, heads=heads, rotary=rotary)
+            split, role = None if split == "columns" else split, role and f"{role}.bias"
+            self.bias = model.weight(f"{name}.bias", outputs, split=split, heads=heads, rotary=rotary, role=role)
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
         return self.strided(run, x).contiguous()
@@ -54,6 +60,15 @@ class Linear:
     def strided(self, run: Run, x: Tensor) -> Tensor:
         y = run.strided_linear(x, self.weight)
         return y + run.tensor(self.bias) if self.bias else y
+
+
+def member_linear(model: Model, kind: str, at: str, member: str, name: str, *sizes: Any, **options: Any) -> Linear:
+    """For a block with many members: `partial(member_linear, model, kind, at)` spares repeating those three."""
+    return Linear(model, f"{at}.{name}", *sizes, role=f"{kind}.{member}", **options)
+
+
+def member_weight(model: Model, kind: str, at: str, member: str, name: str, *shape: int, **options: Any) -> Weight:
+    return model.weight(f"{at}.{name}", *shape, role=f"{kind}.{member}", **options)
 
 
 class RmsNorm:
@@ -76,10 +91,11 @@ class GatedMlp:
         *,
         bias: bool = False,
         limit: float | None = None,
+        kind: str = "mlp",
     ) -> None:
-        self.gate = Linear(model, f"{name}.gate_proj", inner, width, "rows", bias=bias)
-        self.up = Linear(model, f"{name}.up_proj", inner, width, "rows", bias=bias)
-        self.down = Linear(model, f"{name}.down_proj", width, inner, "columns", bias=bias)
+        self.gate = Linear(model, f"{name}.gate_proj", inner, width, "rows", bias=bias, role=f"{kind}.gate")
+        self.up = Linear(model, f"{name}.up_proj", inner, width, "rows", bias=bias, role=f"{kind}.up")
+        self.down = Linear(model, f"{name}.down_proj", width, inner, "columns", bias=bias, role=f"{kind}.down")
         self.limit = limit
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
@@ -93,9 +109,13 @@ class Experts:
 
     def __init__(self, model: Model, name: str, count: int, width: int, inner: int, limit: float | None = None) -> None:
         at = name + ".{e}"
-        self.gate = model.weight(f"{at}.gate_proj.weight", inner, width, split="rows", experts=count)
-        self.up = model.weight(f"{at}.up_proj.weight", inner, width, split="rows", experts=count)
-        self.down = model.weight(f"{at}.down_proj.weight", width, inner, split="columns", experts=count)
+        self.gate = model.weight(
+            f"{at}.gate_proj.weight", inner, width, split="rows", experts=count, role="experts.gate"
+        )
+        self.up = model.weight(f"{at}.up_proj.weight", inner, width, split="rows", experts=count, role="experts.up")
+        self.down = model.weight(
+            f"{at}.down_proj.weight", width, inner, split="columns", experts=count, role="experts.down"
+        )
         self.limit = limit
 
     def __call__(self, run: Run, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
@@ -121,7 +141,7 @@ def route_by_sigmoid(run: Run, logits: Tensor, bias: Tensor, count: int) -> tupl
 
 
 def add_embedding(model: Model, width: int) -> None:
-    table = model.weight(EMBEDDING, model.vocabulary, width, split="rows")
+    table = model.weight(EMBEDDING, model.vocabulary, width, split="rows", role=EMBEDDING_ROLE)
 
     def forward(run: Run, state: State) -> Tensor:
         state.hidden = run.lookup(table, state.tokens)
@@ -132,5 +152,5 @@ def add_embedding(model: Model, width: int) -> None:
 
 def add_head(model: Model, width: int, norm: Module) -> None:
     """The head is a weight of its own even when tied: tying is a matter of layout."""
-    head = model.weight(HEAD, model.vocabulary, width, split="rows")
+    head = model.weight(HEAD, model.vocabulary, width, split="rows", role=HEAD_ROLE)
     model.step(None, "head", lambda run, state: norm(run, state.hidden), head=head)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from weightsmith.reference import layouts
 from weightsmith.reference.attention import Attention, Heads
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import GatedMlp, RmsNorm, add_embedding, add_head
 from weightsmith.reference.model import Model, Module
+from weightsmith.reference.published import ignore_layers
 from weightsmith.reference.rope import scaled_rope
 from weightsmith.reference.settings import Settings
 
@@ -64,16 +64,16 @@ class Decoder:
         add_embedding(self.model, self.width)
         for i, window in enumerate(windows):
             at = f"model.layers.{i}"
-            norm = self.norm(f"{at}.input_layernorm")
+            norm = self.norm(f"{at}.input_layernorm", "norm.attention")
             self.model.residual(i, "attention", norm, self.attention(at, window), module=f"{at}.self_attn")
-            norm = self.norm(f"{at}.post_attention_layernorm")
+            norm = self.norm(f"{at}.post_attention_layernorm", "norm.mlp")
             block, module = mlp(i, at) if mlp else ("mlp", self.mlp(at))
             self.model.residual(i, block, norm, module, module=f"{at}.mlp")
-        add_head(self.model, self.width, self.norm("model.norm"))
+        add_head(self.model, self.width, self.norm("model.norm", "norm.final"))
         return self.model
 
-    def norm(self, name: str, size: int | None = None) -> RmsNorm:
-        return RmsNorm(self.model.weight(f"{name}.weight", size or self.width), self.eps)
+    def norm(self, name: str, role: str, size: int | None = None) -> RmsNorm:
+        return RmsNorm(self.model.weight(f"{name}.weight", size or self.width, role=role), self.eps)
 
     def attention(self, at: str, window: int | None) -> Attention:
         name = f"{at}.self_attn"
@@ -81,8 +81,8 @@ class Decoder:
         attention = Attention(self.model, name, self.width, self.heads, self.rope, window, **biases)
         if self.head_norms:
             attention.norms = (
-                self.norm(f"{name}.q_norm", self.heads.size),
-                self.norm(f"{name}.k_norm", self.heads.size),
+                self.norm(f"{name}.q_norm", "attention.q_norm", self.heads.size),
+                self.norm(f"{name}.k_norm", "attention.k_norm", self.heads.size),
             )
         return attention
 
@@ -98,12 +98,6 @@ def layer_windows(config: Settings, window: int | None, sliding: list[bool]) -> 
     return [window if kind == SLIDING else None for kind in kinds]
 
 
-def hf(binding: Binding) -> None:
-    layouts.published(binding)
+def published(binding: Binding) -> None:
     layers, extra = binding.config.used["num_hidden_layers"], binding.config.count("num_nextn_predict_layers")
-    layouts.ignore_layers(binding, range(layers, layers + extra))
-
-
-def vllm(binding: Binding) -> None:
-    layouts.fuse_projections(binding)
-    layouts.sharded_state(binding)
+    ignore_layers(binding, range(layers, layers + extra))

@@ -1,53 +1,12 @@
 """A model as data: logical weights, and a sequence of steps over an explicit state."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
 
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from weightsmith.reference.run import Run
-
-Split = Literal["rows", "columns", "shared heads"] | None
-"""How tensor parallelism cuts a weight. Shared heads are rows that are copied once ranks outnumber heads."""
-
-
-@dataclass(frozen=True)
-class Weight:
-    """What the equations read, whatever a layout makes of it. Matrices are [out, in]."""
-
-    name: str
-    """The published name, with `{e}` for an expert's index."""
-    shape: tuple[int, ...]
-    """Of one expert, where there are experts."""
-    split: Split = None
-    heads: int = 0
-    """How many heads its rows form, if any. A rank holds whole heads."""
-    experts: int = 0
-    rotary: int = 0
-    """How many leading rows of each head RoPE turns."""
-
-    @property
-    def rows(self) -> int:
-        return self.shape[0]
-
-    @property
-    def columns(self) -> int:
-        return math.prod(self.shape[1:])
-
-    @property
-    def copies(self) -> int:
-        return self.experts or 1
-
-    def pieces(self, ranks: int) -> int:
-        """How many different pieces `ranks` ranks hold."""
-        if self.split is None:
-            return 1
-        return min(ranks, self.heads) if self.split == "shared heads" else ranks
+from weightsmith.reference.run import Run
+from weightsmith.reference.weight import Split, Weight
 
 
 @dataclass
@@ -67,26 +26,40 @@ class State:
         return output
 
 
-Module = Callable[["Run", Tensor], Tensor]
-Forward = Callable[["Run", State], Tensor]
+Module = Callable[[Run, Tensor], Tensor]
+Forward = Callable[[Run, State], Tensor]
 
 
-@dataclass(frozen=True)
-class Step:
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """A part of the forward pass whose output is compared by itself."""
+
     layer: int | None
-    block: str
-    forward: Forward
-    """Updates the state and returns the block's own output."""
-    weights: tuple[Weight, ...]
+    name: str
+    own: tuple[Weight, ...]
+    reuses: tuple[Weight, ...] = ()
+    """Weights that an earlier block has declared."""
     head: Weight | None = None
-    """If set, the step's output is the product with this matrix, taken a slice of vocabulary at a time."""
-    module: str | None = None
-    """The module of transformers' model that gives the same output."""
+    """If set, the output is the product with this matrix, taken a slice of vocabulary at a time."""
     draft: bool = False
 
     @property
+    def weights(self) -> tuple[Weight, ...]:
+        return self.own + self.reuses
+
+    @property
     def key(self) -> str:
-        return self.block if self.layer is None else f"{self.layer}.{self.block}"
+        return self.name if self.layer is None else f"{self.layer}.{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Block):
+    """A block with equations of our own."""
+
+    forward: Forward
+    """Updates the state and returns the block's own output."""
+    module: str | None = None
+    """The module of transformers' model that gives the same output."""
 
 
 @dataclass
@@ -100,16 +73,32 @@ class Model:
     steps: list[Step] = field(default_factory=list)
     windows: set[int] = field(default_factory=set)
     """The attention windows in keys, so that a report can say which the input was too short for."""
-    stepwise: bool = True
-    """False if the first step does all the work, so that no other can be rerun with a repair."""
+    blocks: list[Block] = field(default_factory=list)
+    """Every step, even one that a family takes out of `steps` so that its weights are checked and not run."""
     _unowned: list[Weight] = field(default_factory=list)
 
     def weight(
-        self, name: str, *shape: int, split: Split = None, heads: int = 0, experts: int = 0, rotary: int = 0
+        self,
+        name: str,
+        *shape: int,
+        split: Split = None,
+        heads: int = 0,
+        experts: int = 0,
+        rotary: int = 0,
+        role: str = "",
     ) -> Weight:
-        weight = self.weights[name] = Weight(name, shape, split, heads, experts, rotary)
+        weight = self.weights[name] = Weight(name, shape, split, heads, experts, rotary, role)
         self._unowned.append(weight)
         return weight
+
+    def with_role(self, role: str) -> Weight:
+        """For a role that one weight alone has."""
+        return next(weight for weight in self.weights.values() if weight.role == role)
+
+    def block(self, layer: int | None, name: str) -> None:
+        """For a block that other code runs."""
+        self.blocks.append(Block(layer=layer, name=name, own=tuple(self._unowned)))
+        self._unowned = []
 
     def step(
         self,
@@ -122,7 +111,12 @@ class Model:
         module: str | None = None,
         draft: bool = False,
     ) -> None:
-        self.steps.append(Step(layer, block, forward, (*self._unowned, *reuses), head, module, draft))
+        own = tuple(self._unowned)
+        step = Step(
+            layer=layer, name=block, own=own, reuses=reuses, head=head, draft=draft, forward=forward, module=module
+        )
+        self.steps.append(step)
+        self.blocks.append(step)
         self._unowned = []
 
     def residual(self, layer: int, block: str, *chain: Module, module: str | None = None, draft: bool = False) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from weightsmith.checkpoint.tensors import FileStore, StoredTensor
-from weightsmith.reference.binding import Stored
+from weightsmith.reference.placement import ExpertStore
 from weightsmith.reference.storage import Storage
+from weightsmith.reference.stored import Stored
 
 WINDOW_BYTES = 512 << 20
 """How far the fetching runs ahead. A layer of experts may be larger than memory, so it is not fetched whole."""
@@ -54,7 +55,11 @@ class _Window:
         """(tensor, first byte, bytes) on each rank."""
         stored, expert = unit
         for rank in self.storage.ranks:
-            if tensor := rank.get(stored.name_of(expert)):
+            tensor = rank.get(stored.name_of(expert))
+            if tensor and isinstance(tensor.store, ExpertStore):
+                yield from ((one, 0, one.nbytes) for one in tensor.store.experts[expert : expert + 1])
+                return
+            if tensor:
                 size = tensor.nbytes // (1 if stored.per_expert else stored.parts[0].copies)
                 yield tensor, 0 if stored.per_expert else expert * size, size
 

@@ -1,15 +1,15 @@
 """The one way in which weights reach the equations: float32 rows, any of which can be overridden."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from weightsmith.reference.binding import Stored
-from weightsmith.reference.model import Weight
-from weightsmith.reference.quantized import Quantized
+from weightsmith.reference.codecs.quantized import Quantized
 from weightsmith.reference.storage import Storage, torch_dtype
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.weight import Weight
 
 ROW_BLOCK = 128
 """Slices start at multiples of this."""
@@ -30,10 +30,16 @@ class Rounding:
     dequantized: str | None
     target: Mapping[str, Stored]
     """How the converted folder holds each weight, since that is the form that gets rounded."""
+    spared: Collection[str] = ()
+    """The weights that the converted folder keeps wider than the cast, beyond those that its layout does."""
+
+    def spares(self, weight: Weight) -> bool:
+        target = self.target.get(weight.name)
+        return bool(weight.component or weight.name in self.spared or (target and target.float32))
 
     def decode(self, source: Stored, weight: Weight, values: Tensor) -> Tensor:
         target = self.target.get(weight.name, source)
-        if self.dtype is None or target.float32 or ":" in weight.name:
+        if self.dtype is None or self.spares(weight):
             return source.decode(values)
         if (source.offset, source.logarithm) != (target.offset, target.logarithm):
             values = target.encode(source.decode(values))

@@ -4,38 +4,34 @@ import importlib
 import pkgutil
 import runpy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from weightsmith.reference import families
-from weightsmith.reference.binding import Layout
+from weightsmith.reference import families, layouts
+from weightsmith.reference.binding import Binding, Layout
+from weightsmith.reference.by_role import BundledLayout
+from weightsmith.reference.family import BUNDLED, Family
 from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings
 from weightsmith.support.errors import InputError
 
 ENTRY_POINTS = "weightsmith.plugins"
-BUNDLED = "bundled reference"
-
-
-@dataclass(frozen=True)
-class Family:
-    build: Callable[[Settings], Model]
-    layouts: Mapping[str, Layout]
-    transformers: bool = False
-    """Whether transformers has this family, so that it can record the golden."""
-    origin: str = BUNDLED
 
 
 class Registry:
-    """A family file or a plugin has a function `register(registry)`. Later entries replace earlier ones."""
+    """A plugin has a function `register(registry)`. Later entries replace earlier ones."""
 
     def __init__(self, plugin: str | Path | None = None) -> None:
-        self.families: dict[str, Family] = {}
+        bundled: dict[str, BundledLayout] = _gathered(layouts, "LAYOUTS")
+        self.families: dict[str, Family] = {
+            architecture: _in_layouts(architecture, family, bundled)
+            for architecture, family in _gathered(families, "FAMILIES").items()
+        }
         self._origin = BUNDLED
-        for module in pkgutil.iter_modules(families.__path__):
-            importlib.import_module(f"{families.__name__}.{module.name}").register(self)
         for entry in entry_points(group=ENTRY_POINTS):
             self._run_plugin(entry.value, entry.load)
         if plugin is not None:
@@ -72,3 +68,20 @@ class Registry:
             raise
         except Exception as error:
             raise InputError(f"{name}: the plugin failed to load: {type(error).__name__}: {error}") from error
+
+
+def _gathered(package: ModuleType, table: str) -> dict[str, Any]:
+    """The entries of one table, from every module of a package: adding a file is all that it takes."""
+    modules = (importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__))
+    return {name: entry for module in modules for name, entry in getattr(module, table).items()}
+
+
+def _in_layouts(architecture: str, family: Family, bundled: Mapping[str, BundledLayout]) -> Family:
+    serving = {name: each.bind for name, each in bundled.items() if not each.only or architecture in each.only}
+    particular = {name: partial(_in_turn, own, serving[name]) for name, own in family.layouts.items()}
+    return replace(family, layouts={**serving, **particular})
+
+
+def _in_turn(first: Layout, second: Layout, binding: Binding) -> None:
+    first(binding)
+    second(binding)

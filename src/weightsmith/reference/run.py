@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import Reader
+from weightsmith.reference.weight import Weight
 
 TIE = 2e-5
 """Selection scores this close, relative to the best score, may be ordered either way by float32 noise."""

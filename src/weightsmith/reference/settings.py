@@ -11,10 +11,17 @@ from weightsmith.support.errors import InputError
 REQUIRED: Any = object()
 MOST_LAYERS = 4096
 MOST_EXPERTS = 65536
+DROPPABLE_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+"""How many draft layers there are. A conversion that leaves them out may rightly set these to 0."""
 
 
 class UnusableSetting(InputError):
     """A config value that the reference refuses or cannot make sense of."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+        """With the sections that it lies in, joined by dots."""
 
 
 def is_size(value: Any) -> bool:
@@ -106,13 +113,15 @@ class Settings:
     def refuse(self, key: str, instead: str) -> NoReturn:
         raise UnusableSetting(
             f"{self.config.path}: {self._prefix}{key} = {self._shown(key)} would change the maths and is not "
-            f"implemented in the reference ({instead}). To verify this model, supply a family with --plugin FILE."
+            f"implemented in the reference ({instead}). To verify this model, supply a family with --plugin FILE.",
+            self._prefix + key,
         )
 
     def reject(self, key: str, expected: str) -> NoReturn:
         raise UnusableSetting(
             f"{self.config.path}: expected {self._prefix}{key} to be {expected}, found {self._shown(key)}. "
-            "Correct the config."
+            "Correct the config.",
+            self._prefix + key,
         )
 
     def _shown(self, key: str) -> str:

@@ -1,17 +1,14 @@
 """From stored bytes on one or more ranks to rows of a logical weight."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.checkpoint.tensors import StoredTensor
-from weightsmith.reference.binding import Stored
-from weightsmith.reference.model import Weight
+from weightsmith.checkpoint.tensors import MemoryStore, StoredTensor
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.weight import Weight
 
 
 def torch_dtype(dtype: str) -> torch.dtype:
@@ -26,18 +23,9 @@ def read_tensor(tensor: StoredTensor) -> Tensor:
     return raw.view(torch_dtype(tensor.dtype)).view(tensor.shape)
 
 
-@dataclass(frozen=True)
-class MemoryStore:
-    path: str
-    data: NDArray[np.uint8]
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        buffer[:] = self.data[offset : offset + len(buffer)].data
-
-
 def in_memory(name: str, dtype: str, values: Tensor) -> StoredTensor:
     data = values.detach().contiguous().view(-1).view(torch.uint8).numpy()
-    return StoredTensor(name, dtype, tuple(values.shape), MemoryStore(name, data), 0)
+    return StoredTensor(name, dtype, tuple(values.shape), MemoryStore(name, data.data), 0)
 
 
 class Storage:
@@ -52,7 +40,7 @@ class Storage:
         """Write the part's rows from `start` into `out`, joining the ranks' pieces."""
         if self.before_read:
             self.before_read(stored, expert)
-        ranks, stop = len(self.ranks), start + len(out)
+        ranks, stop = stored.over(len(self.ranks)), start + len(out)
         first, height = stored.first_row(part, ranks), stored.local_rows(part, ranks)
         if stored.order is not None:
             wanted = stored.order[first + start : first + stop]

@@ -36,7 +36,8 @@ def load_model(checkpoint: Checkpoint, trust_remote_code: bool = False) -> tuple
     """The model, and transformers' account of missing, unexpected and mismatched tensors."""
     import transformers
 
-    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options["experts_implementation"] = "eager"  # Its grouped products refuse widths that are no multiple of 4.
     raw = checkpoint.config.raw
     if trust_remote_code and "auto_map" in raw:
         with _quietly(checkpoint):

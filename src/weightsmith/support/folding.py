@@ -36,3 +36,8 @@ def fold(texts: Iterable[str]) -> list[tuple[str, int]]:
 def summary(names: Iterable[str], most: int = 4) -> str:
     """A one-line list of folded names, cut after `most`."""
     return listing([text for text, _ in fold(names)], most)
+
+
+def template_of(name: str) -> str:
+    """A name without its layer and expert numbers."""
+    return re.sub(r"(?<![^.])\d+(?=\.)", "{e}", name)

@@ -1,7 +1,12 @@
 """Text for people: sizes, lists, and a checkpoint's or a user's own words made harmless."""
 
+import re
 from collections.abc import Sequence
 
+from weightsmith.support.errors import InputError
+
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_UNITS |= {"KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30, "TI": 1 << 40}
 _SPACES_AND_JOINERS = "\u00a0\u202f\u3000\u200c\u200d"  # Ordinary in many scripts, yet not `isprintable`.
 
 
@@ -18,3 +23,11 @@ def size_text(nbytes: int) -> str:
 
 def listing(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes from `5GB`, `500 MiB` or a plain number."""
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*((?:[KMGT]I?)?)B?", str(size).strip().upper())
+    if not found or (count := int(float(found[1]) * _UNITS[found[2]])) < 1:
+        raise InputError(f"--max-shard-size: expected a size such as 5GB or 500MiB, found {size!r}")
+    return count

@@ -4,38 +4,48 @@ from collections.abc import Iterator
 
 import torch
 
-from weightsmith.reference.blocks import EMBEDDING, HEAD
 from weightsmith.support.folding import spans
-from weightsmith.verification.trial import Measure, Trial
+from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.evidence.expectations import Dense
 
 
-def unexercised(trial: Trial, measures: list[Measure]) -> Iterator[str]:
-    loaded, golden = trial.loaded, trial.golden
-    model, checked = loaded.model, golden.fingerprints
-    read = {weight.name for step in trial.steps for weight in step.weights}
-    if idle := [w for w in loaded.weights if w.name not in read and w.name not in checked]:
-        yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {loaded.stored(idle[0]).name}"
-    if checked:
+def unexercised(comparison: Comparison) -> Iterator[str]:
+    subject, baseline = comparison.subject, comparison.baseline
+    read = {w.name for program in baseline.programs(subject) for block in program.blocks for w in block.weights}
+    if idle := [w for w in subject.weights if w.name not in read and w.name not in baseline.fingerprints]:
+        yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {subject.stored(idle[0]).name}"
+    if baseline.fingerprints:
         return
-    for measure in measures:
-        count = max((weight.experts for weight in measure.step.weights), default=0)
-        if measure.chosen is not None and (unused := set(range(count)) - set(measure.chosen.unique().tolist())):
-            yield f"layer {measure.step.layer}: experts {spans(unused)} of {count}, which no token reaches"
-    if any(measure.chosen is not None for measure in measures):
-        yield "the routers' selection biases, if any, except through the choices of expert that they change"
-    stored = loaded.binding.stored
-    tied = EMBEDDING in stored and HEAD in stored and stored[EMBEDDING].name == stored[HEAD].name
-    if unread := model.vocabulary - len(golden.tokens.unique()):
-        also = " (they are tested as the tied head)" if tied else ""
-        yield f"{unread} of {model.vocabulary} embedding rows, which are not in the input{also}"
-    if golden.logits:
-        given = golden.logits.values > -torch.inf
-        if silent := int((~given.any(0).any(0)).sum()):
-            yield f"{silent} of {model.vocabulary} rows of the head, for which the golden gives no value"
-        if empty := int((~given.any(-1)).sum()):
-            yield f"{empty} of {golden.tokens.numel()} positions, for which the golden gives no value"
-    positions = golden.tokens.shape[1]
-    for window in sorted(model.windows):
+    yield from _experts(comparison)
+    yield from _vocabulary(comparison)
+    positions = baseline.tokens.shape[1]
+    for window in sorted(subject.model.windows):
         if window >= positions:
             yield f"the attention window of {window} keys, as the input has only {positions} tokens"
     yield "config values that this input barely feels (epsilons, clamps, long-range RoPE), and the tokenizer files"
+
+
+def _experts(comparison: Comparison) -> Iterator[str]:
+    routing = [(m.block, m.chosen) for m in comparison.observation.measures if m.chosen is not None]
+    for block, chosen in routing:
+        count = max((weight.experts for weight in block.weights), default=0)
+        if unused := set(range(count)) - set(chosen.unique().tolist()):
+            yield f"layer {block.layer}: experts {spans(unused)} of {count}, which no token reaches"
+    if routing:
+        yield "the routers' selection biases, if any, except through the choices of expert that they change"
+
+
+def _vocabulary(comparison: Comparison) -> Iterator[str]:
+    subject, tokens = comparison.subject, comparison.baseline.tokens
+    vocabulary, last = subject.model.vocabulary, subject.main.blocks[-1]
+    head = last.head and subject.binding.stored.get(last.head.name)
+    tied = head and sum(stored.name == head.name for stored in subject.binding.tensors()) > 1
+    if unread := vocabulary - len(tokens.unique()):
+        also = " (they are tested as the tied head)" if tied else ""
+        yield f"{unread} of {vocabulary} embedding rows, which are not in the input{also}"
+    if isinstance(logits := comparison.baseline.expected.get(last.key), Dense):
+        given = logits.values > -torch.inf
+        if silent := int((~given.any(0).any(0)).sum()):
+            yield f"{silent} of {vocabulary} rows of the head, for which the golden gives no value"
+        if empty := int((~given.any(-1)).sum()):
+            yield f"{empty} of {tokens.numel()} positions, for which the golden gives no value"

@@ -36,6 +36,9 @@ class Finding:
     alternatives: tuple[str, ...] = ()
     """Other tensors that may be the cause instead, when the golden cannot tell them apart."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fault", str(self.fault))  # Callers get plain text, never our enumeration.
+
 
 @dataclass(frozen=True)
 class BlockError:

@@ -1,49 +1,53 @@
-"""Runs a model's steps in order, with the next weights on their way from disk."""
+"""Runs a subject's programs one after another, with the next weights on their way from disk."""
 
 import ctypes
-from collections.abc import Iterator
-from copy import copy
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
-from weightsmith.reference.binding import Stored
-from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import State, Step
+from weightsmith.reference.model import Block
+from weightsmith.reference.programs.program import Conditions, Emitted, Program
 from weightsmith.reference.read_ahead import read_ahead
-from weightsmith.reference.run import Run
-from weightsmith.support.progress import Progress
-from weightsmith.verification.evidence.expectations import Pieces
+from weightsmith.reference.reader import Reader
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.subject import Subject
+from weightsmith.support.progress import Progress, silent
 
-_STEPS_BETWEEN_TRIMS = 6
-
-
-def first_state(loaded: Loaded, tokens: Tensor, hidden: Tensor | None = None) -> State:
-    device = loaded.reader.device
-    start = torch.zeros(*tokens.shape, 0) if hidden is None else hidden.float()
-    return State(tokens.to(device), start.to(device))
+_BLOCKS_BETWEEN_TRIMS = 6
 
 
-def advance(step: Step, state: State, run: Run) -> tuple[State, Pieces]:
-    """The next state and the step's output; `state` is left as it was. A head is read as the output is."""
-    state = copy(state)
-    output = step.forward(run, state)
-    state.hidden = run.rounded(state.hidden)
-    return state, run.products(output, step.head) if step.head else [(0, output)]
+@dataclass(frozen=True)
+class Pass:
+    subject: Subject
+    programs: Sequence[Program]
+    inputs: Mapping[str, Tensor]
+    conditions: Conditions = field(default_factory=Conditions)
 
+    def run(
+        self, reader: Reader, observe: Callable[[Emitted], None], stage: str = "", progress: Progress = silent
+    ) -> Mapping[str, Tensor]:
+        """Returns the inputs, with what each program handed on."""
+        blocks = [block for program in self.programs for block in program.blocks]
+        inputs, done = dict(self.inputs), itertools.count(1)
 
-def reading_ahead(loaded: Loaded, steps: list[Step], stage: str, progress: Progress) -> Iterator[Step]:
-    def tensors(step: Step) -> list[Stored]:
-        quantized = [loaded.reader.quantized.get(weight.name) for weight in step.weights]
-        return [loaded.stored(weight) for weight in (*step.weights, *(found.scale for found in quantized if found))]
-
-    with read_ahead(loaded.reader.storage, map(tensors, steps)):
-        for index, step in enumerate(steps):
-            progress(stage, index, len(steps))
-            yield step
-            if index % _STEPS_BETWEEN_TRIMS == 0:
+        def watch(emitted: Emitted) -> None:
+            observe(emitted)
+            progress(stage, count := next(done), len(blocks))
+            if count % _BLOCKS_BETWEEN_TRIMS == 1:
                 _trim_heap()
-    progress(stage, len(steps), len(steps))
+
+        progress(stage, 0, len(blocks))
+        with read_ahead(reader.storage, map(self._tensors, blocks)):
+            for program in self.programs:
+                inputs |= program.run(inputs, reader, watch, self.conditions)
+        progress(stage, len(blocks), len(blocks))
+        return inputs
+
+    def _tensors(self, block: Block) -> list[Stored]:
+        quantized = filter(None, (self.subject.reader.quantized.get(weight.name) for weight in block.weights))
+        return [self.subject.stored(weight) for weight in (*block.weights, *(found.scale for found in quantized))]
 
 
 def _trim_heap() -> None:

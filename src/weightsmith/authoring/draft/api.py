@@ -21,10 +21,10 @@ from weightsmith.authoring.draft.vocabulary import Vocabulary
 from weightsmith.authoring.draft.writing import RuleWriter, drop_patterns, to_yaml
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.plan.nodes import Source
 from weightsmith.plan.planner import commonest_dtype
-from weightsmith.recipe.schema import RECIPE_FORMAT
+from weightsmith.recipe.files import RECIPE_FORMAT
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold, summary
 
@@ -66,7 +66,7 @@ def draft_recipe(source: str | Path, target: str | Path | None = None, *, config
     """An identity recipe or, given the same weights as `target`, one worked out from the values."""
     before = _open(source, config, headers_only=target is None)
     after = None if target is None else _open(target, None, headers_only=False)
-    vocabulary = Vocabulary(before.config.values if before.optional_config else {})
+    vocabulary = Vocabulary(before.config.values.readable() if before.optional_config else {})
     numbering = Numbering([*before.tensors, *(after.tensors if after else ())])
     with np.errstate(all="ignore"):
         mapping = _work_out(before, after, numbering, vocabulary) if after else _identity(before)
@@ -169,14 +169,14 @@ def _trims(move: DraftMove) -> bool:
 def _document(
     before: Checkpoint, after: Checkpoint | None, mapping: _Mapping, numbering: Numbering, vocabulary: Vocabulary
 ) -> dict[str, Any]:
-    writer = RuleWriter(vocabulary, commonest_dtype(map(Source, before.tensors.values())))
+    writer = RuleWriter(vocabulary, commonest_dtype(before.tensors))
     rules = writer.entries(fold_rules(mapping.rules, numbering))
     if mapping.dropped:
         patterns = drop_patterns(mapping.dropped, before.tensors.keys() - set(mapping.dropped), numbering)
         why = "TODO: not found in the target" if mapping.todos else "the target does not hold it"
         rules.append({"drop": patterns if len(patterns) > 1 else patterns[0], "why": why})
-    start = _layout(before) or "hf"
-    end = after and (_layout(after) or ("hf" if after.optional_config else None))
+    start = _layout(before) or HF
+    end = after and (_layout(after) or (HF if after.optional_config else None))
     architectures = vocabulary.config.get("architectures")
     document = {
         "format": RECIPE_FORMAT,
@@ -190,4 +190,4 @@ def _document(
 
 
 def _layout(checkpoint: Checkpoint) -> str | None:
-    return checkpoint.manifest.layout if checkpoint.manifest else "vllm" if checkpoint.rank_files else None
+    return checkpoint.manifest.layout if checkpoint.manifest else DEFAULT_TARGET if checkpoint.rank_files else None

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from weightsmith.authoring.draft.embedding import Digit, Match, Placement
+from weightsmith.authoring.draft.embedding import Digit, Embedded, Match
 from weightsmith.authoring.draft.moves import DraftMove, DraftOps, End, Geometry, Regrouping, Resize
 from weightsmith.authoring.draft.names import STACK_INDEX, joined
 from weightsmith.checkpoint.tensors import Shape
 
 SplitName = Callable[[str], tuple[tuple[str, ...], tuple[int, ...]]]
-_Named = list[tuple[str, Placement]]
+_Named = list[tuple[str, Embedded]]
 
 
 @dataclass(frozen=True)
 class _Layout:
     """How to build the whole. Each part's operations bring it to the size that it has on `axis`."""
 
-    parts: list[tuple[str, Placement, Geometry, int]]
+    parts: list[tuple[str, Embedded, Geometry, int]]
     stack: int | None
     axis: int
     after: Geometry
@@ -90,11 +90,11 @@ def copies(moves: list[DraftMove]) -> DraftMove:
     return DraftMove(first.sources, tuple(End(m.targets[0].name, shape[:1], m.ops) for m in moves), (repeat,), split=0)
 
 
-def _find_stack(shape: Shape, placements: tuple[Placement, ...], split_name: SplitName) -> _Stack | None:
+def _find_stack(shape: Shape, placements: tuple[Embedded, ...], split_name: SplitName) -> _Stack | None:
     """Parts whose names count from 0 while they fill one axis in even steps."""
     names = [split_name(placed.part.name) for placed in placements]
     for slot in reversed(range(min(len(numbers) for _, numbers in names))):
-        groups: dict[str, dict[int, Placement]] = defaultdict(dict)
+        groups: dict[str, dict[int, Embedded]] = defaultdict(dict)
         for (pieces, numbers), placed in zip(names, placements, strict=True):
             template = joined(pieces, (*numbers[:slot], f"{{{STACK_INDEX}}}", *numbers[slot + 1 :]))
             groups[template][numbers[slot]] = placed
@@ -112,7 +112,7 @@ def _find_stack(shape: Shape, placements: tuple[Placement, ...], split_name: Spl
     return None
 
 
-def _form(placed: Placement, axis: int, shift: int) -> tuple[object, ...]:
+def _form(placed: Embedded, axis: int, shift: int) -> tuple[object, ...]:
     base = (*placed.base[:axis], placed.base[axis] + shift, *placed.base[axis + 1 :])
     return base, frozenset(placed.digits), placed.steps, placed.part.shape
 
@@ -175,7 +175,7 @@ def _dense_count(digits: list[Digit], period: int) -> int:
     return count
 
 
-def _part_geometry(placed: Placement, columns: list[list[Digit]], padded: Shape) -> Geometry:
+def _part_geometry(placed: Embedded, columns: list[list[Digit]], padded: Shape) -> Geometry:
     """`columns` has the digits of each axis of the result, innermost first."""
     own = sorted(placed.digits, key=lambda d: (not d.part_step, d.part_axis, -d.part_step, d.axis, -d.step))
     label = {digit: (number, digit.size) for number, digit in enumerate(own)}

@@ -12,10 +12,11 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.conversion.jobs import pieces, tiles
-from weightsmith.plan.model import Options
+from weightsmith.plan.model import Options, Route
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import BadValueError
 from weightsmith.plan.planner import make_plan
+from weightsmith.recipe.files import read_file
 from weightsmith.recipe.loading import load_recipe
 from weightsmith.support.errors import InputError
 
@@ -23,23 +24,23 @@ _PIECE_ELEMENTS = 1 << 19
 
 
 @dataclass
-class Outcome:
+class DraftCheck:
     exact: int = 0
     rounded: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def check_draft(text: str, source: Checkpoint, target: Checkpoint | None, computed: set[str]) -> Outcome:
+def check_draft(text: str, source: Checkpoint, target: Checkpoint | None, computed: set[str]) -> DraftCheck:
     """`computed` names the targets that arithmetic made; only those may differ by rounding."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "draft.yaml")
         path.write_text(text, "utf-8")
         try:
-            recipe = load_recipe(path)
-            plan = make_plan(source, recipe, Options(recipe.spec.source, recipe.spec.target))
+            recipe = load_recipe(read_file(path), path)
+            plan = make_plan(source, Route.by(recipe), Options())
         except InputError as error:
-            return Outcome(problems=[f"the draft does not run: {str(error).replace(str(path), 'this recipe')}"])
-    outcome = Outcome()
+            return DraftCheck(problems=[f"the draft does not run: {str(error).replace(str(path), 'this recipe')}"])
+    outcome = DraftCheck()
     if target is None:
         return outcome
     for output in plan.outputs:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from weightsmith.authoring.draft.arrangement import arrange
-from weightsmith.authoring.draft.embedding import Digit, Match, Placement
+from weightsmith.authoring.draft.embedding import Digit, Embedded, Match
 from weightsmith.authoring.draft.probes import Probe
 from weightsmith.authoring.draft.relations import Formula, Kind
 from weightsmith.authoring.draft.search import Matcher
@@ -72,7 +72,7 @@ def _pair(search: Matcher, source: Probe, target: Probe) -> Match | None:
         return None
     if source.first != target.first or source.shape != target.shape:
         search.guessed.append(target.name)
-    return Match(target, (Placement(source, origin, tuple(d for d in digits if d.size > 1), steps),))
+    return Match(target, (Embedded(source, origin, tuple(d for d in digits if d.size > 1), steps),))
 
 
 def _like_its_weight(
@@ -106,5 +106,5 @@ def _like_its_weight(
         steps = _steps(search, source, target) if source.first == target.first else None
         if steps is None or np.prod([digit.size for digit in digits if digit.part_step]) != part.size:
             return None
-        placements.append(Placement(part, (placed.base[axis],), digits, steps))
+        placements.append(Embedded(part, (placed.base[axis],), digits, steps))
     return Match(whole, tuple(placements), weight.split)

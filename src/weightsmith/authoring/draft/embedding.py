@@ -36,7 +36,7 @@ Digits = tuple[Digit, ...]
 
 
 @dataclass(frozen=True)
-class Placement:
+class Embedded:
     part: Probe
     base: Shape
     digits: Digits
@@ -75,7 +75,7 @@ class Match:
     """One tensor and its parts: a target joined from sources or, if `split`, a source cut into targets."""
 
     whole: Probe
-    placements: tuple[Placement, ...]
+    placements: tuple[Embedded, ...]
     split: bool = False
 
     @property

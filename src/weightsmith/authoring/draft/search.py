@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from weightsmith.authoring.draft.arrangement import arrange
-from weightsmith.authoring.draft.embedding import Embedder, Match, Placement
+from weightsmith.authoring.draft.embedding import Embedded, Embedder, Match
 from weightsmith.authoring.draft.names import Affinity, joined
 from weightsmith.authoring.draft.probes import SMALL, Likeness, Probe, equal
 from weightsmith.authoring.draft.relations import Fitter, Kind, apply, could_hold
@@ -81,7 +81,7 @@ class Matcher:
     def _explain(self, whole: Probe, split: bool, arithmetic: bool) -> Match | None:
         """Place a part at the origin, then at each corner where a part ends."""
         side = self.targets if split else self.sources
-        placements: list[Placement] = []
+        placements: list[Embedded] = []
         free = ~side.used
         corners = [((0,) * len(whole.shape), 0, -1)]  # with the axis and the placement that led there
         seen = set()
@@ -115,8 +115,8 @@ class Matcher:
         return finding if arrange(finding, self.affinity.split) else None
 
     def _next_in_stack(
-        self, whole: Probe, corner: Shape, previous: Placement, split: bool, free: np.ndarray
-    ) -> Placement | None:
+        self, whole: Probe, corner: Shape, previous: Embedded, split: bool, free: np.ndarray
+    ) -> Embedded | None:
         """A short cut for hundreds of experts: the tensor with the next index, placed like the last."""
         side = self.targets if split else self.sources
         pieces, numbers = self.affinity.split(previous.part.name)
@@ -129,7 +129,7 @@ class Matcher:
         values, expected = Embedder(part, whole, corner, "same", split).sample(placed.digits, _MOVE_POINTS)
         return placed if equal(apply(placed.steps, values), expected).all() else None
 
-    def _place(self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray) -> Placement | None:
+    def _place(self, whole: Probe, corner: Shape, split: bool, arithmetic: bool, free: np.ndarray) -> Embedded | None:
         for part, kind in self._candidates(whole, corner, split, arithmetic, free):
             source, target = (whole, part) if split else (part, whole)
             embedder = Embedder(part, whole, corner, kind, split)
@@ -141,7 +141,7 @@ class Matcher:
                 if kind != "same" and len(np.unique(expected)) < _LEAST_DISTINCT[kind]:
                     break
                 if (steps := self.fitter.fit(kind, values, expected, source, target)) is not None:
-                    return Placement(part, corner, digits, steps)
+                    return Embedded(part, corner, digits, steps)
         return None
 
     def _has_free_twin(self, part: Probe, free: np.ndarray) -> bool:

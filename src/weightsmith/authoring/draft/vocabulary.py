@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from weightsmith.plan.expansion import BUILTINS
+
 _SIZE_KEY = re.compile(r"size|dim|head|expert|group|rank|width|embd|inner|channels|vocab|^d_|_d_|^n_(positions|ctx)$")
 _NOT_A_SIZE = re.compile(r"window|chunk|per_tok|top_?k|layer|block_size|_id$")
 _HEAD_COUNT = re.compile(r"heads|^n_head$|attention_groups")
@@ -20,7 +22,7 @@ _WIDTHS = ("hidden_size", "n_embd", "d_model", "dim")
 
 class Vocabulary:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self.config = {key: value for key, value in config.items() if key.isidentifier()}
+        self.config = {key: value for key, value in config.items() if key.isidentifier() and key not in BUILTINS}
         whole = {key: value for key, value in self.config.items() if type(value) is int and value > 1}
         self.layer_counts = {key: value for key, value in whole.items() if _LAYER_COUNT.search(key)}
         sizes = {key: value for key, value in whole.items() if _SIZE_KEY.search(key) and not _NOT_A_SIZE.search(key)}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from weightsmith.gate.faults import order, ranks, settings, values
+from weightsmith.gate.faults import order, placement, ranks, settings, values
 from weightsmith.gate.faults.specimen import Damage, Specimen
 
 
@@ -108,6 +108,15 @@ _KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
         "one rank's copy half empty": ranks.spoil_replica,
         "KV heads dealt round the ranks": ranks.deal_kv_heads,
         "KV heads cut instead of copied": ranks.cut_kv_heads,
+    },
+    "pipeline stages": {
+        "a layer in another stage": placement.move_layer,
+        "the final norm in another stage": placement.move_final_norm,
+    },
+    "expert placement": {
+        "two ranks hold each other's expert": placement.exchange_experts_across_ranks,
+        "experts dealt round the ranks": placement.deal_experts_in_turn,
+        "a spare slot copies the wrong expert": placement.copy_wrong_spare,
     },
     "config: positions": {
         "another RoPE base": settings.default_rope_base,

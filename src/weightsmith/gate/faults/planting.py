@@ -1,6 +1,7 @@
 """Writes a damaged copy of a checkpoint, linking to the files that stay the same."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,13 @@ from safetensors.numpy import save_file
 
 from weightsmith.checkpoint.comparing import unequal
 from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.containers.rank_files import rank_file_name
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.tensors import Array
+from weightsmith.checkpoint.ranks import Rank
+from weightsmith.checkpoint.tensors import Array, StoredTensor
+from weightsmith.checkpoint.writers.safetensors import INDEX_NAME
 from weightsmith.gate.faults.specimen import Damage
 from weightsmith.support.errors import InputError
-
-_INDEX_NAME = "model.safetensors.index.json"
 
 
 def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
@@ -23,37 +25,40 @@ def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
     """
     changed: set[str] = set()
     index: dict[str, str] = {}
-    for rank, tensors in enumerate(checkpoint.ranks):
-        shards: dict[str, list[str]] = {}
-        for name, tensor in tensors.items():
-            shards.setdefault(tensor.store.path, []).append(name)
-        next(iter(shards.values())).extend(damage.tensors.keys() - tensors.keys())
-        for part, (path, names) in enumerate(shards.items()):
-            file = f"model-rank-{rank}-part-{part}" if checkpoint.rank_files else f"model-{part}"
-            shard = out / f"{file}.safetensors"
-            changed |= _write_shard(checkpoint, rank, names, damage, Path(path), shard)
-            index |= {name: shard.name for name in names if damage.tensors.get(name, True)}
+    for rank, stored in checkpoint.ranks.items():
+        for part, (original, names) in enumerate(_shards(checkpoint, rank, damage).items()):
+            file = f"model-{part}.safetensors"
+            if checkpoint.rank_files:
+                file = rank_file_name(rank, checkpoint.parallelism.pp > 1, part)
+            changed |= _write_shard(stored, rank, names, damage, Path(original), out / file)
+            index |= {name: file for name in names if damage.holds(name, rank)}
     if not checkpoint.rank_files:
-        (out / _INDEX_NAME).write_text(json.dumps({"metadata": {}, "weight_map": index}))
-
-    for name, original in {**checkpoint.side_files, CONFIG_NAME: checkpoint.config.path}.items():
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        if name not in damage.files:
-            (out / name).symlink_to(original.resolve())
-            continue
-        if (content := damage.files[name]) is not None:
+        (out / INDEX_NAME).write_text(json.dumps({"metadata": {}, "weight_map": index}))
+    originals = {name: file.read() for name, file in checkpoint.side_files.items()}
+    for name, original_bytes in {**originals, CONFIG_NAME: checkpoint.config.text}.items():
+        if (content := damage.files.get(name, original_bytes)) is not None:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
             (out / name).write_bytes(content)
-        if content != original.read_bytes():
+        if content != original_bytes:
             changed.add(name)
     return tuple(sorted(changed))
 
 
+def _shards(checkpoint: Checkpoint, rank: Rank, damage: Damage) -> dict[str, list[str]]:
+    """The names in each of a rank's files. New ones join the first file, in the first stage unless they are moved."""
+    shards: dict[str, list[str]] = {}
+    for name, tensor in checkpoint.ranks[rank].items():
+        shards.setdefault(tensor.store.path, []).append(name)
+    arriving = {name: 0 for name in damage.tensors if name not in checkpoint.tensors} | dict(damage.stages)
+    next(iter(shards.values())).extend(name for name, stage in arriving.items() if stage == rank.stage)
+    return shards
+
+
 def _write_shard(
-    checkpoint: Checkpoint, rank: int, names: list[str], damage: Damage, original: Path, shard: Path
+    stored: Mapping[str, StoredTensor], rank: Rank, names: list[str], damage: Damage, original: Path, shard: Path
 ) -> set[str]:
     if original.suffix != ".safetensors":
         raise InputError(f"{original}: faults can be planted only in safetensors files. Convert it first.")
-    stored = checkpoint.ranks[rank]
     if damage.tensors.keys().isdisjoint(names):
         shard.symlink_to(original.resolve())
         return set()
@@ -62,9 +67,9 @@ def _write_shard(
         if name not in damage.tensors:
             arrays[name] = stored[name].read()
             continue
-        if (edit := damage.tensors[name]) is not None:
-            arrays[name] = np.array(edit(rank), order="C")
-        if edit is None or name not in stored or not _same_values(arrays[name], stored[name].read()):
+        if (edit := damage.tensors[name]) and damage.holds(name, rank):
+            arrays[name] = np.array(edit(rank.tensor), order="C")
+        if name not in arrays or name not in stored or not _same_values(arrays[name], stored[name].read()):
             changed.add(name)
     save_file(arrays, shard, metadata={"format": "pt"})
     return changed

@@ -30,9 +30,9 @@ def _rewrite(s: Specimen, pattern: str, change: Callable[[Any], Any], file: str 
 def _read_json(s: Specimen, file: str) -> dict[str, Any]:
     require(file in s.checkpoint.side_files)
     try:
-        return dict(json.loads(s.checkpoint.side_files[file].read_bytes()))
+        return dict(json.loads(s.checkpoint.side_files[file].read()))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{s.checkpoint.side_files[file]}: not a JSON object ({error})") from None
+        raise InputError(f"{s.checkpoint.folder / file}: not a JSON object ({error})") from None
 
 
 def _set(s: Specimen, key: str, value: Any) -> Damage:
@@ -108,7 +108,7 @@ def change_special_token(s: Specimen) -> Damage:
 
 def change_chat_template(s: Specimen) -> Damage:
     if template := s.checkpoint.side_files.get("chat_template.jinja"):
-        return Damage(files={template.name: template.read_bytes() + b"{{ eos_token }}"})
+        return Damage(files={"chat_template.jinja": template.read() + b"{{ eos_token }}"})
     return _rewrite(s, "^chat_template$", lambda template: None, "tokenizer_config.json")
 
 

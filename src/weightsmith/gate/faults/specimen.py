@@ -10,6 +10,7 @@ import numpy as np
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.tensors import Array, Shape
 
 T = TypeVar("T")
@@ -26,9 +27,15 @@ class Damage:
     tensors: Mapping[str, Callable[[int], Array] | None] = field(default_factory=dict)
     """For each name, its new value on a given rank; None removes it."""
     files: Mapping[str, bytes | None] = field(default_factory=dict)
+    stages: Mapping[str, int] = field(default_factory=dict)
+    """For those of `tensors` that move to another pipeline stage."""
+
+    def holds(self, name: str, rank: Rank) -> bool:
+        """Whether a tensor that would be on this rank is left there."""
+        return self.tensors.get(name, True) is not None and self.stages.get(name, rank.stage) == rank.stage
 
     def __or__(self, other: "Damage") -> "Damage":
-        return Damage({**self.tensors, **other.tensors}, {**self.files, **other.files})
+        return Damage({**self.tensors, **other.tensors}, {**self.files, **other.files}, {**self.stages, **other.stages})
 
 
 @dataclass(frozen=True)
@@ -39,21 +46,28 @@ class Specimen:
 
     @property
     def ranks(self) -> int:
-        return len(self.checkpoint.ranks)
+        """In each stage."""
+        return self.checkpoint.parallelism.tp
+
+    def stage_of(self, name: str) -> int:
+        return next(rank.stage for rank, table in self.checkpoint.ranks.items() if name in table)
 
     def shape(self, name: str) -> Shape:
         return self.checkpoint.tensors[name].shape
 
     def read(self, name: str, rank: int = 0) -> Array:
-        return self.checkpoint.ranks[rank][name].read()
+        return self.checkpoint.ranks[Rank(rank, self.stage_of(name))][name].read()
 
     def setting(self, *keys: str) -> Any:
         """The first of these config values that is set."""
-        values = self.checkpoint.config.values
+        values = self.checkpoint.config.values.readable()
         return next((values[key] for key in keys if values.get(key) is not None), None)
 
     def names(self, pattern: str) -> list[str]:
-        return sorted(filter(re.compile(pattern).search, self.checkpoint.tensors))
+        """Those that have one shape on every rank, which experts that do not divide evenly have not."""
+        tables = self.checkpoint.ranks.values()
+        found = filter(re.compile(pattern).search, self.checkpoint.tensors)
+        return sorted(name for name in found if len({table[name].shape for table in tables if name in table}) == 1)
 
     def weights(self, pattern: str = "") -> list[str]:
         """Plain floating-point weights: no quantisation codes, scales or engine buffers."""

@@ -1,1 +1,1 @@
-"""One file for each family: its equations, and what each layout stores."""
+"""One file for each family: its equations and its published names. Each has `FAMILIES`."""

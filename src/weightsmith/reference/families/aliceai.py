@@ -1,12 +1,13 @@
 """AliceAI: delta-rule and gated attention, experts in every layer, and attention over block sums."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
-from weightsmith.reference import layouts
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.attention import Attention, Heads
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import (
@@ -17,16 +18,19 @@ from weightsmith.reference.blocks import (
     RmsNorm,
     add_embedding,
     causal_convolution,
+    member_linear,
+    member_weight,
     route_by_sigmoid,
 )
 from weightsmith.reference.decoder import FULL
+from weightsmith.reference.family import Family
 from weightsmith.reference.kernels.delta import delta_rule
-from weightsmith.reference.layouts import DOWN, GATE, SHARED_EXPERT, UP
 from weightsmith.reference.model import Model, Module, State
-from weightsmith.reference.registry import Registry
+from weightsmith.reference.published import FUSED_EXPERTS, packed_experts
 from weightsmith.reference.rope import plain_rope
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import MOST_EXPERTS, Settings
+from weightsmith.reference.weight import HEAD_ROLE
 
 _LINEAR = "linear_attention"
 
@@ -51,15 +55,15 @@ class _Builder:
         add_embedding(model, self.width)
         for i, kind in enumerate(kinds):
             self.add_layer(i, kind)
-        mix, norm = self.mix("model.attnres_final.res"), self.norm("model.norm", self.width)
-        head = model.weight(HEAD, model.vocabulary, self.width, split="rows")
+        mix, norm = self.mix("model.attnres_final.res"), self.norm("model.norm", self.width, "norm.final")
+        head = model.weight(HEAD, model.vocabulary, self.width, split="rows", role=HEAD_ROLE)
         model.step(None, "head", lambda run, state: norm(run, mix(run, _sources(state))), head=head)
         return model
 
     def add_layer(self, i: int, kind: str) -> None:
         at, starts_block = f"model.layers.{i}", i % self.config.size("block_attn_res_block_size", 4) == 0
         mixer_mix = self.mix(f"{at}.attn_res") if i else None
-        mixer_norm = self.norm(f"{at}.input_layernorm", self.width)
+        mixer_norm = self.norm(f"{at}.input_layernorm", self.width, "norm.attention")
         mixer = self.delta_attention(f"{at}.linear_attn") if kind == _LINEAR else self.attention(f"{at}.self_attn")
 
         def first(run: Run, state: State) -> Tensor:
@@ -69,17 +73,17 @@ class _Builder:
             return state.add(mixer(run, mixer_norm(run, x)))
 
         self.model.step(i, _LINEAR if kind == _LINEAR else "attention", first)
-        mix, norm = self.mix(f"{at}.mlp_res"), self.norm(f"{at}.post_attention_layernorm", self.width)
+        mix, norm = self.mix(f"{at}.mlp_res"), self.norm(f"{at}.post_attention_layernorm", self.width, "norm.mlp")
         mixture = self.mixture(f"{at}.mlp")
         self.model.step(i, "moe", lambda run, state: state.add(mixture(run, norm(run, mix(run, _sources(state))))))
 
-    def norm(self, name: str, size: int) -> RmsNorm:
-        return RmsNorm(self.model.weight(f"{name}.weight", size), self.eps, offset=1.0)
+    def norm(self, name: str, size: int, role: str) -> RmsNorm:
+        return RmsNorm(self.model.weight(f"{name}.weight", size, role=role), self.eps, offset=1.0)
 
     def mix(self, name: str) -> Module:
         """A softmax-weighted sum of raw sources [count, batch, positions, width]."""
-        norm = RmsNorm(self.model.weight(f"{name}_norm_weight", self.width), self.eps)
-        score = Linear(self.model, f"{name}_proj", 1, self.width)
+        norm = RmsNorm(self.model.weight(f"{name}_norm_weight", self.width, role="residual_mix.norm"), self.eps)
+        score = Linear(self.model, f"{name}_proj", 1, self.width, role="residual_mix.score")
         return lambda run, sources: (score(run, norm(run, sources)).softmax(0) * sources).sum(0)
 
     def attention(self, at: str) -> Module:
@@ -90,7 +94,10 @@ class _Builder:
         heads = Heads(config.size("num_attention_heads", 16), config.size("num_key_value_heads", 2), size)
         rope = plain_rope(config, int(size * share), config.number("rope_theta", 1e6))
         attention = Attention(self.model, at, self.width, heads.checked(config), rope, query_gate=True)
-        attention.norms = self.norm(f"{at}.q_norm", size), self.norm(f"{at}.k_norm", size)
+        attention.norms = (
+            self.norm(f"{at}.q_norm", size, "attention.q_norm"),
+            self.norm(f"{at}.k_norm", size, "attention.k_norm"),
+        )
         return attention
 
     def delta_attention(self, at: str) -> Module:
@@ -98,15 +105,17 @@ class _Builder:
         heads, size = config.size("linear_num_key_heads", 32), config.size("linear_key_head_dim", 128)
         config.only(linear_num_value_heads=heads, linear_value_head_dim=size)
         channels, taps = heads * size, config.size("linear_conv_kernel_dim", 4)
-        projections = [Linear(model, f"{at}.{p}_proj", channels, width, "rows", heads=heads) for p in "qkv"]
-        convs = [model.weight(f"{at}.{p}_conv1d.weight", channels, 1, taps, split="rows", heads=heads) for p in "qkv"]
-        to_beta = Linear(model, f"{at}.b_proj", heads, width, "rows")
-        f_a, g_a = (Linear(model, f"{at}.{p}_a_proj", size, width) for p in "fg")
-        f_b, g_b = (Linear(model, f"{at}.{p}_b_proj", channels, size, "rows", heads=heads) for p in "fg")
-        log_rate = model.weight(f"{at}.a_log_bias", heads, split="rows")
-        step_bias = model.weight(f"{at}.dt_bias", channels, split="rows", heads=heads)
-        norm = RmsNorm(model.weight(f"{at}.o_norm.weight", size), self.eps)
-        out = Linear(model, f"{at}.o_proj", width, channels, "columns")
+        weight = partial(member_weight, model, "delta_attention", at)
+        linear = partial(member_linear, model, "delta_attention", at)
+        projections = [linear(p, f"{p}_proj", channels, width, "rows", heads=heads) for p in "qkv"]
+        convs = [weight(f"{p}_conv", f"{p}_conv1d.weight", channels, 1, taps, split="rows", heads=heads) for p in "qkv"]
+        to_beta = linear("beta", "b_proj", heads, width, "rows")
+        f_a, g_a = (linear(f"{p}_a", f"{p}_a_proj", size, width) for p in "fg")
+        f_b, g_b = (linear(f"{p}_b", f"{p}_b_proj", channels, size, "rows", heads=heads) for p in "fg")
+        log_rate = weight("log_rate", "a_log_bias", heads, split="rows")
+        step_bias = weight("step_bias", "dt_bias", channels, split="rows", heads=heads)
+        norm = RmsNorm(weight("norm", "o_norm.weight", size), self.eps)
+        out = linear("out", "o_proj", width, channels, "columns")
 
         def by_head(x: Tensor) -> Tensor:
             return x.reshape(*x.shape[:-1], heads, size)
@@ -127,13 +136,12 @@ class _Builder:
         config, model, width = self.config, self.model, self.width
         count = config.size("num_experts", 512, MOST_EXPERTS)
         per_token = min(count, config.size("num_experts_per_tok", 10, count))
-        router, bias = (
-            Linear(model, f"{at}.gate", count, width),
-            model.weight(f"{at}.gate.e_score_correction_bias", count),
-        )
+        router = Linear(model, f"{at}.gate", count, width, role="router.weight")
+        bias = model.weight(f"{at}.gate.e_score_correction_bias", count, role="router.bias")
         experts = Experts(model, f"{at}.experts", count, width, config.size("moe_intermediate_size", 512))
-        shared = GatedMlp(model, f"{at}.shared_expert", width, config.size("shared_expert_intermediate_size", 512))
-        shared_gate = Linear(model, f"{at}.shared_expert_gate", 1, width)
+        inner = config.size("shared_expert_intermediate_size", 512)
+        shared = GatedMlp(model, f"{at}.shared_expert", width, inner, kind="shared_expert")
+        shared_gate = Linear(model, f"{at}.shared_expert_gate", 1, width, role="shared_expert.output_gate")
 
         def mixture(run: Run, x: Tensor) -> Tensor:
             tokens = x.flatten(0, 1)
@@ -151,9 +159,8 @@ def _unit(x: Tensor) -> Tensor:
     return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)
 
 
-def hf(binding: Binding) -> None:
-    layouts.published(binding)
-    layouts.packed_experts(binding, {"experts.gate_up_proj": (GATE, UP), "experts.down_proj": (DOWN,)}, True)
+def _published(binding: Binding) -> None:
+    packed_experts(binding, FUSED_EXPERTS, default=True)
     binding.ignore(r"mtp\..*")
     for name, weight in binding.model.weights.items():
         header = binding.headers.get(name)
@@ -163,18 +170,4 @@ def hf(binding: Binding) -> None:
             binding.adjust(name, shape=header.shape)
 
 
-def vllm(binding: Binding) -> None:
-    layouts.fuse_projections(binding)
-    layouts.shared_expert(binding, "mlp.shared_expert", "mlp")
-    binding.store(f"{SHARED_EXPERT}.expert_gate.weight", "shared_expert_gate.weight")
-    binding.store("mlp.experts.gate.weight", "mlp.gate.weight")
-    binding.store("experts.gate.e_score_correction_bias", "gate.e_score_correction_bias", float32="required")
-    binding.store("in_proj_qkvgfab.weight", *(f"{part}_proj.weight" for part in ("q", "k", "v", "b", "f_a")))
-    binding.store("conv1d.weight", *(f"{part}_conv1d.weight" for part in "qkv"), float32="required")
-    binding.store("A_log", "a_log_bias", float32="required")
-    binding.adjust("dt_bias", float32="required")
-    layouts.sharded_state(binding)
-
-
-def register(registry: Registry) -> None:
-    registry.add_family("AliceAIForCausalLM", lambda config: _Builder(config).build(), {"hf": hf, "vllm": vllm})
+FAMILIES = {"AliceAIForCausalLM": Family(lambda config: _Builder(config).build(), {HF: _published})}

@@ -3,15 +3,14 @@
 import torch
 from torch import Tensor
 
-from weightsmith.reference import decoder, layouts
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import EMBEDDING, HEAD, Linear
 from weightsmith.reference.decoder import Decoder, Defaults
+from weightsmith.reference.family import Family
 from weightsmith.reference.model import Model, State
-from weightsmith.reference.registry import Registry
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import Settings
-from weightsmith.support.errors import InputError
 
 _DRAFTS = "model.mtp_layers."
 
@@ -29,8 +28,8 @@ def build(config: Settings) -> Model:
 
 def _add_draft(stack: Decoder, at: str, layer: int) -> None:
     model, embedding, head = stack.model, stack.model.weights[EMBEDDING], stack.model.weights[HEAD]
-    hidden_norm, token_norm = stack.norm(f"{at}.hidden_layernorm"), stack.norm(f"{at}.token_layernorm")
-    project = Linear(model, f"{at}.input_proj", stack.width, 2 * stack.width)
+    hidden_norm, token_norm = (stack.norm(f"{at}.{part}_layernorm", f"norm.{part}") for part in ("hidden", "token"))
+    project = Linear(model, f"{at}.input_proj", stack.width, 2 * stack.width, role="draft.input")
 
     def join(run: Run, state: State) -> Tensor:
         following = run.lookup(embedding, state.tokens[:, 1:])
@@ -40,11 +39,11 @@ def _add_draft(stack: Decoder, at: str, layer: int) -> None:
         return state.hidden
 
     model.step(layer, "draft_input", join, reuses=(embedding,), draft=True)
-    norm = stack.norm(f"{at}.input_layernorm")
+    norm = stack.norm(f"{at}.input_layernorm", "norm.attention")
     model.residual(layer, "draft_attention", norm, stack.attention(at, None), draft=True)
-    norm = stack.norm(f"{at}.post_attention_layernorm")
+    norm = stack.norm(f"{at}.post_attention_layernorm", "norm.mlp")
     model.residual(layer, "draft_mlp", norm, stack.mlp(at), draft=True)
-    final = stack.norm(f"{at}.final_layernorm")
+    final = stack.norm(f"{at}.final_layernorm", "norm.final")
     model.step(
         layer,
         "draft_head",
@@ -55,43 +54,11 @@ def _add_draft(stack: Decoder, at: str, layer: int) -> None:
     )
 
 
-def _leave_out_drafts(binding: Binding) -> None:
-    binding.leave_out(name for name in binding.stored if name.startswith(_DRAFTS))
-
-
-def hf(binding: Binding) -> None:
-    layouts.published(binding)
+def _published(binding: Binding) -> None:
     if not any(name.startswith(_DRAFTS) for name in binding.headers):
-        _leave_out_drafts(binding)
+        binding.leave_out(name for name in binding.stored if name.startswith(_DRAFTS))
     if not binding.config.count("num_nextn_predict_layers"):
         binding.ignore(r"model\.mtp_layers\..*")
 
 
-def vllm(binding: Binding) -> None:
-    _leave_out_drafts(binding)
-    decoder.vllm(binding)
-    used = binding.config.used
-    if used["head_dim"] * used["num_attention_heads"] != used["hidden_size"]:
-        binding.warnings.append("vLLM 0.26.0 ignores MiMo's head_dim and cannot load this model; 0.35.0 reads it.")
-
-
-def vllm_mtp(binding: Binding) -> None:
-    layers, drafts = (
-        binding.config.used["num_hidden_layers"],
-        binding.config.count("num_nextn_predict_layers"),
-    )
-    if not drafts:
-        raise InputError(f"{binding.config.config.path}: num_nextn_predict_layers is 0, so there is no draft model.")
-    binding.leave_out(name for name in binding.stored if not name.startswith((_DRAFTS, EMBEDDING, HEAD)))
-    layouts.fuse_projections(binding)
-    for j in reversed(range(drafts)):
-        for module in ("self_attn.", "mlp.", "input_layernorm.", "post_attention_layernorm."):
-            binding.move(f"{_DRAFTS}{j}.{module}", f"{_DRAFTS}{j}.mtp_block.{module}")
-        binding.move(f"{_DRAFTS}{j}.", f"{_DRAFTS}{layers + j}.")
-    layouts.sharded_state(binding, tie=False)
-    if layouts.is_tied(binding) and {EMBEDDING, HEAD} <= binding.headers.keys():
-        binding.copies[HEAD] = EMBEDDING
-
-
-def register(registry: Registry) -> None:
-    registry.add_family("MiMoForCausalLM", build, {"hf": hf, "vllm": vllm, "vllm-mtp": vllm_mtp})
+FAMILIES = {"MiMoForCausalLM": Family(build, {HF: _published})}

@@ -1,24 +1,27 @@
 """PLaMo 2: Mamba and attention layers in turn, with a norm before and after every block."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
-from weightsmith.reference import layouts
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.attention import Attention, Heads
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import (
     HEAD,
     GatedMlp,
-    Linear,
     RmsNorm,
     add_embedding,
     add_head,
     causal_convolution,
+    member_linear,
+    member_weight,
 )
+from weightsmith.reference.family import Family
 from weightsmith.reference.kernels.scan import selective_scan
 from weightsmith.reference.model import Model, Module
-from weightsmith.reference.registry import Registry
 from weightsmith.reference.rope import plain_rope
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import Settings
@@ -42,18 +45,22 @@ def build(config: Settings) -> Model:
     model, width = Model(config.size("vocab_size", 32000)), config.size("hidden_size", 4096)
     inner, eps = config.size("intermediate_size", 13312), config.number("rms_norm_eps", 1e-6)
 
-    def norm(name: str) -> RmsNorm:
-        return RmsNorm(model.weight(f"{name}.weight", width), eps)
+    def norm(name: str, member: str) -> RmsNorm:
+        return RmsNorm(model.weight(f"{name}.weight", width, role=f"norm.{member}"), eps)
 
     add_embedding(model, width)
     for i, attends in enumerate(_attention_layers(config)):
         at = f"model.layers.layers.{i}"
-        before = norm(f"{at}.pre_mixer_norm")
+        before = norm(f"{at}.pre_mixer_norm", "attention")
         mixer = _attention(model, config, f"{at}.mixer", i) if attends else _mamba(model, config, f"{at}.mixer")
-        model.residual(i, "attention" if attends else "mamba", before, mixer, norm(f"{at}.post_mixer_norm"))
-        before = norm(f"{at}.pre_mlp_norm")
-        model.residual(i, "mlp", before, GatedMlp(model, f"{at}.mlp", width, inner), norm(f"{at}.post_mlp_norm"))
-    add_head(model, width, norm("model.norm"))
+        model.residual(
+            i, "attention" if attends else "mamba", before, mixer, norm(f"{at}.post_mixer_norm", "after_attention")
+        )
+        before = norm(f"{at}.pre_mlp_norm", "mlp")
+        model.residual(
+            i, "mlp", before, GatedMlp(model, f"{at}.mlp", width, inner), norm(f"{at}.post_mlp_norm", "after_mlp")
+        )
+    add_head(model, width, norm("model.norm", "final"))
     return model
 
 
@@ -76,8 +83,10 @@ def _attention(model: Model, config: Settings, at: str, layer: int) -> Module:
     attention = Attention(
         model, at, config.used["hidden_size"], heads.checked(config), rope, None if full else window + 1
     )
-    q_gain = model.weight(f"{at}.q_weight", heads.queries, size, split="rows")
-    k_gain = model.weight(f"{at}.k_weight", heads.keys, size, split="shared heads", heads=heads.keys)
+    q_gain = model.weight(f"{at}.q_weight", heads.queries, size, split="rows", role="head_gains.q")
+    k_gain = model.weight(
+        f"{at}.k_weight", heads.keys, size, split="shared heads", heads=heads.keys, role="head_gains.k"
+    )
     attention.norms = RmsNorm(q_gain, _HEAD_NORM_EPS), RmsNorm(k_gain, _HEAD_NORM_EPS)
     return attention
 
@@ -87,18 +96,18 @@ def _mamba(model: Model, config: Settings, at: str) -> Module:
     heads, size = config.size("mamba_num_heads", 64), config.size("hidden_size_per_head", 128)
     states, taps = config.size("mamba_d_state", 64), config.size("mamba_d_conv", 4)
     channels, rank = heads * size, max(64, width // 16)
-    to_z = Linear(model, f"{at}.z_proj", channels, width, "rows", heads=heads)
-    to_x = Linear(model, f"{at}.x_proj", channels, width, "rows", heads=heads)
-    conv = model.weight(f"{at}.conv1d.weight", channels, 1, taps, split="rows")
+    weight, linear = partial(member_weight, model, "mamba", at), partial(member_linear, model, "mamba", at)
+    to_z, to_x = (linear(part, f"{part}_proj", channels, width, "rows", heads=heads) for part in "zx")
+    conv = weight("conv", "conv1d.weight", channels, 1, taps, split="rows")
     cuts = {"B": states, "C": states, "dt": rank}
-    selectors = [Linear(model, f"{at}.{name}_select", n, channels, "columns") for name, n in cuts.items()]
-    norms = [RmsNorm(model.weight(f"{at}.{name}_norm_weight", n), eps) for name, n in cuts.items()]
-    to_step = Linear(model, f"{at}.dt_proj", heads, rank, "rows")
-    step_bias = model.weight(f"{at}.dt_bias", heads, split="rows")
+    selectors = [linear(name, f"{name}_select", n, channels, "columns") for name, n in cuts.items()]
+    norms = [RmsNorm(weight(f"{name}_norm", f"{name}_norm_weight", n), eps) for name, n in cuts.items()]
+    to_step = linear("step", "dt_proj", heads, rank, "rows")
+    step_bias = weight("step_bias", "dt_bias", heads, split="rows")
     # A and D have an entry for each channel, as one layout stores them; the others repeat a head's entry.
-    decay = model.weight(f"{at}.A", channels, states, split="rows", heads=heads)
-    skip = model.weight(f"{at}.D", channels, split="rows", heads=heads)
-    out = Linear(model, f"{at}.out_proj", width, channels, "columns")
+    decay = weight("A", "A", channels, states, split="rows", heads=heads)
+    skip = weight("D", "D", channels, split="rows", heads=heads)
+    out = linear("out", "out_proj", width, channels, "columns")
 
     def mixer(run: Run, u: Tensor) -> Tensor:
         z, x = to_z(run, u), silu(causal_convolution(to_x(run, u), run.tensor(conv)))
@@ -112,72 +121,25 @@ def _mamba(model: Model, config: Settings, at: str) -> Module:
     return mixer
 
 
-def _fuse(binding: Binding, *, interleaved: bool, per_head: bool) -> None:
-    layouts.fuse_projections(binding, "mixer")
-    binding.store("bcdt_proj.weight", "B_select.weight", "C_select.weight", "dt_select.weight")
-    binding.store("in_proj.weight", "z_proj.weight", "x_proj.weight")
-    if not binding.prefixes("A"):
-        return
-    heads, size, states = (binding.config.used[k] for k in ("mamba_num_heads", "hidden_size_per_head", "mamba_d_state"))
-    if interleaved:
-        binding.adjust(
-            "z_proj.weight",
-            order=torch.arange(2 * heads * size).view(heads, 2, size).transpose(0, 1).flatten(),
-        )
-    if per_head:
-        binding.adjust("A", shape=(heads,), arrange=lambda a: a.repeat_interleave(size * states))
-        binding.adjust("D", shape=(heads,), arrange=lambda d: d.repeat_interleave(size))
-
-
-def hf(binding: Binding) -> None:
-    _fuse(binding, interleaved=True, per_head=True)
-    for prefix in binding.prefixes("A"):
-        binding.adjust(f"{prefix}A", name=f"{prefix}A_log", logarithm=True)
+def _published(binding: Binding) -> None:
+    binding.store("qkv_proj.weight", "q_proj.weight", "k_proj.weight", "v_proj.weight")
+    binding.store("gate_up_proj.weight", "gate_proj.weight", "up_proj.weight")
+    if binding.prefixes("A"):
+        _published_mamba(binding)
     for norm, offset in _OFFSETS.items():
         binding.adjust(norm, offset=offset)
     head = binding.headers.get(HEAD)
-    if head and not layouts.is_tied(binding) and head.shape[:1] > (binding.model.vocabulary,):
+    if head and not binding.tied and head.shape[:1] > (binding.model.vocabulary,):
         binding.adjust(HEAD, rows=head.shape[0], zero_padding=False)  # The authors round its rows up.
-    layouts.published(binding)
 
 
-def vllm(binding: Binding) -> None:
-    _fuse(binding, interleaved=False, per_head=True)
-    for name in "qk":
-        binding.store(f"{name}_norm.weight", f"{name}_weight")
-    _engine(binding, buffers=True)
-    if binding.config.used["rms_norm_eps"] != _HEAD_NORM_EPS:
-        binding.warnings.append("vLLM norms PLaMo 2's q and k with rms_norm_eps, where the authors use 1e-6.")
+def _published_mamba(binding: Binding) -> None:
+    heads, size, states = (binding.config.used[k] for k in ("mamba_num_heads", "hidden_size_per_head", "mamba_d_state"))
+    by_head = torch.arange(2 * heads * size).view(heads, 2, size).transpose(0, 1).flatten()
+    binding.store("in_proj.weight", "z_proj.weight", "x_proj.weight", order=by_head)
+    binding.store("bcdt_proj.weight", "B_select.weight", "C_select.weight", "dt_select.weight")
+    binding.store("A_log", "A", shape=(heads,), arrange=lambda a: a.repeat_interleave(size * states), logarithm=True)
+    binding.adjust("D", shape=(heads,), arrange=lambda d: d.repeat_interleave(size))
 
 
-def vllm_0_8(binding: Binding) -> None:
-    _fuse(binding, interleaved=True, per_head=False)
-    _engine(binding, buffers=False)
-
-
-def _engine(binding: Binding, buffers: bool) -> None:
-    for name in ("B", "C", "dt"):
-        binding.store(f"{name}_norm.weight", f"{name}_norm_weight")
-    for name in (*_OFFSETS, "A"):
-        binding.adjust(name, float32="kept")
-    layouts.sharded_state(binding, buffers=buffers)
-    config, warn = binding.config, binding.warnings.append
-    attending = [i for i, attends in enumerate(_attention_layers(config)) if attends]
-    local = set(attending) - set(config.used["full_attention_idx"])
-    window, engine_window = config.used["attention_window_size"], config.used["sliding_window"]
-    if len(local) < len(attending) or engine_window != window + 1:
-        warn(
-            f"vLLM gives every attention layer a sliding window of {engine_window} keys, where the authors give "
-            f"local layers {window + 1} and the others all. They agree on the first {min(window + 1, engine_window)} "
-            "tokens only."
-        )
-    if local and config.used["rope_local_theta"] != config.used["rope_theta"]:
-        warn("vLLM uses the RoPE base rope_theta in every layer, where the authors use rope_local_theta in local ones.")
-    if not config.used["mamba_enabled"]:
-        warn("vLLM ignores mamba_enabled, and will look for Mamba layers that this model does not have.")
-    if (dtype := config.values.get("dtype")) in ("bfloat16", "float16"):
-        warn(f"vLLM rounds the float32 norm weights to {dtype} on load, unless it is run in float32.")
-
-
-def register(registry: Registry) -> None:
-    registry.add_family("Plamo2ForCausalLM", build, {"hf": hf, "vllm": vllm, "vllm-0.8": vllm_0_8})
+FAMILIES = {"Plamo2ForCausalLM": Family(build, {HF: _published})}

@@ -2,13 +2,14 @@
 
 from torch import Tensor
 
-from weightsmith.reference import decoder, layouts
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.reference import decoder
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import Experts, Linear
 from weightsmith.reference.decoder import Decoder, Defaults, layer_windows
-from weightsmith.reference.layouts import DOWN, GATE, UP
+from weightsmith.reference.family import Family
 from weightsmith.reference.model import Model, Module
-from weightsmith.reference.registry import Registry
+from weightsmith.reference.published import FUSED_EXPERTS, packed_experts
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import MOST_EXPERTS, Settings
 
@@ -36,7 +37,7 @@ def qwen3_moe(config: Settings) -> Model:
     def mlp(layer: int, at: str) -> tuple[str, Module]:
         if layer in dense or (layer + 1) % period:
             return "mlp", stack.mlp(at)
-        router = Linear(stack.model, f"{at}.mlp.gate", count, stack.width)
+        router = Linear(stack.model, f"{at}.mlp.gate", count, stack.width, role="router.weight")
         experts = Experts(stack.model, f"{at}.mlp.experts", count, stack.width, inner)
 
         def mixture(run: Run, x: Tensor) -> Tensor:
@@ -68,18 +69,13 @@ def _late_windows(config: Settings, layers: int) -> list[int | None]:
     return layer_windows(config, window, [i >= first for i in range(layers)])
 
 
-def moe_hf(binding: Binding) -> None:
-    decoder.hf(binding)
-    layouts.packed_experts(binding, {"experts.gate_up_proj": (GATE, UP), "experts.down_proj": (DOWN,)}, False)
+def _published_moe(binding: Binding) -> None:
+    decoder.published(binding)
+    packed_experts(binding, FUSED_EXPERTS, default=False)
 
 
-def moe_vllm(binding: Binding) -> None:
-    binding.store("mlp.experts.gate.weight", "mlp.gate.weight")
-    decoder.vllm(binding)
-
-
-def register(registry: Registry) -> None:
-    dense = {"hf": decoder.hf, "vllm": decoder.vllm}
-    registry.add_family("Qwen2ForCausalLM", qwen2, dense, transformers=True)
-    registry.add_family("Qwen3ForCausalLM", qwen3, dense, transformers=True)
-    registry.add_family("Qwen3MoeForCausalLM", qwen3_moe, {"hf": moe_hf, "vllm": moe_vllm}, transformers=True)
+FAMILIES = {
+    "Qwen2ForCausalLM": Family(qwen2, {HF: decoder.published}, transformers=True),
+    "Qwen3ForCausalLM": Family(qwen3, {HF: decoder.published}, transformers=True),
+    "Qwen3MoeForCausalLM": Family(qwen3_moe, {HF: _published_moe}, transformers=True),
+}

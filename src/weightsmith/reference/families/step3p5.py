@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from weightsmith.reference import layouts
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.attention import Attention, Heads
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import (
@@ -18,9 +18,9 @@ from weightsmith.reference.blocks import (
     route_by_sigmoid,
 )
 from weightsmith.reference.decoder import FULL, SLIDING
-from weightsmith.reference.layouts import DOWN, GATE, UP
+from weightsmith.reference.family import Family
 from weightsmith.reference.model import Model, Module
-from weightsmith.reference.registry import Registry
+from weightsmith.reference.published import ignore_layers, packed_experts
 from weightsmith.reference.rope import plain_rope, scaled_rope
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import MOST_EXPERTS, REQUIRED, Settings, is_index, is_positive
@@ -39,20 +39,20 @@ def build(config: Settings) -> Model:
     add_embedding(model, width)
     for i in range(layers):
         at = f"model.layers.{i}"
-        norm = _norm(model, config, f"{at}.input_layernorm", width)
+        norm = _norm(model, config, f"{at}.input_layernorm", width, "norm.attention")
         model.residual(i, "attention", norm, _attention(model, config, f"{at}.self_attn", i))
-        norm = _norm(model, config, f"{at}.post_attention_layernorm", width)
+        norm = _norm(model, config, f"{at}.post_attention_layernorm", width, "norm.mlp")
         if i in sparse:
             model.residual(i, "moe", norm, _mixture(model, config, at, limits[i], shared_limits[i]))
         else:
             inner = config.size("intermediate_size")
             model.residual(i, "mlp", norm, GatedMlp(model, f"{at}.mlp", width, inner, limit=shared_limits[i]))
-    add_head(model, width, _norm(model, config, "model.norm", width))
+    add_head(model, width, _norm(model, config, "model.norm", width, "norm.final"))
     return model
 
 
-def _norm(model: Model, config: Settings, name: str, size: int) -> RmsNorm:
-    return RmsNorm(model.weight(f"{name}.weight", size), config.number("rms_norm_eps", 1e-5), offset=1.0)
+def _norm(model: Model, config: Settings, name: str, size: int, role: str) -> RmsNorm:
+    return RmsNorm(model.weight(f"{name}.weight", size, role=role), config.number("rms_norm_eps", 1e-5), offset=1.0)
 
 
 def _moe_layers(config: Settings) -> list[int]:
@@ -90,20 +90,22 @@ def _attention(model: Model, config: Settings, at: str, i: int) -> Module:
     window = config.optional_size("sliding_window") if kind == SLIDING else None
     attention = Attention(model, at, width, heads.checked(sizes), rope, window)
     attention.norms = (
-        _norm(model, config, f"{at}.q_norm", heads.size),
-        _norm(model, config, f"{at}.k_norm", heads.size),
+        _norm(model, config, f"{at}.q_norm", heads.size, "attention.q_norm"),
+        _norm(model, config, f"{at}.k_norm", heads.size, "attention.k_norm"),
     )
     if config.flag("use_head_wise_attn_gate"):
-        attention.head_gate = Linear(model, f"{at}.g_proj", heads.queries, width, "rows")
+        attention.head_gate = Linear(model, f"{at}.g_proj", heads.queries, width, "rows", role="attention.head_gate")
     return attention
 
 
 def _mixture(model: Model, config: Settings, at: str, limit: float | None, shared_limit: float | None) -> Module:
     width, count = config.size("hidden_size"), config.size("moe_num_experts", most=MOST_EXPERTS)
     per_token, scale = config.size("moe_top_k", most=count), config.number("moe_router_scaling_factor", 1.0)
-    router, bias = Linear(model, f"{at}.moe.gate", count, width), model.weight(f"{at}.moe.router_bias", count)
+    router = Linear(model, f"{at}.moe.gate", count, width, role="router.weight")
+    bias = model.weight(f"{at}.moe.router_bias", count, role="router.bias")
     experts = Experts(model, f"{at}.moe.experts", count, width, config.size("moe_intermediate_size"), limit)
-    shared = GatedMlp(model, f"{at}.share_expert", width, config.size("share_expert_dim"), limit=shared_limit)
+    inner = config.size("share_expert_dim")
+    shared = GatedMlp(model, f"{at}.share_expert", width, inner, limit=shared_limit, kind="shared_expert")
 
     def mixture(run: Run, x: Tensor) -> Tensor:
         tokens = x.flatten(0, 1)
@@ -113,40 +115,12 @@ def _mixture(model: Model, config: Settings, at: str, limit: float | None, share
     return mixture
 
 
-def hf(binding: Binding) -> None:
-    layouts.published(binding)
-    packed: dict[str, tuple[str, ...]] = {
-        "gate_proj.weight": (GATE,),
-        "up_proj.weight": (UP,),
-        "down_proj.weight": (DOWN,),
-    }
-    layouts.packed_experts(binding, packed, True)
+def _published(binding: Binding) -> None:
+    packed_experts(binding, {f"{part}_proj.weight": (part,) for part in ("gate", "up", "down")}, default=True)
     binding.adjust("moe.router_bias", float32="kept")
     layers = binding.config.layers()
-    layouts.ignore_layers(binding, range(layers, layers + 64))
+    ignore_layers(binding, range(layers, layers + 64))
     binding.ignore(r".*expert_bias.*")
 
 
-def vllm(binding: Binding) -> None:
-    layouts.fuse_projections(binding)
-    layouts.shared_expert(binding, "share_expert", "moe")
-    binding.store("moe.experts.gate.weight", "moe.gate.weight", float32="required")
-    binding.store("moe.experts.routed_experts.e_score_correction_bias", "moe.router_bias", float32="required")
-    layouts.sharded_state(binding)
-    used = binding.config.used
-    other_sizes = [
-        used.get(f"attention_other_setting.{key}", used[key]) != used[key]
-        for key in ("num_attention_groups", "head_dim")
-    ]
-    limits = {
-        "a single key-value head": used["num_attention_groups"] == 1,
-        "a partial rotary factor other than 0.5 or 1": not {*used["partial_rotary_factors"]} <= {0.5, 1},
-        "a limit other than 7 on routed experts": any(limit and limit != 7 for limit in used["swiglu_limits"]),
-        "no MoE layer": not binding.prefixes(GATE),
-        "another head size or key-value head count in attention_other_setting": any(other_sizes),
-    }
-    binding.warnings += [f"vLLM 0.35.0 does not run Step-3.5 with {what}." for what, met in limits.items() if met]
-
-
-def register(registry: Registry) -> None:
-    registry.add_family("Step3p5ForCausalLM", build, {"hf": hf, "vllm": vllm})
+FAMILIES = {"Step3p5ForCausalLM": Family(build, {HF: _published})}

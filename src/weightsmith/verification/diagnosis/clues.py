@@ -6,13 +6,14 @@ from torch import Tensor
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
-from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import Weight
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import spans
 from weightsmith.verification.diagnosis.faults import Fault, fault_in
 from weightsmith.verification.evidence.expectations import errors
+from weightsmith.verification.observation import Measure
 from weightsmith.verification.report import Finding
-from weightsmith.verification.trial import Measure
 
 _ADVICE = "a golden from `golden record`, or --source, would name the tensor for certain"
 
@@ -21,90 +22,93 @@ _ADVICE = "a golden from `golden record`, or --source, would name the tensor for
 class _Clue:
     weight: Weight
     explanation: str
-    fault: str = "unknown"
+    mistake: Mistake = Mistake.UNKNOWN
     expert: int = 0
     in_config: bool = False
 
 
-def by_block(loaded: Loaded, measure: Measure, explanation: str | None) -> Fault:
+def by_block(subject: Subject, measure: Measure, explanation: str | None) -> Fault:
     """When nothing is known but where the outputs first differ."""
-    weights = sorted(measure.step.weights or loaded.weights, key=_size, reverse=True)
+    weights = sorted(measure.block.weights or subject.weights, key=_size, reverse=True)
     clue = _Clue(weights[0], explanation or f"the outputs first differ after its block; {_ADVICE}")
-    return _fault(loaded, clue, weights, measure.worst)
+    return _fault(subject, clue, weights, measure.worst)
 
 
-def unexplained(loaded: Loaded, measures: list[Measure], residual: Tensor, bad: Tensor, helped: list[Weight]) -> Fault:
+def unexplained(
+    subject: Subject, measures: list[Measure], residual: Tensor, bad: Tensor, helped: list[Weight]
+) -> Fault:
     """`bad` marks the positions that are wrong; `helped` holds the weights whose repair helped, best first."""
-    weights = [weight for measure in measures for weight in measure.step.weights]
+    weights = [weight for measure in measures for weight in measure.block.weights]
     ranked = helped + sorted(weights, key=_size, reverse=True)
     error = float(errors(residual).max())
     clue = (
-        _zeros(loaded, weights)
-        or _unit_scales(loaded, weights)
-        or _copied_embedding(loaded, measures[-1].step.head)
-        or _narrowed(loaded, weights, error)
+        _zeros(subject, weights)
+        or _unit_scales(subject, weights)
+        or _copied_embedding(subject, measures[-1].block.head)
+        or _narrowed(subject, weights, error)
         or _one_expert(measures, residual, bad)
         or _few_channels(ranked, residual)
         or _later_positions(ranked, bad)
         or _Clue(ranked[0], f"is the likeliest cause, but no repair that was tried fits; {_ADVICE}")
     )
-    return _fault(loaded, clue, ranked, error)
+    return _fault(subject, clue, ranked, error)
 
 
-def _fault(loaded: Loaded, clue: _Clue, ranked: list[Weight], error: float | None) -> Fault:
-    name = CONFIG_NAME if clue.in_config else loaded.stored(clue.weight).name_of(clue.expert)
+def _fault(subject: Subject, clue: _Clue, ranked: list[Weight], error: float | None) -> Fault:
+    name = CONFIG_NAME if clue.in_config else subject.stored(clue.weight).name_of(clue.expert)
     ranked = [clue.weight, *ranked]
-    names = list(dict.fromkeys(loaded.stored(weight).name_of(0) for weight in ranked))
-    others = tuple(other for other in (*names[:11], CONFIG_NAME) if other != name)
-    finding = Finding(name, clue.fault, clue.explanation, error=error, alternatives=others * (clue.fault == "unknown"))
-    return fault_in(loaded, (clue.weight,), finding)
+    names = list(dict.fromkeys(subject.stored(weight).name_of(0) for weight in ranked))
+    guessed = clue.mistake is Mistake.UNKNOWN
+    others = tuple(other for other in (*names[:11], CONFIG_NAME) if other != name) if guessed else ()
+    finding = Finding(name, clue.mistake, clue.explanation, error=error, alternatives=others)
+    return fault_in(subject, (clue.weight,), finding)
 
 
 def _size(weight: Weight) -> int:
     return weight.copies * weight.rows * weight.columns
 
 
-def _zeros(loaded: Loaded, weights: list[Weight]) -> _Clue | None:
+def _zeros(subject: Subject, weights: list[Weight]) -> _Clue | None:
     """Trained matrices have no rows of zeros, except for tokens that were never seen."""
     for weight in weights:
-        stored = loaded.reader.stored[weight.name]
+        stored = subject.reader.stored[weight.name]
         for expert in range(weight.copies):
             blank = [
                 start + row
-                for start, rows in loaded.reader.slices(weight, expert)
+                for start, rows in subject.reader.slices(weight, expert)
                 for row in (~stored.encode(rows).any(1)).nonzero().flatten().tolist()
             ]
             whose = f" (expert {expert})" if weight.experts else ""
             if len(blank) == weight.rows:
-                return _Clue(weight, f"is all zeros{whose}", "zeros", expert)
-            unseen_tokens = weight.rows == loaded.model.vocabulary and len(blank) > 1
+                return _Clue(weight, f"is all zeros{whose}", Mistake.ZEROS, expert)
+            unseen_tokens = weight.rows == subject.model.vocabulary and len(blank) > 1
             if blank and len(weight.shape) > 1 and not unseen_tokens:
-                return _Clue(weight, f"is zero in row {spans(blank[:256])}{whose}", "zeros", expert)
+                return _Clue(weight, f"is zero in row {spans(blank[:256])}{whose}", Mistake.ZEROS, expert)
     return None
 
 
-def _unit_scales(loaded: Loaded, weights: list[Weight]) -> _Clue | None:
-    for quantized in filter(None, (loaded.reader.quantized.get(weight.name) for weight in weights)):
+def _unit_scales(subject: Subject, weights: list[Weight]) -> _Clue | None:
+    for quantized in filter(None, (subject.reader.quantized.get(weight.name) for weight in weights)):
         for scale in quantized.components[1:]:
             for expert in range(scale.copies):
-                if (loaded.reader.rows(scale, expert, 0, scale.rows) == 1).all():
-                    return _Clue(scale, "is all ones, as if it was never written", "scale_lost", expert)
+                if (subject.reader.rows(scale, expert, 0, scale.rows) == 1).all():
+                    return _Clue(scale, "is all ones, as if it was never written", Mistake.SCALE_LOST, expert)
     return None
 
 
-def _copied_embedding(loaded: Loaded, head: Weight | None) -> _Clue | None:
-    for other in loaded.weights if head else ():
-        if head and other.shape == head.shape and loaded.stored(other).name != loaded.stored(head).name:
+def _copied_embedding(subject: Subject, head: Weight | None) -> _Clue | None:
+    for other in subject.weights if head else ():
+        if head and other.shape == head.shape and subject.stored(other).name != subject.stored(head).name:
             count = min(head.rows, 64)
-            if loaded.reader.rows(other, 0, 0, count).equal(loaded.reader.rows(head, 0, 0, count)):
-                return _Clue(head, f"holds a copy of {other.name}, though they are not tied", "tied_head")
+            if subject.reader.rows(other, 0, 0, count).equal(subject.reader.rows(head, 0, 0, count)):
+                return _Clue(head, f"holds a copy of {other.name}, though they are not tied", Mistake.TIED_HEAD)
     return None
 
 
-def _narrowed(loaded: Loaded, weights: list[Weight], error: float) -> _Clue | None:
+def _narrowed(subject: Subject, weights: list[Weight], error: float) -> _Clue | None:
     for weight in weights if error < 0.2 else ():
-        if loaded.stored(weight).float32 and ITEMSIZE[dtype := loaded.dtype(weight)] < 4:
-            return _Clue(weight, f"is {LONG_NAME[dtype]}, and needs float32 to keep its precision", "narrowed")
+        if subject.stored(weight).float32 and ITEMSIZE[dtype := subject.dtype(weight)] < 4:
+            return _Clue(weight, f"is {LONG_NAME[dtype]}, and needs float32 to keep its precision", Mistake.NARROWED)
     return None
 
 
@@ -113,7 +117,7 @@ def _one_expert(measures: list[Measure], residual: Tensor, bad: Tensor) -> _Clue
     for measure in measures:
         if measure.chosen is None or not 0 < 2 * bad.sum() <= bad.numel():
             continue
-        *_, inner, down = (weight for weight in measure.step.weights if weight.experts)
+        *_, inner, down = (weight for weight in measure.block.weights if weight.experts)
         chosen = measure.chosen.cpu()[bad.flatten()]
         for expert in chosen[0].tolist() if len(chosen) > 1 else ():
             if (chosen == expert).any(1).all():

@@ -1,86 +1,100 @@
 """Runs the model again with the repairs in place. A repair is confirmed when its block is back at noise."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
-from weightsmith.reference.reader import Rows
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.reader import Reader
 from weightsmith.support.progress import Progress
+from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.diagnosis.by_fingerprints import Explained
 from weightsmith.verification.diagnosis.faults import Fault
-from weightsmith.verification.diagnosis.weights import Diagnosis
-from weightsmith.verification.report import BlockError, Finding
-from weightsmith.verification.running import reading_ahead
-from weightsmith.verification.trial import TOLERANCE, Trial
+from weightsmith.verification.observation import Measure
+from weightsmith.verification.report import BlockError
+from weightsmith.verification.running import Pass
 
 
 def confirm(
-    trial: Trial,
-    diagnosis: Diagnosis,
-    plain: list[Fault],
-    config: tuple[Finding, ...],
-    first_pass: list[BlockError],
-    progress: Progress,
-) -> tuple[list[Fault], list[BlockError]]:
-    """All faults, and each block's error with the earlier faults repaired."""
-    loaded, diagnosed = trial.loaded, diagnosis.faults()
-    narrowed = {fault.finding.tensor for fault in diagnosed if fault.finding.fault == "narrowed"}
-    faults = [f for f in plain if not (f.finding.fault == "narrowed" and f.finding.tensor in narrowed)] + diagnosed
-    for fault in plain:
-        if fault.finding.repair:  # Put right on opening, so its weights were compared as repaired.
-            right = bool(fault.weights) and not any(
-                w.name in diagnosis.observed and diagnosis.wrong(w) for w in fault.weights
-            )
-            fault.finding = replace(fault.finding, confirmed=right)
-    stand_ins = {w.name: diagnosis.truth(w, 0) for w in loaded.model.weights.values() if w.name in loaded.unreadable}
-    rows = {name: rows for name, rows in stand_ins.items() if rows}
-    repaired = config or any(fault.rows or fault.finding.repair for fault in faults)
-    if len(rows) < len(stand_ins) or not repaired:
+    comparison: Comparison, named: Sequence[Fault], explained: Explained, progress: Progress
+) -> tuple[list[Fault], Sequence[BlockError]]:
+    """All faults, and each block's error with the earlier faults repaired. `named` are those that checks named."""
+    first_pass, diagnosed = comparison.observation.blocks, list(explained.faults)
+    configs = [fault for fault in named if fault.finding.fault == Mistake.CONFIG]
+    narrowed = {fault.finding.tensor for fault in diagnosed if fault.finding.fault == Mistake.NARROWED}
+    plain = [
+        _judged_by_fingerprints(comparison, fault)
+        for fault in named
+        if fault.finding.fault != Mistake.CONFIG
+        and not (fault.finding.fault == Mistake.NARROWED and fault.finding.tensor in narrowed)
+    ]
+    any_repair = configs or any(fault.rows or fault.finding.repair for fault in (*plain, *diagnosed))
+    if explained.stand_ins is None or not any_repair:
         errors: dict[object, float] = {(block.layer, block.block): block.error for block in first_pass}
-        for fault in diagnosed:
-            fault.finding = replace(fault.finding, error=errors.get((fault.finding.layer, fault.finding.block)))
-        return [Fault(finding, -1) for finding in config] + faults, first_pass
-    blocks, after = _second_pass(trial, faults, rows, first_pass, progress)
-    if config:
-        diverging = None if diagnosed else next((block for block in first_pass if block.error > TOLERANCE), None)
-        found = {"layer": diverging.layer, "block": diverging.block, "error": diverging.error} if diverging else {}
-        outcome = {
-            "confirmed": after <= TOLERANCE,
-            "repaired_error": after,
-            "repair": "with the golden's config",
-        }
-        faults += [Fault(replace(finding, **found, **outcome), -1) for finding in config]  # type: ignore[arg-type]
-        blocks = blocks if diagnosed else first_pass or blocks
-    return faults, blocks
+        diagnosed = [f.with_finding(error=errors.get((f.finding.layer, f.finding.block))) for f in diagnosed]
+        return [*configs, *plain, *diagnosed], first_pass
+    second = _SecondPass(comparison, [*plain, *diagnosed], comparison.subject.reader.patched(explained.stand_ins))
+    second.run(progress)
+    configs = [_with_goldens_config(comparison, fault, second.worst, alone=not diagnosed) for fault in configs]
+    blocks = (first_pass or second.blocks) if configs and not diagnosed else second.blocks
+    return [*second.faults, *configs], blocks
 
 
-def _second_pass(
-    trial: Trial,
-    faults: list[Fault],
-    stand_ins: dict[str, Rows],
-    first_pass: list[BlockError],
-    progress: Progress,
-) -> tuple[list[BlockError], float]:
-    """The blocks' errors before their own repairs, and the worst error after all repairs."""
-    loaded = trial.loaded
-    base = loaded.reader.patched(stand_ins)
-    reader = base.patched({name: rows for fault in faults for name, rows in fault.rows.items()})
-    state, blocks, worst = trial.start(), [], 0.0
-    for step in reading_ahead(loaded, trial.steps, "confirming", progress):
-        here = [fault for fault in faults if fault.position == loaded.steps.index(step)]
-        following, measure = trial.measure(step, state, reader)
-        before = after = measure.worst
-        repaired = any(fault.rows for fault in here)
-        if repaired and loaded.model.stepwise:
-            before = trial.measure(step, state, base)[1].worst
-        elif repaired:
-            before = next((b.error for b in first_pass if (b.layer, b.block) == (step.layer, step.block)), None)
+def _judged_by_fingerprints(comparison: Comparison, fault: Fault) -> Fault:
+    """What was put right on opening had its weights compared as repaired."""
+    if not fault.finding.repair:
+        return fault
+    return fault.with_finding(
+        confirmed=bool(fault.weights) and not any(w.name in comparison.wrong for w in fault.weights)
+    )
+
+
+def _with_goldens_config(comparison: Comparison, fault: Fault, left: float, alone: bool) -> Fault:
+    tolerance = comparison.baseline.tolerances.outputs
+    fault = fault.with_finding(confirmed=left <= tolerance, repaired_error=left, repair="with the golden's config")
+    first = next((block for block in comparison.observation.blocks if block.error > tolerance), None)
+    return fault.with_finding(layer=first.layer, block=first.block, error=first.error) if first and alone else fault
+
+
+class _SecondPass:
+    """Leaves the faults with their errors, each block's error before its own repairs, and the worst one after."""
+
+    def __init__(self, comparison: Comparison, faults: list[Fault], unrepaired: Reader) -> None:
+        self.comparison, self.faults, self.unrepaired = comparison, faults, unrepaired
+        self.blocks: list[BlockError] = []
+        self.worst = 0.0
+        self._by_block: dict[str, list[int]] = {}
+        subject = comparison.subject
+        for index, fault in enumerate(faults):
+            if (position := fault.position(subject)) < len(subject.blocks):
+                self._by_block.setdefault(subject.blocks[position].key, []).append(index)
+
+    def run(self, progress: Progress) -> None:
+        subject, baseline = self.comparison.subject, self.comparison.baseline
+        repaired = self.unrepaired.patched({name: rows for fault in self.faults for name, rows in fault.rows.items()})
+        run = Pass(subject, baseline.programs(subject), baseline.inputs, Conditions(baseline.chosen))
+        run.run(repaired, self._observe, "confirming", progress)
+
+    def _observe(self, emitted: Emitted) -> None:
+        tolerance, block = self.comparison.baseline.tolerances.outputs, emitted.block
+        here = {index: self.faults[index] for index in self._by_block.get(block.key, ())}
+        after = Measure.of(emitted, self.comparison.baseline).worst
+        before = self._without_repairs(emitted) if any(fault.rows for fault in here.values()) else after
         # After a fault that could not be repaired, the state is off, and the fingerprints alone must decide.
-        decisive = worst <= TOLERANCE and all(fault.rows or fault.finding.confirmed for fault in here)
-        decisive &= len(here) == 1 or all(fault.finding.confirmed for fault in here)
-        for fault in here:
-            finding = replace(fault.finding, error=before if fault.rows or not fault.finding.repair else None)
-            if decisive and after is not None and finding.repair:
-                finding = replace(finding, repaired_error=after, confirmed=finding.confirmed and after <= TOLERANCE)
-            fault.finding = finding
+        decisive = self.worst <= tolerance and all(fault.rows or fault.finding.confirmed for fault in here.values())
+        decisive &= len(here) == 1 or all(fault.finding.confirmed for fault in here.values())
+        for index, fault in here.items():
+            fault = fault.with_finding(error=before if fault.rows or not fault.finding.repair else None)
+            if decisive and after is not None and fault.finding.repair:
+                fault = fault.with_finding(
+                    repaired_error=after, confirmed=fault.finding.confirmed and after <= tolerance
+                )
+            self.faults[index] = fault
         if before is not None:
-            blocks.append(BlockError(step.layer, step.block, before))
-        state, worst = following, max(worst, after or 0)
-    return blocks, worst
+            self.blocks.append(BlockError(block.layer, block.name, before))
+        self.worst = max(self.worst, after or 0)
+
+    def _without_repairs(self, emitted: Emitted) -> float | None:
+        if emitted.replay:
+            return Measure.of(emitted.replay(self.unrepaired), self.comparison.baseline).worst
+        measures = self.comparison.observation.measures
+        return next((measure.worst for measure in measures if measure.block.key == emitted.block.key), None)

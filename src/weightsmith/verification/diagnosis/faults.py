@@ -1,62 +1,72 @@
 """A fault while it is being worked on, and how faults become the report's findings."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import Weight
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Rows
-from weightsmith.reference.structure import Problem
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
+from weightsmith.support.folding import template_of
 from weightsmith.verification.report import Finding
+from weightsmith.verification.verdict import Aspect, Result
+
+_TOLD_APART_BY_THEIR_WORDS = (Mistake.OFFSET, Mistake.SCALE, Mistake.CONFIG)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fault:
     finding: Finding
-    position: int
-    """The index of the first step that it affects; -1 comes before all."""
     weights: tuple[Weight, ...] = ()
-    rows: dict[str, Rows] = field(default_factory=dict)
+    rows: Mapping[str, Rows] = field(default_factory=dict)
     """The right values, by logical weight, where they could be had."""
-    kind: str = ""
-    """Faults of one kind are folded into one finding, whatever their tensors."""
+    cause: Hashable = None
+    """Faults with one cause are folded into one finding, whatever their tensors."""
+    first: bool = False
+    """Whether it goes before all others, as a wrong config does."""
+    last: bool = False
+
+    def with_finding(self, **changes: Any) -> "Fault":
+        return replace(self, finding=replace(self.finding, **changes))
+
+    def position(self, subject: Subject) -> int:
+        """The index of the first block that it affects; past the end if none."""
+        return min(map(subject.position, self.weights), default=len(subject.blocks))
 
 
-def role(name: str) -> str:
-    """A name without its layer and expert numbers."""
-    return re.sub(r"(?<![^.])\d+(?=\.)", "{e}", name)
+def fault_in(subject: Subject, weights: tuple[Weight, ...], finding: Finding) -> Fault:
+    block = subject.block_of(min(weights, key=subject.position)) if weights else None
+    return Fault(replace(finding, layer=block.layer, block=block.name) if block else finding, weights)
 
 
-def fault_in(loaded: Loaded, weights: tuple[Weight, ...], finding: Finding) -> Fault:
-    position = min((loaded.position(weight) for weight in weights), default=len(loaded.steps))
-    if position < len(loaded.steps):
-        finding = replace(finding, layer=loaded.steps[position].layer, block=loaded.steps[position].block)
-    return Fault(finding, position, weights)
+def fault_of(subject: Subject, result: Result, finding: Finding) -> Fault:
+    """For a difference that a check has named by itself."""
+    fault = fault_in(subject, result.weights, finding)
+    if finding.fault == Mistake.WRONG_STAGE:
+        return replace(fault, cause=(Mistake.WRONG_STAGE, fault.finding.layer))
+    if result.aspect in (Aspect.STRUCTURE, Aspect.CONFIG):
+        return replace(fault, first=finding.tensor == CONFIG_NAME)
+    return replace(fault, last=not result.weights)
 
 
-def from_problem(loaded: Loaded, problem: Problem) -> Fault:
-    others = (problem.other,) if problem.other else ()
-    finding = Finding(problem.tensor, problem.fault, problem.explanation, repair=problem.repair, alternatives=others)
-    return Fault(finding, -1) if problem.tensor == CONFIG_NAME else fault_in(loaded, problem.weights, finding)
-
-
-def findings_of(loaded: Loaded, faults: Iterable[Fault]) -> tuple[Finding, ...]:
+def findings_of(subject: Subject, faults: Iterable[Fault]) -> tuple[Finding, ...]:
     """In the order of the forward pass. What repeats in every layer, or in three, is one finding."""
-    groups: dict[tuple[object, ...], dict[tuple[str, str], Finding]] = {}
-    for fault in sorted(faults, key=lambda fault: fault.position):
+    groups: dict[Hashable, dict[tuple[str, str], Finding]] = {}
+    for fault in sorted(faults, key=lambda f: (not f.first, f.last, 0 if f.first or f.last else f.position(subject))):
         finding = fault.finding
-        wording = finding.explanation if finding.fault in ("offset", "scale", "config") else ""
-        key = (fault.kind or role(finding.tensor), finding.fault, finding.confirmed, wording)
+        wording = finding.explanation if finding.fault in _TOLD_APART_BY_THEIR_WORDS else ""
+        key = (fault.cause or template_of(finding.tensor), finding.fault, finding.confirmed, wording)
         groups.setdefault(key, {}).setdefault((finding.tensor, finding.explanation), finding)
-    layers = Counter(role(name) for name in loaded.checkpoint.tensors)
-    manifest, found = loaded.checkpoint.manifest, []
+    layers = Counter(map(template_of, subject.checkpoint.tensors))
+    manifest, found = subject.checkpoint.manifest, []
     for group in groups.values():
         members = list(group.values())
         names = list(dict.fromkeys(member.tensor for member in members))
-        if len(names) >= 3 or (len(names) == layers[role(names[0])] == 2 and members[0].fault != "exchanged"):
+        in_both_layers = len(names) == layers[template_of(names[0])] == 2 and members[0].fault != Mistake.EXCHANGED
+        if len(names) >= 3 or in_both_layers:
             members = [replace(members[0], also=tuple(names[1:]))]
         for member in members:
             record = manifest and manifest.tensors.get(member.tensor)

@@ -5,11 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.reference.loading import Loader
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.programs.program import Emitted
+from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
+from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis.faults import Fault
+from weightsmith.verification.observation import Measure
 from weightsmith.verification.report import Finding
-from weightsmith.verification.trial import TOLERANCE, Measure, Trial
+from weightsmith.verification.running import Pass
 
 _BASES = (1e4, 1e6, 5e5, 1e5, 5e4, 5e6, 1e3)
 _EPSILONS = (1e-6, 1e-5)
@@ -17,26 +22,30 @@ _WORK = 1e12
 """In multiplications, for all guesses together."""
 
 
-def guess_config(loader: Loader, trial: Trial, measures: list[Measure]) -> Fault | None:
-    loaded, config = trial.loaded, trial.loaded.checkpoint.config
-    first = next(measure for measure in measures if (measure.worst or 0) > TOLERANCE)
+class _StillWrongError(Exception):
+    """Ends a pass at the first block that is over the tolerance."""
+
+
+def guess_config(comparison: Comparison) -> Fault | None:
+    subject, baseline, measures = comparison.subject, comparison.baseline, comparison.observation.measures
+    tolerance, used = baseline.tolerances.outputs, subject.binding.config.used
+    count, first = next((count, each) for count, each in enumerate(measures, 1) if each.exceeds(tolerance))
     assert first.errors is not None
-    position = int((first.errors > TOLERANCE).any(0).int().argmax())
-    before = trial.steps[: [step.key for step in trial.steps].index(first.step.key) + 1]
-    cost = sum(w.copies * w.rows * w.columns for step in before for w in step.weights) * trial.golden.tokens.numel()
-    for count, (key, value) in enumerate(_guesses(loaded.binding.config.used, position)):
-        if count * cost > _WORK:
+    position = int((first.errors > tolerance).any(0).int().argmax())
+    sizes = (w.copies * w.rows * w.columns for measure in measures[:count] for w in measure.block.weights)
+    cost = sum(sizes) * baseline.tokens.numel()
+    for tried, (key, value) in enumerate(_guesses(used, position)):
+        if tried * cost > _WORK:
             break
-        changed = replace(config, values={**config.values, key: value})
         try:
-            other = loader.load(replace(loaded.checkpoint, optional_config=changed), loaded.layout)
-        except InputError:
+            error = _worst_error(
+                comparison.loader.under(subject, subject.checkpoint.config.assuming({key: value})), baseline
+            )
+        except (InputError, _StillWrongError):
             continue
-        error = _worst_error(Trial(other, trial.golden))
-        if error <= TOLERANCE:
-            explanation = f"{key} is {loaded.binding.config.used[key]}, where the golden was computed with {value}"
-            finding = Finding(CONFIG_NAME, "config", explanation, True, first.step.layer, first.step.block)
-            return Fault(replace(finding, error=first.worst, repaired_error=error, repair="with that value"), -1)
+        explanation = f"{key} is {used[key]}, where the golden was computed with {value}"
+        finding = Finding(CONFIG_NAME, Mistake.CONFIG, explanation, True, first.block.layer, first.block.name)
+        return Fault(replace(finding, error=first.worst, repaired_error=error, repair="with that value"), first=True)
     return None
 
 
@@ -55,11 +64,14 @@ def _guesses(used: dict[str, Any], position: int) -> Iterator[tuple[str, Any]]:
         yield from ((key, option) for option in dict.fromkeys(options) if option != value)
 
 
-def _worst_error(trial: Trial) -> float:
-    """Stops at the first step that is over the tolerance."""
-    state, worst = trial.start(), 0.0
-    for step in trial.steps:
-        state, measure = trial.measure(step, state, trial.loaded.reader)
-        if (worst := max(worst, measure.worst or 0)) > TOLERANCE:
-            break
-    return worst
+def _worst_error(subject: Subject, baseline: Baseline) -> float:
+    found = [0.0]
+
+    def observe(emitted: Emitted) -> None:
+        measure = Measure.of(emitted, baseline)
+        if measure.exceeds(baseline.tolerances.outputs):
+            raise _StillWrongError
+        found.append(measure.worst or 0)
+
+    Pass(subject, baseline.programs(subject), baseline.inputs).run(subject.reader, observe)
+    return max(found)

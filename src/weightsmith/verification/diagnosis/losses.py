@@ -1,79 +1,65 @@
 """Recognises faults that destroy information, which no rearrangement can undo."""
 
-import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import Weight
-from weightsmith.reference.reader import ROW_BLOCK, Rows
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.reader import ROW_BLOCK
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import spans
-from weightsmith.verification.evidence.fingerprints import TOLERANCE, block_rows, mismatch, summarise
-from weightsmith.verification.golden import Golden
+from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.checks.weights import NOT_FINITE
+from weightsmith.verification.diagnosis.repair import Repair
+from weightsmith.verification.evidence.fingerprints import block_rows, mismatch, summarise
+from weightsmith.verification.evidence.narrowing import first_wrong_rows, rounded_to
 
-NOT_FINITE = ("nan", "holds NaN or infinity")
 _MOST_SOLVED = 16
 _NARROW = ("F8_E4M3", "BF16", "F16")
 
 
-def describe_loss(
-    loaded: Loaded, golden: Golden, weight: Weight, expert: int, observed: Tensor
-) -> tuple[str, str] | None:
-    """(fault, explanation) for a weight whose fingerprint `observed` is wrong."""
+def describe_loss(subject: Subject, baseline: Baseline, weight: Weight, expert: int, observed: Tensor) -> Repair | None:
+    """What befell a weight whose fingerprint `observed` is wrong. The result has no rows."""
     if not observed.isfinite().all():
-        return NOT_FINITE
-    expected, stored = golden.fingerprints[weight.name][expert], loaded.reader.stored[weight.name]
-    errors = mismatch(expected, observed)
-    wrong, vector = errors > TOLERANCE, len(weight.shape) == 1
-    start = 0 if vector else int(wrong.int().argmax()) * block_rows(weight)
-    stop = weight.rows if vector else min(start + block_rows(weight), weight.rows)
-    values = stored.encode(loaded.reader.rows(weight, expert, start, stop)).cpu()
-    blank = ~values.any(1)
-    if not observed.any() or (vector and blank.all()):
-        return "zeros", "is all zeros, as if it was never written"
-    if blank[wrong].all() if vector else blank.any():
-        rows = (blank & wrong if vector else blank).nonzero().flatten() + start
-        if wrong[start // block_rows(weight) + 1 :].any() and not vector:
-            return "zeros", f"has rows of zeros, starting at row {int(rows[0])}"
-        return "zeros", f"is zero in row {spans(rows[:256].tolist())}"
-    if not vector and (~values.any(0)).any():
-        return "zeros", "has columns of zeros"
-    if ":" in weight.name and (values == 1).all():
-        return "scale_lost", "is all ones, as if the scales were never written"
-    if _ranks_repeat(loaded, weight, expert, start):
-        return "tp_split", "has the same slice on two ranks, so another slice is lost"
-    original = golden.facts.weights[weight.name][1] if golden.facts else "F32"
-    for name in _NARROW:
-        dtype = torch_dtype(name)
-        # A gain may have been rounded as 1 + w and then stored as w.
-        for shift in (0, 1) if vector else (0,):
-            if vector:
-                right = stored.encode(expected) + shift
-                small = (
-                    (values + shift - right).abs()
-                    <= 2 * torch.finfo(dtype).eps * (right.abs() + right.std().nan_to_num())
-                ).all()
-                lossy = bool(small) and not _fits(right, dtype)
-            else:
-                lossy = name != original and float(errors.max()) <= 2 * torch.finfo(dtype).eps
-            if lossy and _fits(values + shift, dtype):
-                return (
-                    "narrowed",
-                    f"was rounded to {LONG_NAME[name]}; if that cast was meant, say so with --dtype",
-                )
+        return Repair(Mistake.NAN, None, NOT_FINITE)
+    wrong = mismatch(baseline.fingerprints[weight.name][expert], observed) > baseline.tolerances.weights
+    start, values = first_wrong_rows(subject, weight, expert, wrong)
+    if not observed.any() or (len(weight.shape) == 1 and not values.any()):
+        return Repair(Mistake.ZEROS, "all", "is all zeros, as if it was never written")
+    if zeros := _zeros(weight, start, values, wrong):
+        return zeros
+    if weight.component and (values == 1).all():
+        return Repair(Mistake.SCALE_LOST, None, "is all ones, as if the scales were never written")
+    if _ranks_repeat(subject, weight, expert, start):
+        return Repair(Mistake.TP_SPLIT, "repeated", "has the same slice on two ranks, so another slice is lost")
+    if dtype := rounded_to(subject, baseline, weight, expert, observed, _NARROW):
+        explanation = f"was rounded to {LONG_NAME[dtype]}; if that cast was meant, say so with --dtype"
+        return Repair(Mistake.NARROWED, dtype, explanation)
     return None
 
 
-def solve_lone_nan(loaded: Loaded, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> Rows | None:
+def _zeros(weight: Weight, start: int, values: Tensor, wrong: Tensor) -> Repair | None:
+    """`values` are the rows from `start`: the first wrong block of a matrix, or a whole vector."""
+    blank, vector = ~values.any(1), len(weight.shape) == 1
+    if not (blank[wrong].all() if vector else blank.any()):
+        columns = not vector and (~values.any(0)).any()
+        return Repair(Mistake.ZEROS, "columns", "has columns of zeros") if columns else None
+    rows = ((blank & wrong if vector else blank).nonzero().flatten() + start)[:256].tolist()
+    if not vector and wrong[start // block_rows(weight) + 1 :].any():
+        return Repair(Mistake.ZEROS, rows[0], f"has rows of zeros, starting at row {rows[0]}")
+    return Repair(Mistake.ZEROS, tuple(rows), f"is zero in row {spans(rows)}")
+
+
+def solve_lone_nan(subject: Subject, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> Repair | None:
     """One unknown in a block follows from one projection, which leaves the other and the norm to check it."""
     blocks = (~observed.isfinite().all(-1)).nonzero().flatten().tolist()
     if len(weight.shape) == 1 or not 0 < len(blocks) <= _MOST_SOLVED:
         return None
-    dtype, solved = torch_dtype(loaded.dtype(weight, expert)), {}
+    dtype, solved = torch_dtype(subject.dtype(weight, expert)), {}
     for block in blocks:
         start = block * ROW_BLOCK
-        rows = loaded.reader.rows(weight, expert, start, min(start + ROW_BLOCK, weight.rows)).cpu()
+        rows = subject.reader.rows(weight, expert, start, min(start + ROW_BLOCK, weight.rows)).cpu()
         hole = ~rows.isfinite()
         if hole.sum() != 1:
             return None
@@ -82,28 +68,26 @@ def solve_lone_nan(loaded: Loaded, weight: Weight, expert: int, expected: Tensor
         solved[start + row] = column, float(((expected[block, 0] - known) / unit).to(dtype))
 
     def filled(expert: int, start: int, stop: int) -> Tensor:
-        rows = loaded.reader.rows(weight, expert, start, stop).clone()
+        rows = subject.reader.rows(weight, expert, start, stop).clone()
         for row, (column, value) in solved.items():
             if start <= row < stop:
                 rows[row - start, column] = value
         return rows
 
-    return filled
+    return Repair(
+        Mistake.NAN, None, NOT_FINITE, "with the value that the golden implies in its place", {weight: filled}
+    )
 
 
-def _fits(values: Tensor, dtype: torch.dtype) -> bool:
-    return torch.allclose(values.to(dtype).float(), values, rtol=3e-7, atol=1e-7 * float(values.abs().max()))
-
-
-def _ranks_repeat(loaded: Loaded, weight: Weight, expert: int, start: int) -> bool:
-    pieces = weight.pieces(len(loaded.checkpoint.ranks))
+def _ranks_repeat(subject: Subject, weight: Weight, expert: int, start: int) -> bool:
+    pieces = weight.pieces(subject.cuts(subject.reader.stored[weight.name]))
     if pieces == 1:
         return False
     if weight.split == "columns":
-        slices = list(loaded.reader.rows(weight, expert, start, min(start + 8, weight.rows)).chunk(pieces, 1))
+        slices = list(subject.reader.rows(weight, expert, start, min(start + 8, weight.rows)).chunk(pieces, 1))
     else:
-        height = (loaded.reader.stored[weight.name].rows or weight.rows) // pieces
+        height = (subject.reader.stored[weight.name].rows or weight.rows) // pieces
         count = min(8, height)
         firsts = [first for first in range(0, weight.rows, height) if first + count <= weight.rows]
-        slices = [loaded.reader.rows(weight, expert, first, first + count) for first in firsts]
+        slices = [subject.reader.rows(weight, expert, first, first + count) for first in firsts]
     return any(one.equal(other) for i, one in enumerate(slices) for other in slices[:i])

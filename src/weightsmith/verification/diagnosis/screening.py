@@ -8,17 +8,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from weightsmith.reference.loading import Loaded
-from weightsmith.reference.model import Weight
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import ROW_BLOCK, Rows
 from weightsmith.reference.storage import torch_dtype
-from weightsmith.verification.diagnosis import repairs
-from weightsmith.verification.diagnosis.faults import role
-from weightsmith.verification.diagnosis.repairs import Repair
-from weightsmith.verification.evidence.fingerprints import TOLERANCE, mismatch, summarise
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
+from weightsmith.support.folding import template_of
+from weightsmith.verification.diagnosis import catalogue
+from weightsmith.verification.diagnosis.repair import Attempt, Repair, Repairer
+from weightsmith.verification.evidence.fingerprints import mismatch, summarise
 
 _PATIENCE = 6
-"""After so many weights of one role defy the catalogue in a row, it is not tried on the rest."""
+"""After so many like-named weights defy the catalogue in a row, it is not tried on the rest."""
 
 
 def residue(weight: Weight, expected: Tensor, expert: int, rows: Rows, block: int | None = None) -> float:
@@ -34,40 +35,39 @@ def residue(weight: Weight, expected: Tensor, expert: int, rows: Rows, block: in
 
 
 class Screening:
-    def __init__(self, loaded: Loaded) -> None:
-        self.loaded, self.reader = loaded, loaded.reader
+    def __init__(self, subject: Subject, repairer: Repairer, tolerance: float) -> None:
+        self.subject, self.reader, self.repairer, self.tolerance = subject, subject.reader, repairer, tolerance
         self._failures: Counter[str] = Counter()
-        self._worked: dict[str, str] = {}
 
-    def best(self, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> tuple[Repair | None, bool]:
-        """(repair, exact). One that is not exact restores the values up to the stored type's rounding."""
-        kind = role(weight.name)
+    def best(self, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> Attempt | None:
+        """One that is past the tolerance restores the values up to the stored type's rounding."""
+        kind = template_of(weight.name)
         if self._failures[kind] >= _PATIENCE:
-            return None, False
-        errors = mismatch(expected, observed)
-        first = int((errors > TOLERANCE).int().argmax())
-        dtype = torch_dtype(self.loaded.dtype(weight, expert))
+            return None
+        errors, dtype = mismatch(expected, observed), torch_dtype(self.subject.dtype(weight, expert))
+        first = int((errors > self.tolerance).int().argmax())
         growth = max(1.0, float(observed[:, -1].norm() / expected[:, -1].norm().clamp(min=1e-30)))
         rounding = max(torch.finfo(dtype).eps if dtype.is_floating_point else 0, 1e-3) * growth
-        bar, rough = min(rounding, float(errors.max()) / 5), None
-        catalogue = repairs.catalogue(self.loaded, self.reader, self.reader.stored[weight.name])
-        candidates = [
-            r for r in (*self._fitted(weight, expected, observed, dtype), *catalogue) if weight.name in r.rows
-        ]
+        bar = max(min(rounding, float(errors.max()) / 5), self.tolerance)
+
+        def test(repair: Repair) -> float:
+            rows = repair.rows[weight]
+            near = residue(weight, expected, expert, rows, first) <= bar
+            return residue(weight, expected, expert, rows) if near else math.inf
+
+        fixed = catalogue.of_tensor(self.subject, self.reader, self.reader.stored[weight.name])
+        repairs = [r for r in (*self._fitted(weight, expected, observed, dtype), *fixed) if weight in r.rows]
         # A named function goes before the factor of -1 that would fit as well.
-        candidates.sort(key=lambda r: (r.explanation != self._worked.get(kind), r.fault != "sign"))
-        for repair in candidates:
-            rows = repair.rows[weight.name]
-            if residue(weight, expected, expert, rows, first) > max(bar, TOLERANCE):
-                continue
-            left = residue(weight, expected, expert, rows)
-            if left <= TOLERANCE:
-                self._worked[kind], self._failures[kind] = repair.explanation, 0
-                return repair, True
-            if left < bar:
-                bar, rough = left / 2, repair
-        self._failures[kind] = 0 if rough else self._failures[kind] + 1
-        return rough, False
+        repairs.sort(key=lambda repair: repair.mistake is not Mistake.SIGN)
+        attempts = self.repairer.best(self.repairer.attempts(repairs, test), self.tolerance)
+        least = attempts[0].distance
+        self._failures[kind] = 0 if least <= bar else self._failures[kind] + 1
+        if least <= self.tolerance:
+            self.repairer.remember(attempts[0].repair)
+            return attempts[0]
+        # Under rounding a fitted 0.0895 does a little better than the 0.09 that was meant, which is listed first.
+        near = [attempt for attempt in attempts if attempt.distance <= min(2 * least, bar)]
+        return min(near, key=lambda attempt: repairs.index(attempt.repair), default=None)
 
     def _fitted(self, weight: Weight, expected: Tensor, observed: Tensor, dtype: torch.dtype) -> Iterator[Repair]:
         """Offsets and factors by least squares, round numbers first, each also rounded to the stored type."""
@@ -80,12 +80,12 @@ class Screening:
             excess = ((observed - expected)[: len(ones), :2] * ones).sum() / ones.square().sum()
             factor = observed[:, 2].norm() / expected[:, 2].norm() * (observed * expected)[:, :2].sum().sign()
             excess = factor.log() if stored.logarithm else excess
-        for make, value in ((repairs.scale, float(factor)), (repairs.offset, float(excess))):
+        for make, value in ((catalogue.scale, float(factor)), (catalogue.offset, float(excess))):
             for constant in dict.fromkeys((float(f"{value:.2g}"), float(f"{value:.3g}"), value)):
                 if constant and math.isfinite(constant):
                     repair = make(self.reader, stored, (weight,), constant)
                     yield repair
                     if dtype in (torch.bfloat16, torch.float16):
-                        patched = self.reader.patched(repair.rows)
-                        again = repairs.mapped(patched, stored, weight, lambda x: x.to(dtype).float())
-                        yield replace(repair, rows={weight.name: again})
+                        patched = self.reader.patched(repair.overrides)
+                        again = catalogue.mapped(patched, stored, weight, lambda x: x.to(dtype).float())
+                        yield replace(repair, rows={weight: again})

@@ -5,19 +5,16 @@ An output may cover only the first positions.
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from weightsmith.reference.programs.program import Pieces
 from weightsmith.verification.evidence.projections import multipliers
 
 BLOCK_SKETCH = 16
 LOGITS_SKETCH = 128
-
-Pieces = Iterable[tuple[int, Tensor]]
-"""An output as (first channel, channels). Each piece starts at a multiple of any sketch's size."""
 
 
 def errors(residual: Tensor) -> Tensor:

@@ -12,12 +12,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from weightsmith.reference.model import Weight
 from weightsmith.reference.reader import ROW_BLOCK, Reader
+from weightsmith.reference.weight import Weight
 from weightsmith.verification.evidence.projections import multipliers
-
-TOLERANCE = 1e-5
-"""Float32 sums in another order differ by under a third of this; one wrong row in a block, by about 0.1."""
 
 
 def block_rows(weight: Weight) -> int:
@@ -57,11 +54,11 @@ def mismatch(expected: Tensor, observed: Tensor) -> Tensor:
     return (difference / size.clamp(min=1e-30)).nan_to_num(math.inf, math.inf)
 
 
-def wrong_experts(expected: Tensor | None, observed: Tensor) -> list[int]:
+def wrong_experts(expected: Tensor | None, observed: Tensor, tolerance: float) -> list[int]:
     """[0] for a wrong weight that has no experts."""
     if expected is None or expected.shape != observed.shape:
         return []
-    return (mismatch(expected, observed).amax(-1) > TOLERANCE).nonzero().flatten().tolist()
+    return (mismatch(expected, observed).amax(-1) > tolerance).nonzero().flatten().tolist()
 
 
 class Fingerprints:

@@ -1,38 +1,57 @@
 """The two ways to compute a golden's activations: transformers, or the reference on the source."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from weightsmith.checkpoint.config import TEXT_CONFIG
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference import transformers_model
-from weightsmith.reference.loading import Loaded
 from weightsmith.reference.model import Step
-from weightsmith.reference.run import Run
+from weightsmith.reference.programs.program import TOKENS, Emitted, state_after
+from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
 from weightsmith.verification.evidence.fingerprints import Fingerprints
-from weightsmith.verification.golden import Golden
-from weightsmith.verification.running import advance, first_state, reading_ahead
+from weightsmith.verification.running import Pass
+from weightsmith.version import __version__
 
 ORACLES = ("auto", "transformers", "reference")
 
 
-def uses_transformers(source: Loaded, oracle: str) -> bool:
+@dataclass(frozen=True)
+class Activations:
+    oracle: str
+    sketches: dict[str, Sketch] = field(default_factory=dict)
+    chosen: dict[str, Tensor] = field(default_factory=dict)
+    hidden: dict[int, Tensor] = field(default_factory=dict)
+
+
+def compute(source: Subject, tokens: Tensor, oracle: str, prints: Fingerprints, progress: Progress) -> Activations:
+    """The reference takes the fingerprints in the same pass."""
+    if _uses_transformers(source, oracle):
+        return _by_transformers(source, tokens, progress)
+    return _by_reference(source, tokens, prints, progress)
+
+
+def _uses_transformers(source: Subject, oracle: str) -> bool:
     if oracle not in ORACLES:
         raise InputError(f"unknown oracle {oracle!r}: use {', '.join(ORACLES)}.")
-    if oracle == "reference" or not source.model.stepwise:
+    if oracle == "reference" or not isinstance(source.main, StepProgram):
         return False
     rounding = source.reader.rounding
     obstacles = {
         "this family does not declare it as an oracle": not source.family.transformers,
-        f"it does not read the layout {source.layout}": source.layout != "hf",
+        f"it does not read the layout {source.layout}": source.layout != HF,
         "the source is quantised": source.reader.quantized,
-        "the model is nested in another's config": "text_config" in source.checkpoint.config.raw,
-        "the cast spares some tensors": rounding and any(stored.float32 for stored in rounding.target.values()),
+        "the model is nested in another's config": TEXT_CONFIG in source.checkpoint.config.raw,
+        "the cast spares some tensors": rounding and any(map(rounding.spares, source.weights)),
         "a float32 copy would not fit in memory": not transformers_model.fits_in_memory(source.checkpoint),
     }
     reason = next((text for text, met in obstacles.items() if met), None)
@@ -41,22 +60,28 @@ def uses_transformers(source: Loaded, oracle: str) -> bool:
     return reason is None
 
 
-def run_reference(source: Loaded, golden: Golden, prints: Fingerprints, progress: Progress) -> None:
-    state = first_state(source, golden.tokens)
-    for step in reading_ahead(source, source.steps, "recording", progress):
-        if step.draft and not golden.hidden:
-            last_layer = max(other.layer or 0 for other in source.steps if not other.draft)
-            golden.hidden[last_layer] = state.hidden.cpu()
-        run = Run(prints.reader)
-        state, output = advance(step, state, run)
-        golden.sketches[step.key] = Sketch.of(output, LOGITS_SKETCH if step.block.endswith("head") else BLOCK_SKETCH)
-        if run.chosen is not None:
-            golden.chosen[step.key] = run.chosen.cpu()
-        prints.of(step.weights)
+def _by_reference(source: Subject, tokens: Tensor, prints: Fingerprints, progress: Progress) -> Activations:
+    on = f" on the {source.layout} layout (weightsmith {__version__})" if isinstance(source.main, StepProgram) else ""
+    found = Activations(source.family.origin + on)
+
+    def note(emitted: Emitted) -> None:
+        block = emitted.block
+        found.sketches[block.key] = Sketch.of(emitted.output, LOGITS_SKETCH if block.key in ends else BLOCK_SKETCH)
+        if emitted.chosen is not None:
+            found.chosen[block.key] = emitted.chosen.cpu()
+        prints.of(block.weights)
+
+    ends = {program.blocks[-1].key for program in source.programs}
+    handed_on = Pass(source, source.programs, {TOKENS: tokens}).run(prints.reader, note, "recording", progress)
+    needed = {name for program in source.programs for name in program.needs}
+    layers = {block.layer for block in source.blocks if block.layer is not None}
+    found.hidden.update({i: handed_on[state_after(i)].cpu() for i in layers if state_after(i) in needed})
+    return found
 
 
-def run_transformers(source: Loaded, golden: Golden, progress: Progress) -> None:
+def _by_transformers(source: Subject, tokens: Tensor, progress: Progress) -> Activations:
     progress("recording with transformers", 0, 1)
+    found = Activations(f"{transformers_model.version()} in float32")
     network, info = transformers_model.load_model(source.checkpoint)
     if unfilled := sorted({*info["missing_keys"], *(key[0] for key in info["mismatched_keys"])}):
         raise InputError(f"{source.checkpoint.location}: transformers finds no fitting tensor for {unfilled[0]}.")
@@ -64,28 +89,30 @@ def run_transformers(source: Loaded, golden: Golden, progress: Progress) -> None
     if rounding and rounding.dtype:
         for parameter in network.parameters():
             parameter.copy_(parameter.to(torch_dtype(rounding.dtype)))
-
-    def sketch(step: Step) -> Callable[..., None]:
-        def hook(module: Any, inputs: Any, output: Any) -> None:
-            values = output[0] if isinstance(output, tuple) else output
-            golden.sketches[step.key] = Sketch.of([(0, values.reshape(*golden.tokens.shape, -1))], BLOCK_SKETCH)
-
-        return hook
-
-    def note_experts(step: Step) -> Callable[..., None]:
-        def hook(module: Any, inputs: Any, output: Any) -> None:
-            for values in output if isinstance(output, tuple) else ():
-                if isinstance(values, Tensor) and values.dtype == torch.int64:
-                    golden.chosen[step.key] = values
-
-        return hook
-
-    for step in source.steps:
-        if step.module:
+    for step in source.blocks:
+        if isinstance(step, Step) and step.module:
             module = network.get_submodule(step.module)
-            module.register_forward_hook(sketch(step))
+            module.register_forward_hook(_sketching(found, step.key, tokens))
             if any(weight.experts for weight in step.weights) and hasattr(module, "gate"):
-                module.gate.register_forward_hook(note_experts(step))
-    logits = network(golden.tokens, use_cache=False).logits
-    golden.sketches[source.steps[-1].key] = Sketch.of([(0, logits)], LOGITS_SKETCH)
+                module.gate.register_forward_hook(_noting_experts(found, step.key))
+    logits = network(tokens, use_cache=False).logits
+    found.sketches[source.main.blocks[-1].key] = Sketch.of([(0, logits)], LOGITS_SKETCH)
     progress("recording with transformers", 1, 1)
+    return found
+
+
+def _sketching(found: Activations, key: str, tokens: Tensor) -> Callable[..., None]:
+    def hook(module: Any, inputs: Any, output: Any) -> None:
+        values = output[0] if isinstance(output, tuple) else output
+        found.sketches[key] = Sketch.of([(0, values.reshape(*tokens.shape, -1))], BLOCK_SKETCH)
+
+    return hook
+
+
+def _noting_experts(found: Activations, key: str) -> Callable[..., None]:
+    def hook(module: Any, inputs: Any, output: Any) -> None:
+        for values in output if isinstance(output, tuple) else ():
+            if isinstance(values, Tensor) and values.dtype == torch.int64:
+                found.chosen[key] = values
+
+    return hook

@@ -8,7 +8,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.reference.model import Model
 from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.projections import random_bits
-from weightsmith.verification.golden import MOST_TOKENS
+from weightsmith.verification.golden.files import MOST_TOKENS
 
 DEFAULT_TOKENS = 256
 
@@ -51,10 +51,10 @@ def _encode(checkpoint: Checkpoint, text: str, trust: bool, most: int | None) ->
     if not any(name.startswith(("tokenizer", "vocab")) for name in checkpoint.side_files):
         raise InputError(f"{checkpoint.location}: has no tokenizer to read --prompt with. Give ids with --tokens.")
     try:
-        if path := checkpoint.side_files.get("tokenizer.json"):
+        if file := checkpoint.side_files.get("tokenizer.json"):
             from tokenizers import Tokenizer
 
-            tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
+            tokenizer = Tokenizer.from_str(file.read().decode("utf-8-sig"))
             tokenizer.no_truncation()
             tokenizer.no_padding()
             encoding = tokenizer.encode(text)

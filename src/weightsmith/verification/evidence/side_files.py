@@ -1,9 +1,7 @@
 """The tokenizer, chat template and stop tokens: what a model needs besides weights, and logits never test."""
 
 import json
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,14 +9,11 @@ import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.side_files import GENERATION_NAME, TEMPLATE_NAMES, TOKENIZER_FILE
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.report import Finding
 
-_TOKENIZER = re.compile(
-    r"tokenizer(_config)?\.(json|jsonl|model.*)|vocab\.(json|txt)|merges\.txt|special_tokens_map\.json"
-    r"|added_tokens\.json|tekken\.json|.*\.(model|tiktoken)|additional_chat_templates/.*"
-)
-_SETTINGS, _GENERATION = "tokenizer_config.json", "generation_config.json"
-_TEMPLATES = ("chat_template.jinja", "chat_template.json")
+_SETTINGS = "tokenizer_config.json"
 
 
 class SideFacts(msgspec.Struct, frozen=True):
@@ -32,25 +27,25 @@ class SideFacts(msgspec.Struct, frozen=True):
 
 def side_facts(checkpoint: Checkpoint) -> SideFacts:
     contents = {
-        name: _parsed(path)
-        for name, path in checkpoint.side_files.items()
-        if _TOKENIZER.fullmatch(name) or name in (*_TEMPLATES, _GENERATION)
+        name: _parsed(name, file.read())
+        for name, file in checkpoint.side_files.items()
+        if TOKENIZER_FILE.fullmatch(name) or name in (*TEMPLATE_NAMES, GENERATION_NAME)
     }
     # transformers has kept the template in three places; moving it between them changes nothing.
     template = None
-    for name in (_SETTINGS, *reversed(_TEMPLATES)):
+    for name in (_SETTINGS, *reversed(TEMPLATE_NAMES)):
         content = contents.get(name)
         text = content.pop("chat_template", None) if isinstance(content, dict) else content
         if text and (name != _SETTINGS or isinstance(content, dict)):
             template = name, _digest(text.replace(b"\r\n", b"\n") if isinstance(text, bytes) else text)
     stop_ids = {}
     for name, content in (
-        (CONFIG_NAME, dict(checkpoint.config.values)),
-        (_GENERATION, contents.get(_GENERATION)),
+        (CONFIG_NAME, checkpoint.config.values.readable()),
+        (GENERATION_NAME, contents.get(GENERATION_NAME)),
     ):
         found = content.get("eos_token_id") if isinstance(content, dict) else None
         stop_ids[name] = sorted({i for i in (found if isinstance(found, list) else [found]) if type(i) is int})
-    tokenizer = {name: _digest(content) for name, content in contents.items() if _TOKENIZER.fullmatch(name)}
+    tokenizer = {name: _digest(content) for name, content in contents.items() if TOKENIZER_FILE.fullmatch(name)}
     return SideFacts(tokenizer, template, stop_ids)
 
 
@@ -59,16 +54,18 @@ def side_findings(expected: SideFacts, found: SideFacts) -> Iterator[Finding]:
     for name, ids in expected.stop_ids.items():
         now = found.stop_ids.get(name, [])
         # Engines fall back on the config's ids where the generation config gives none.
-        harmless = wanted == actual and (set(now) >= set(ids) or (name == _GENERATION and not now))
+        harmless = wanted == actual and (set(now) >= set(ids) or (name == GENERATION_NAME and not now))
         if now != ids and not harmless:
-            yield Finding(name, "stop_tokens", f"gives the stop tokens {now}, where the source gives {ids}")
+            yield Finding(name, Mistake.STOP_TOKENS, f"gives the stop tokens {now}, where the source gives {ids}")
     for name, digest in expected.tokenizer.items():
         if found.tokenizer.get(name) != digest:
-            yield Finding(name, "tokenizer", "differs from the source's" if name in found.tokenizer else "is missing")
+            yield Finding(
+                name, Mistake.TOKENIZER, "differs from the source's" if name in found.tokenizer else "is missing"
+            )
     if expected.template and not found.template:
-        yield Finding(expected.template[0], "chat_template", "has lost the source's chat template")
+        yield Finding(expected.template[0], Mistake.CHAT_TEMPLATE, "has lost the source's chat template")
     elif found.template and expected.template and found.template[1] != expected.template[1]:
-        yield Finding(found.template[0], "chat_template", "has another chat template than the source")
+        yield Finding(found.template[0], Mistake.CHAT_TEMPLATE, "has another chat template than the source")
 
 
 def edited_files(checkpoint: Checkpoint) -> list[str]:
@@ -77,16 +74,15 @@ def edited_files(checkpoint: Checkpoint) -> list[str]:
     return [
         name
         for name, digest in recorded.items()
-        if _TOKENIZER.fullmatch(name) or name in (*_TEMPLATES, _GENERATION, CONFIG_NAME)
+        if TOKENIZER_FILE.fullmatch(name) or name in (*TEMPLATE_NAMES, GENERATION_NAME, CONFIG_NAME)
         if not (path := checkpoint.folder / name).is_file() or xxhash.xxh3_128_hexdigest(path.read_bytes()) != digest
     ]
 
 
-def _parsed(path: Path) -> Any:
+def _parsed(name: str, data: bytes) -> Any:
     """JSON as its value, so that spacing does not count; anything else as bytes."""
-    data = path.read_bytes()
     try:
-        return json.loads(data) if path.suffix == ".json" else data
+        return json.loads(data) if name.endswith(".json") else data
     except (ValueError, RecursionError):
         return data
 

@@ -1,0 +1,2 @@
+# This version registers none.
+format: 2

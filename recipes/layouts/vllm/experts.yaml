@@ -1,0 +1,10 @@
+# E routed experts of width M, around the forms in which a family publishes them.
+format: 2
+place: {experts: 0}
+let:
+  width_per_rank: M if expert_parallel else M // ranks
+rules:
+  - when: width_per_rank % 128 != 0
+    warn: >-
+      an expert's width per rank is {width_per_rank}, not a multiple of 128. Some of vLLM's GPU kernels pad it,
+      and would then load the up half at the wrong rows with only a warning

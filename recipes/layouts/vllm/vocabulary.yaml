@@ -1,0 +1,42 @@
+# The embedding and the head, padded to 64 rows. The published head may have `head_rows`, more than the vocabulary.
+format: 2
+defaults:
+  head_rows: vocab_size
+  tied_under_both_names: stages > 1 # In one process a tied pair is saved once, as lm_head.weight.
+let:
+  V: vocab_size
+  padded: round_up(vocab_size, 64)
+rules:
+  - when: not tie_word_embeddings
+    rules:
+      - from: model.embed_tokens.weight
+        shape: [V, H]
+        ops: &pad [pad: [padded, H]]
+        shard: 0
+        place: {stage: 0}
+        init: [0, 1]
+      - place: {stage: stages - 1}
+        forms:
+          exact_head:
+            - {from: lm_head.weight, shape: [V, H], ops: *pad, shard: 0}
+          long_head:
+            - {from: lm_head.weight, shape: [head_rows, H], ops: [{trim: [V, H]}, {pad: [padded, H]}], shard: 0}
+  - when: tie_word_embeddings and not tied_under_both_names
+    forms:
+      tied_as_embedding:
+        - {from: model.embed_tokens.weight, shape: [V, H], ops: *pad, to: lm_head.weight, shard: 0}
+        - &tied {drop: lm_head.weight, equals: model.embed_tokens.weight, why: tie_word_embeddings is true}
+      tied_as_head:
+        - {from: lm_head.weight, shape: [V, H], ops: *pad, shard: 0}
+  - when: tie_word_embeddings and tied_under_both_names
+    place: {stage: [0, stages - 1]}
+    forms:
+      tied_as_embedding:
+        - from: model.embed_tokens.weight
+          shape: [V, H]
+          ops: *pad
+          to: &both [model.embed_tokens.weight, lm_head.weight]
+          shard: 0
+        - *tied
+      tied_as_head:
+        - {from: lm_head.weight, shape: [V, H], ops: *pad, to: *both, shard: 0}

@@ -1,0 +1,51 @@
+"""What a container must do, and what it gives."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.folders import Folder
+from weightsmith.checkpoint.ranks import Rank
+from weightsmith.checkpoint.side_files import SideFile
+from weightsmith.checkpoint.tensors import Table
+from weightsmith.support.errors import InputError
+from weightsmith.support.text import listing
+
+
+class Opened(Struct, frozen=True):
+    ranks: Mapping[Rank, Table]
+    """Shapes are row-major, whatever the file's own order."""
+    files: Sequence[str]
+    """Every file that was used."""
+    notes: Sequence[str] = ()
+    nested_under: frozenset[str] = frozenset()
+    config: Config | None = None
+    """Only where the weight files hold it themselves; likewise `side_files`."""
+    side_files: Mapping[str, SideFile] = {}
+
+
+class Container(Protocol):
+    def claims(self, names: Sequence[str], location: str) -> list[str]:
+        """Which of a folder's files to open, judged by name; none if the folder is not of this kind."""
+
+    def takes(self, name: str) -> bool:
+        """Whether it opens this file when a user gives the file itself."""
+
+    def open(self, folder: Folder, files: Sequence[str]) -> Opened:
+        """Reads headers only. Raises InputError for a damaged file."""
+
+
+def require_download(folder: Folder) -> None:
+    if folder.headers_only:
+        raise InputError(
+            f"{folder.location}: has only pickled weights, which have no header to read alone. "
+            f"Run `hf download {folder.location}` and give the folder."
+        )
+
+
+def not_tensors(file: str, names: Sequence[str]) -> list[str]:
+    """A note on a pickle's other entries, if it has any."""
+    roots = dict.fromkeys(name.partition(".")[0] + ".*" * ("." in name) for name in names)
+    return [f"Ignored in {file}, as they are not tensors: {listing(list(roots))}."] if names else []

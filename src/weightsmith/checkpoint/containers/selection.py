@@ -1,0 +1,67 @@
+"""Which container holds a checkpoint's weights, and in which files. From names alone."""
+
+import re
+from collections.abc import Sequence
+
+from weightsmith.checkpoint.containers.container import Container
+from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed
+from weightsmith.checkpoint.containers.rank_files import RankFiles
+from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
+from weightsmith.checkpoint.side_files import TRAINER_FILE
+from weightsmith.support.errors import InputError
+from weightsmith.support.text import listing
+
+CONTAINERS: list[Container] = [
+    RankFiles(),
+    Shards("model", (SAFETENSORS,)),
+    Shards("", (SAFETENSORS,)),
+    Shards("pytorch_model", PICKLES),
+    Distributed(),
+    Shards("", (SAFETENSORS,), consolidated=True),
+    Shards("", PICKLES, consolidated=True),
+]
+"""The first that claims a folder's files opens it."""
+
+_ADAPTER = re.compile(r"adapter_(config\.json|model\.(safetensors|bin))")
+
+
+def container_of_folder(names: Sequence[str], location: str) -> tuple[Container, list[str]]:
+    top = [name for name in names if "/" not in name and not name.startswith("._")]
+    if adapter := [name for name in top if _ADAPTER.fullmatch(name)]:
+        raise adapter_error(location, adapter[0])
+    top = [name for name in top if not TRAINER_FILE.fullmatch(name)]
+    for container in CONTAINERS:
+        if files := container.claims(top, location):
+            return container, files
+    raise _no_weights(names, location)
+
+
+def container_of_file(name: str, location: str) -> Container:
+    """A file with an unknown ending is read as safetensors, whose header check says what else it may be."""
+    if container := next((container for container in CONTAINERS if container.takes(name)), None):
+        return container
+    if name.endswith((".json", ".distcp")):
+        raise InputError(f"{location}: is not a file of weights on its own. Give its folder.")
+    return Shards("", (SAFETENSORS,))
+
+
+def adapter_error(location: str, evidence: str) -> InputError:
+    return InputError(
+        f"{location}: holds a LoRA or other PEFT adapter that is not merged ({evidence}). "
+        "Merge it into its base model with peft's merge_and_unload(), and use the saved result."
+    )
+
+
+def _no_weights(names: Sequence[str], location: str) -> InputError:
+    inner = [name.partition("/") for name in names if "/" in name]
+    subfolders = sorted({folder for folder, _, file in inner if any(each.takes(file) for each in CONTAINERS)})
+    if any(name.endswith(".distcp") and "/" not in name for name in names):
+        advice = f"Its *.distcp files need the hidden file {METADATA_NAME}, which is written last."
+    elif subfolders:
+        advice = f"These subfolders hold weights; give one of them: {listing(subfolders, 20)}."
+    else:
+        advice = (
+            "Expected *.safetensors, PyTorch *.bin or *.pt, or a distributed checkpoint; "
+            f"found {listing(names) or 'nothing'}."
+        )
+    return InputError(f"{location}: holds no weights. {advice}")

@@ -1,0 +1,36 @@
+"""What libraries and trainers save beside a model's weights. Converting drops these, and verifying tolerates them."""
+
+from weightsmith.support.globs import any_of
+
+TRAINER_REASON = "training state is not part of the model"
+_TRAINER_ROOTS = (
+    "optimizer",
+    "optimizers",
+    "optimizer_states",
+    "optimizer_state_dict",
+    "scheduler",
+    "lr_scheduler",
+    "lr_schedulers",
+    "train_state",
+    "dataloader",
+    "callbacks",
+    "ema",
+)
+LEFTOVERS = {
+    "rotary tables are computed from the config": (
+        "**.rotary_emb.inv_freq",
+        "**.rotary_emb.original_inv_freq",
+        "**.rotary_emb.*_cached",
+    ),
+    "masks are computed as needed": ("**.self_attn.masked_bias", "**.causal_mask"),
+    TRAINER_REASON: (
+        *(f"{root}.**" for root in _TRAINER_ROOTS),
+        *(f"*.state.*.{moment}" for moment in ("exp_avg*", "momentum_buffer", "step")),  # An optimizer by any name.
+        "rng_state",
+        "n_averaged",
+    ),
+}
+"""Name patterns, by the reason to leave them out."""
+
+TRAINER_STATE = any_of(LEFTOVERS[TRAINER_REASON])
+ANY_LEFTOVER = any_of(pattern for patterns in LEFTOVERS.values() for pattern in patterns)

@@ -1,0 +1,1 @@
+"""One module for each kind of output file. `catalogue.WRITERS` lists them."""

@@ -1,0 +1,117 @@
+"""Works out which layouts a conversion goes between, and by which recipes. A layout is stated, never guessed."""
+
+from pathlib import Path
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.ranks import SINGLE, Parallelism
+from weightsmith.checkpoint.writers.catalogue import WRITERS
+from weightsmith.plan.model import Leg, Route
+from weightsmith.recipe.library import open_recipe_or_family, recipe_in, replaced_digest, require_family
+from weightsmith.recipe.loading import Recipe
+from weightsmith.recipe.parts import FamilyFiles
+from weightsmith.support.errors import InputError
+
+
+def choose_route(
+    checkpoint: Checkpoint,
+    source: str | None,
+    target: str | None,
+    file: str | Path | None,
+    *,
+    dequantize: bool,
+    split: Parallelism,
+) -> Route:
+    own = None if file is None else open_recipe_or_family(file)
+    recipe = own if isinstance(own, Recipe) else None
+    resplitting = target is not None and checkpoint.rank_files and split != checkpoint.parallelism
+    source, target = _layouts(checkpoint, source, target, recipe, dequantize)
+    if source == target and not resplitting and not (recipe and recipe.ends == (HF, HF)):
+        if checkpoint.rank_files or not (dequantize or (source == HF and recipe is None)):
+            raise InputError(
+                f"{checkpoint.location}: is already in the {target} layout, and converting twice would damage it. "
+                "Name another layout with --to, or this folder's own with --from."
+                + (f" To split it another way, add --to {target} to --tp, --pp or --ep." * checkpoint.rank_files)
+            )
+        return Route(source, target)
+    legs = _legs(checkpoint, source, target, own)
+    for leg in legs:
+        _check_covers(leg.recipe, checkpoint)
+    if len(legs) > 1 and legs[0].backwards and legs[0].recipe.spec.partial:
+        raise InputError(f"{checkpoint.location}: the {source} layout holds only a part of the model; start from {HF}")
+    if own is None:
+        _check_undoes(legs[0], checkpoint)
+    return Route(source, target, legs)
+
+
+def split_options(checkpoint: Checkpoint, route: Route, given: Parallelism) -> tuple[Parallelism, Parallelism | None]:
+    """The target's split and the source's. Where only the source has ranks, the options may describe it."""
+    if WRITERS[route.files].ranked:
+        return given, checkpoint.stated_parallelism(None, False, 0)
+    if given.tp > 1 or (given != SINGLE and not checkpoint.rank_files):
+        raise InputError(f"{given.flags.split()[0]}: the {route.target} layout is not split over ranks")
+    return SINGLE, checkpoint.stated_parallelism(given.pp if given.pp > 1 else None, given.ep, given.redundant_experts)
+
+
+def _layouts(
+    checkpoint: Checkpoint, source: str | None, target: str | None, recipe: Recipe | None, dequantize: bool
+) -> tuple[str, str]:
+    recorded = checkpoint.manifest.layout if checkpoint.manifest else None
+    if source and recorded and source != recorded:
+        raise InputError(f"{checkpoint.location}: its manifest says that it is in the {recorded} layout, not {source}")
+    start, end = recipe.ends if recipe else (HF, DEFAULT_TARGET)
+    target = target or (start if recipe and source == end else end)
+    assumed = end if recipe and target == start and not dequantize else start
+    writes_ranks = recipe is None or (assumed == start and WRITERS[recipe.spec.files].ranked)
+    if checkpoint.rank_files and not (source or recorded) and writes_ranks:
+        raise InputError(
+            f"{checkpoint.location}: holds model-rank-* files, so it is converted already. To convert it back, "
+            f"name its layout: --from {DEFAULT_TARGET} --to {HF}."
+        )
+    return source or recorded or assumed, target
+
+
+def _legs(checkpoint: Checkpoint, source: str, target: str, own: Recipe | FamilyFiles | None) -> tuple[Leg, ...]:
+    """One's own recipe takes the part of the way that it covers, and bundled ones take the rest, through `hf`."""
+    hops = [(source, HF)] * (source != HF) + [(HF, target)] * (target != HF)
+    if isinstance(own, Recipe):
+        if set(own.ends) == {source, target}:
+            hops = [(source, target)]
+        elif own.ends == (HF, HF):
+            hops.insert(source != HF, own.ends)
+        elif all(set(hop) != set(own.ends) for hop in hops):
+            raise InputError(
+                f"{own.document.at('from')}: this recipe goes between {own.spec.source} and {own.spec.target}, "
+                f"not from {source} to {target}"
+            )
+
+    def leg(start: str, end: str) -> Leg:
+        if isinstance(own, Recipe) and set(own.ends) == {start, end}:
+            return Leg(own, backwards=own.spec.source != start)
+        family = own if isinstance(own, FamilyFiles) else require_family(checkpoint.config)
+        bundled = recipe_in(family, end if start == HF else start)
+        return Leg(bundled, backwards=bundled.spec.source != start)
+
+    return tuple(leg(*hop) for hop in hops)
+
+
+def _check_covers(recipe: Recipe, checkpoint: Checkpoint) -> None:
+    architectures = recipe.spec.architectures
+    if architectures and checkpoint.config.architecture not in architectures:
+        raise InputError(
+            f"{recipe.document.at('architectures')}: this recipe covers {', '.join(architectures)}, "
+            f"but {checkpoint.config.path} says {checkpoint.config.architecture}"
+        )
+
+
+def _check_undoes(leg: Leg, checkpoint: Checkpoint) -> None:
+    """A bundled recipe may undo its own work, or that of an unedited copy."""
+    manifest = checkpoint.manifest
+    if manifest is None or manifest.recipe is None or manifest.recipe_input != leg.end:
+        return
+    written, recipe = manifest.recipe, leg.recipe
+    if written.name != recipe.name and written.digest not in (recipe.digest, replaced_digest(recipe)):
+        raise InputError(
+            f"{checkpoint.location}: was written by {written.name}, which the bundled {recipe.name} may not "
+            "undo. Name the recipe to use with --recipe."
+        )

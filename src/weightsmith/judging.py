@@ -1,0 +1,79 @@
+"""`verify`: the verifier's report, with what the recipes know of the engine that will load the folder.
+
+This is the one place where the two sides meet. Only warnings cross, so nothing in a recipe can change a verdict.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.ranks import Parallelism
+from weightsmith.plan.expansion import expand, root_scope
+from weightsmith.plan.forms import prefer
+from weightsmith.recipe.library import recipe_in, require_family
+from weightsmith.reference.devices import pick_device
+from weightsmith.reference.loader import Loader
+from weightsmith.reference.registry import Registry
+from weightsmith.support.errors import InputError, reporting_os_errors
+from weightsmith.support.progress import Progress, silent
+from weightsmith.verification.golden.files import read_golden
+from weightsmith.verification.judge import Request, judge
+from weightsmith.verification.report import Report
+from weightsmith.verification.sources import SourceFinder, layout_of
+
+
+@reporting_os_errors()
+def verify(
+    folder: str | Path,
+    *,
+    golden: str | Path | None = None,
+    source: str | Path | None = None,
+    layout: str | None = None,
+    config: str | Path | None = None,
+    dtype: str | None = None,
+    pp: int | None = None,
+    ep: bool = False,
+    redundant_experts: int = 0,
+    device: str = "auto",
+    prompt: str | None = None,
+    tokens: int | Sequence[int] | None = None,
+    plugin: str | Path | None = None,
+    trust_remote_code: bool = False,
+    progress: Progress = silent,
+) -> Report:
+    """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""
+    if golden is not None and (prompt is not None or tokens is not None):
+        raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
+    loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
+    checkpoint = open_checkpoint(folder, config=config)
+    request = Request(
+        loader=loader,
+        checkpoint=checkpoint,
+        layout=layout_of(checkpoint, layout),
+        split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
+        golden=None if golden is None else read_golden(Path(golden)),
+        source=SourceFinder(loader, checkpoint, source, config),
+        dtype=dtype,
+        prompt=prompt,
+        tokens=tokens,
+        progress=progress,
+    )
+    report, split = judge(request)
+    return replace(report, warnings=(*report.warnings, *_engine_warnings(checkpoint.config, request.layout, split)))
+
+
+def _engine_warnings(config: Config, layout: str, split: Parallelism) -> list[str]:
+    """Those that `convert` would print. A layout or a config that no bundled recipe takes has none."""
+    with suppress(InputError):
+        if layout != HF:
+            recipe = recipe_in(require_family(config), layout)
+            stated = SHORT_NAME.get(str(config.values.get("dtype")), "")
+            dtype = stated if stated in FLOATS else "F32"
+            found = expand(recipe, root_scope(recipe, config, dtype, split), dtype, prefer(lambda _: ()))
+            return list(dict.fromkeys(found.warnings))
+    return []

@@ -1,0 +1,67 @@
+"""What a codec must do, and which ones a config calls for."""
+
+from collections.abc import Mapping as ByName
+from collections.abc import Sequence
+from typing import Protocol
+
+from weightsmith.checkpoint.quantization import Quantization
+from weightsmith.plan.codecs.following import WAY_OUT, Following
+from weightsmith.plan.codecs.fp8 import Fp8Codec
+from weightsmith.plan.codecs.nvfp4 import Nvfp4Codec
+from weightsmith.plan.mapping import Mapping
+from weightsmith.plan.nodes import Node
+
+
+class Codec(Protocol):
+    """`name` is always that of the plain weight. Methods raise ValueError for a module that is not whole."""
+
+    label: str
+    suffixes: tuple[str, ...]
+    """What stands in place of `weight` in the names of a module's tensors."""
+
+    def holds(self, name: str, tensors: ByName[str, Node]) -> bool: ...
+
+    def decode(self, name: str, tensors: ByName[str, Node]) -> Node:
+        """The weight in float32."""
+
+    def follow(self, mapping: Mapping, following: Following) -> None:
+        """Adds the mappings that move codes and scales as `mapping` would move the plain weight."""
+
+
+def codecs_for(quantization: Quantization | None) -> list[Codec]:
+    codecs: list[Codec] = []
+    if quantization and quantization.nvfp4:
+        codecs.append(Nvfp4Codec(quantization.nvfp4_inputs))
+    if quantization and quantization.fp8:
+        codecs.append(Fp8Codec(quantization.fp8))
+    return codecs
+
+
+def follow_codes(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> bool:
+    """Adds the mapping to `following`, through its codec if it has one, and says whether it has."""
+    codec = _codec_of(mapping, codecs, following)
+    if codec is None:
+        following.found.mappings.append(mapping)
+        return False
+    if mapping.ops or mapping.split is not None or mapping.unstacked or any(part.ops for part in mapping.sources):
+        raise ValueError(f"it is quantised, and the rule does more than join and stack it. {WAY_OUT}")
+    if len(mapping.sources) > 1 and mapping.concat != len(mapping.targets[0].shape) - 2:
+        raise ValueError(f"it is quantised, and is joined on another axis than its outputs. {WAY_OUT}")
+    codec.follow(mapping, following)
+    return True
+
+
+def _codec_of(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> Codec | None:
+    weights = all(part.names[0].endswith("weight") for part in (*mapping.sources, *mapping.targets))
+    if not weights or len(mapping.sources[0].shape) < 2:
+        return None
+    found: dict[Codec | None, str] = {}
+    for part in mapping.targets if following.backwards else mapping.sources:
+        for name in part.names:
+            codec = next((codec for codec in codecs if codec.holds(name, following.tensors)), None)
+            if codec or name in following.tensors:  # One that is absent gets reported as missing.
+                found[codec] = name
+    if len(found) > 1:
+        kinds = (f"{name} is {codec.label if codec else 'plain'}" for codec, name in found.items())
+        raise ValueError(f"{' and '.join(kinds)}. {WAY_OUT}")
+    return next(iter(found), None)

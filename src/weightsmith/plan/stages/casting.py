@@ -1,0 +1,44 @@
+"""The stages of `--dtype`."""
+
+from msgspec.structs import replace
+
+from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, LONG_NAME
+from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.plan.ops import cast
+from weightsmith.plan.outconfig import with_dtype
+from weightsmith.plan.stages.flow import COPIED, Flow, Planning
+from weightsmith.support.folding import summary
+
+# A trainer's master copy is all float32, so only their names show these. Rounding a router's bias changes which
+# experts are chosen, and the others are exponentiated or multiplied by a position.
+_SENSITIVE = ("e_score_correction_bias", "router_bias", "expert_bias", "A_log", "a_log_bias", "dt_bias", "inv_freq")
+
+
+def spare_float32(flow: Flow, planning: Planning) -> Flow:
+    """Pins what a recipe would: the scales of quantised weights, and what the model keeps in float32 on purpose."""
+    tensors = {name: node for name, node in flow.tensors.items() if not flow.traits.get(name, COPIED).pinned}
+    scales: set[str] = set()
+    if flow.config and read_quantization(flow.config):
+        scales = {name for name in tensors if "scale" in name.rpartition(".")[2]}
+    kept = []
+    if ITEMSIZE[planning.model_dtype] < 4:
+        narrow_model = ITEMSIZE[planning.stored_dtype] < 4
+        wide = [name for name, node in tensors.items() if node.dtype == "F32" and name not in scales]
+        kept = [name for name in wide if narrow_model or name.rpartition(".")[2] in _SENSITIVE]
+    if kept:
+        planning.account.notes.append(f"kept in float32, as the model needs their precision: {summary(kept, 12)}")
+    pinned = {name: replace(flow.traits.get(name, COPIED), pinned=True) for name in (*scales, *kept)}
+    return Flow.of(flow.tensors, flow.config, {**flow.traits, **pinned})
+
+
+def cast_all(flow: Flow, planning: Planning) -> Flow:
+    dtype, tensors, narrowed = planning.model_dtype, dict(flow.tensors), []
+    for name, node in flow.tensors.items():
+        if node.dtype in FLOATS and node.dtype != dtype and not flow.traits.get(name, COPIED).pinned:
+            tensors[name] = cast(node, dtype)
+            if ITEMSIZE[dtype] <= ITEMSIZE[node.dtype]:
+                narrowed.append(name)
+    if narrowed:
+        note = f"the cast to {LONG_NAME[dtype]} is lossy for {len(narrowed)} tensors: {summary(narrowed)}"
+        planning.account.notes.append(note)
+    return Flow.of(tensors, flow.config and with_dtype(flow.config, dtype), flow.traits)

@@ -1,0 +1,137 @@
+"""Joins a family and a layout into one ordinary recipe, so that the planner sees a single grammar.
+
+Every rule keeps the file and line that it was written at.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.leftovers import LEFTOVERS
+from weightsmith.recipe.document import Located, validate
+from weightsmith.recipe.files import RECIPE_FORMAT, label_of
+from weightsmith.recipe.limits import MAX_RULES, MAX_YAML_DEPTH
+from weightsmith.recipe.parts import LAYOUT_FILE, BlockUse, FamilyFiles, LayoutFiles
+from weightsmith.support.errors import InputError
+
+_INHERITED = ("files", "partial", "serve", "serve_options", "tensor_parallel", "quantized")
+
+
+class NotInLayoutError(InputError):
+    """The layout does not hold this family."""
+
+
+def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Path, ...]]:
+    """The recipe, and the files that it is made of."""
+    own = layout.documents[-1]
+    if own.get("only") and family.name not in own["only"]:
+        raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(own['only'])}")
+    inliner, overrides = _Inliner(family, layout), dict(layout.overrides(family))
+    rules = [
+        *inliner.rules_of(overrides.values(), in_family=False),
+        *inliner.rules_of(layout.documents, in_family=False),
+        *inliner.rules_of(family.documents, in_family=True),
+        *_leftovers(own, layout),
+    ]
+    if lacking := [name for name in own.get("needs", ()) if name not in inliner.used]:
+        raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
+    recipe = _header(family, layout)
+    # Later ones win: an engine's exception goes before the family, and the family before the layout's fallback.
+    parts = [*layout.documents, *family.documents, *overrides.values()]
+    for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
+        if merged := _merged(key, holders):
+            recipe.adopt(key, merged, family.documents[-1])
+    recipe["rules"] = rules
+    files = (*family.paths, *(folder / LAYOUT_FILE for folder in layout.folders), *overrides, *inliner.blocks)
+    return recipe, files
+
+
+def _header(family: FamilyFiles, layout: LayoutFiles) -> Located:
+    own, (source, target) = layout.documents[-1], layout.ends
+    recipe = Located(family.documents[-1].file, 1)
+    recipe.update({"format": RECIPE_FORMAT, "architectures": family.architectures, "from": source, "to": target})
+    recipe["checked"] = own.get("checked", {}).get(family.name, "no engine run")
+    for key in _INHERITED:
+        if holder := next((document for document in reversed(layout.documents) if key in document), None):
+            recipe.adopt(key, holder[key], holder)
+    if family.name in own.get("pipelined", ()):
+        recipe["pipeline_parallel"] = True
+    return recipe
+
+
+def _merged(key: str, documents: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: value for document in documents for name, value in document.get(key, {}).items()}
+
+
+def _leftovers(own: Located, layout: LayoutFiles) -> Iterator[Located]:
+    for side in ({}, {"side": "to"}) if layout.ends[1] == HF else ({},):
+        for why, patterns in LEFTOVERS.items():
+            yield own.like({"drop": list(patterns), **side, "why": why})
+
+
+class _Inliner:
+    """Replaces each `block` rule by a group that holds the layout's rules for it."""
+
+    def __init__(self, family: FamilyFiles, layout: LayoutFiles) -> None:
+        self.family, self.layout = family, layout
+        self.blocks: dict[Path, Located] = {}
+        self.used: set[str] = set()
+        self.count = 0
+
+    def rules_of(self, documents: Iterable[Located], in_family: bool, depth: int = 0) -> list[Any]:
+        return [self._rule(rule, in_family, depth + 1) for document in documents for rule in document.get("rules", ())]
+
+    def _rule(self, rule: Any, in_family: bool, depth: int) -> Any:
+        if not isinstance(rule, Located):
+            return rule  # The loader reports it.
+        self.count += 1
+        if self.count > MAX_RULES or depth > MAX_YAML_DEPTH:
+            raise InputError(f"{rule.where}: blocks go round, or past the limit of {MAX_YAML_DEPTH} levels or of rules")
+        if "block" in rule:
+            return self._block(rule, in_family, depth)
+        if "include" in rule:
+            raise InputError(f"{rule.where}: families and layouts share rules through `block`, not `include`")
+        if key := next((key for key in ("from", "fill") if key in rule and in_family), None):
+            raise InputError(
+                f"{rule.where}: a family lists blocks, and `{key}` would hold for one layout only. Put it in a block "
+                "of that layout; for a whole recipe, give `from` and `to` at the top."
+            )
+        inner = {key: self._nested(rule[key], in_family, depth) for key in ("rules", "forms") if key in rule}
+        return rule.like({**rule, **inner})
+
+    def _nested(self, held: Any, in_family: bool, depth: int) -> Any:
+        if isinstance(held, dict):
+            return {name: self._nested(rules, in_family, depth + 1) for name, rules in held.items()}
+        return [self._rule(rule, in_family, depth + 1) for rule in held] if isinstance(held, list) else held
+
+    def _block(self, rule: Located, in_family: bool, depth: int) -> Located:
+        use = validate(rule, BlockUse)
+        found = self.layout.block(use.block)
+        if found is None:
+            raise NotInLayoutError(
+                f"{rule.where}: the {self.layout.name} layout has no block `{use.block}` for {self.family.name}"
+            )
+        path, block = found
+        self.blocks[path] = block
+        self.used.add(use.block)
+        towards_hf = self.layout.ends[1] == HF
+        rules: Sequence[Any]
+        if block.get("omit"):
+            if not use.under:
+                raise InputError(f"{rule.where}: {label_of(path)} omits this block, so it needs an `under` to drop")
+            rules = [block.like({"drop": "**", **({"side": "to"} if towards_hf else {}), "why": block["omit"]})]
+        else:
+            rules = [*self.rules_of([block], False, depth), *self.rules_of([rule], in_family, depth)]
+        names = (block.get("name", use.under), use.under) if towards_hf else (use.under, block.get("name", use.under))
+        group = {
+            "each": use.each,
+            "defaults": block.get("defaults"),
+            "let": _merged("let", [block, rule]),
+            "under": use.under if names[0] == names[1] else dict(zip(("from", "to"), names, strict=True)),
+            "place": block.get("place"),
+        }
+        condition = {"when": use.when} if use.when is not True else {}
+        inlined = rule.like({**{key: value for key, value in group.items() if value}, **condition, "rules": rules})
+        inlined.title = f"{use.block}, from {label_of(path)}"
+        return inlined

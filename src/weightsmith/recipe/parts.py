@@ -1,0 +1,183 @@
+"""The grammar of families and layouts, and reading them with whatever they extend."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from msgspec import Meta
+
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.recipe.document import Located, validate
+from weightsmith.recipe.files import FAMILIES, LAYOUTS, read_file
+from weightsmith.recipe.limits import MAX_INCLUDE_DEPTH
+from weightsmith.recipe.schema import Condition, PlaceSpec, QuantizedSpec, Strict, Text, Value
+from weightsmith.support.errors import InputError
+
+LAYOUT_FILE = "layout.yaml"
+
+
+class BlockUse(Strict, frozen=True, kw_only=True):
+    """One block of a family. `under` is its published name, and `rules` are the blocks inside it."""
+
+    block: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,60}(\.[A-Za-z0-9_]{1,60})?$")]
+    each: dict[str, str | list[int | str]] = {}
+    let: dict[str, Value] = {}
+    when: Condition = True
+    under: str = ""
+    rules: list[Any] = []
+
+
+class OverrideSpec(Strict, frozen=True, kw_only=True):
+    """A layout's exceptions for one family."""
+
+    format: Literal[2]
+    defaults: dict[str, Value] = {}
+    let: dict[str, Value] = {}
+    reverse_config: dict[str, Value] = {}
+    rules: list[Any] = []
+
+
+class FamilySpec(OverrideSpec, frozen=True, kw_only=True):
+    """A model's config defaults, sizes, blocks and published names."""
+
+    architectures: Annotated[list[Text], Meta(min_length=1)]
+    extends: str = ""
+
+
+class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
+    """How a layout holds one kind of block: under `name`, if not the published one. `omit` says why it does not."""
+
+    name: str | None = None
+    omit: str = ""
+    place: PlaceSpec | None = None
+
+
+class LayoutSpec(OverrideSpec, frozen=True, kw_only=True):
+    """What holds for a whole layout. With `to: hf`, its blocks are written from the layout towards hf."""
+
+    extends: str = ""
+    to: Literal["hf"] | None = None
+    only: list[Text] = []
+    needs: list[Text] = []
+    checked: dict[str, str] = {}
+    pipelined: list[Text] = []
+    files: str = "indexed"
+    serve: str = ""
+    serve_options: dict[str, Condition] = {}
+    partial: bool = False
+    tensor_parallel: Condition = False
+    quantized: QuantizedSpec = QuantizedSpec()
+
+
+class PairSpec(Strict, frozen=True, kw_only=True):
+    """A recipe that is one family in one layout, each bundled or one's own."""
+
+    format: Literal[2]
+    family: Text
+    layout: Text
+    replaces: str = ""
+
+
+Spec = TypeVar("Spec", bound=OverrideSpec)
+
+
+@dataclass(frozen=True)
+class FamilyFiles:
+    paths: tuple[Path, ...]
+    """What it extends comes first, and its own file last."""
+    documents: tuple[Located, ...]
+
+    @property
+    def name(self) -> str:
+        return self.paths[-1].stem
+
+    @property
+    def architectures(self) -> list[str]:
+        return list(self.documents[-1]["architectures"])
+
+
+@dataclass(frozen=True)
+class LayoutFiles:
+    folders: tuple[Path, ...]
+    """What it extends comes first, and its own folder last."""
+    documents: tuple[Located, ...]
+    _read: dict[str, tuple[Path, Located] | None] = field(default_factory=dict, compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.folders[-1].name
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The layouts that its blocks go from and to."""
+        return (self.name, HF) if any(document.get("to") for document in self.documents) else (HF, self.name)
+
+    def block(self, name: str) -> tuple[Path, Located] | None:
+        """`norm.final` falls back on `norm`."""
+        kind = name.partition(".")[0]
+        return self._find(f"{name}.yaml", BlockSpec) or self._find(f"{kind}.yaml", BlockSpec)
+
+    def overrides(self, family: FamilyFiles) -> Iterator[tuple[Path, Located]]:
+        return filter(None, (self._find(f"overrides/{path.stem}.yaml", OverrideSpec) for path in family.paths))
+
+    def _find(self, file: str, kind: type[Spec]) -> tuple[Path, Located] | None:
+        if file not in self._read:
+            path = next((folder / file for folder in reversed(self.folders) if (folder / file).is_file()), None)
+            self._read[file] = (path, _checked(path, kind)) if path else None
+        return self._read[file]
+
+
+def read_family(path: Path) -> FamilyFiles:
+    paths, documents = [path], [_checked(path, FamilySpec)]
+    while base := documents[0].get("extends"):
+        paths.insert(0, find_family(base, paths[0].parent, documents[0].at("extends")))
+        _check_depth(paths, documents[0])
+        documents.insert(0, _checked(paths[0], FamilySpec))
+    return FamilyFiles(tuple(paths), tuple(documents))
+
+
+def read_layout(folder: Path) -> LayoutFiles:
+    folders, documents = [folder], [_checked(folder / LAYOUT_FILE, LayoutSpec)]
+    while base := documents[0].get("extends"):
+        folders.insert(0, find_layout(base, folders[0].parent, documents[0].at("extends")))
+        _check_depth(folders, documents[0])
+        documents.insert(0, _checked(folders[0] / LAYOUT_FILE, LayoutSpec))
+    return LayoutFiles(tuple(folders), tuple(documents))
+
+
+def find_family(name: str, beside: Path, where: str) -> Path:
+    """A bundled family by its name, or a file by its path from `beside`."""
+    path = beside / name if name.endswith((".yaml", ".yml")) else FAMILIES / f"{name}.yaml"
+    if len(name) > 255 or not path.is_file():
+        known = ", ".join(path.stem for path in family_paths())
+        raise InputError(f"{where}: found no family {name}. Give the path of a .yaml file, or one of {known}.")
+    return path
+
+
+def find_layout(name: str, beside: Path, where: str) -> Path:
+    """A bundled layout by its name, or a folder by its path from `beside`."""
+    folder = (beside / name).resolve() if "/" in name else LAYOUTS / name
+    if len(name) > 255 or not (folder / LAYOUT_FILE).is_file():
+        known = ", ".join(folder.name for folder in layout_folders())
+        raise InputError(f"{where}: found no layout {name}. Give a folder with a {LAYOUT_FILE}, as ./NAME, or {known}.")
+    return folder
+
+
+def family_paths() -> list[Path]:
+    return sorted(FAMILIES.glob("*.yaml"))
+
+
+def layout_folders() -> list[Path]:
+    return sorted(path.parent for path in LAYOUTS.glob(f"*/{LAYOUT_FILE}"))
+
+
+def _checked(path: Path, kind: type[Spec]) -> Located:
+    document = read_file(path)
+    validate(document, kind)
+    return document
+
+
+def _check_depth(chain: Sequence[Path], document: Located) -> None:
+    if len(chain) > MAX_INCLUDE_DEPTH:
+        raise InputError(f"{document.at('extends')}: `extends` goes round, or past the limit of {MAX_INCLUDE_DEPTH}")

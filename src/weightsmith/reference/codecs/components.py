@@ -1,0 +1,112 @@
+"""The codes and scales of a quantised weight. Each is a logical weight too, so that it can be judged and repaired."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from torch import Tensor
+
+from weightsmith.checkpoint.comparing import unequal
+from weightsmith.checkpoint.tensors import Table
+from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.quantized import Quantized
+from weightsmith.reference.mistakes import Mistake, Problem
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.weight import Component, Weight
+
+
+def holds(binding: Binding, stored: Stored, suffix: str) -> bool:
+    return component_name(stored, suffix).replace("{e}", "0") in binding.headers
+
+
+def component_name(stored: Stored, suffix: str) -> str:
+    if stored.name.endswith("weight"):
+        return stored.name.removesuffix("weight") + suffix
+    return stored.name if suffix == "weight" else f"{stored.name}_{suffix.removeprefix('weight_')}"
+
+
+def bind_grid(
+    binding: Binding, stored: Stored, component: Component, suffix: str, block: tuple[int, int], dtypes: tuple[str, ...]
+) -> list[Weight]:
+    """A tensor with one entry for each block of the weight."""
+    parts = [
+        replace(
+            _component(part, component, (math.ceil(part.rows / block[0]), math.ceil(part.columns / block[1]))),
+            split=None if part.split == "columns" and block[1] >= part.columns else part.split,
+            heads=part.heads if block[0] == 1 or part.split == "shared heads" else 0,
+            rotary=part.rotary if block[0] == 1 else 0,
+        )
+        for part in stored.parts
+    ]
+    binding.put(
+        replace(
+            stored,
+            name=component_name(stored, suffix),
+            parts=tuple(parts),
+            order=stored.order if block[0] == 1 else None,
+            rows=stored.rows and math.ceil(stored.rows / block[0]),
+            zero_padding=stored.zero_padding and component is Component.CODES,
+            float32=None,
+            dtypes=dtypes,
+        )
+    )
+    return parts
+
+
+def bind_scalars(binding: Binding, stored: Stored, component: Component, suffix: str) -> list[Weight]:
+    """A tensor with one entry for each part and expert. A published one may share an entry between them."""
+    name, parts = component_name(stored, suffix), [_component(part, component, (1,)) for part in stored.parts]
+    experts, shape = 0 if stored.per_expert else parts[0].experts, stored.scalars_shape
+    header = binding.headers.get(name.replace("{e}", "0"))
+    if header and not binding.scale_for_each_part and header.shape in ((), (1,), shape[:1], (*shape[:1], 1)):
+        shape = header.shape
+
+    def spread(values: Tensor) -> Tensor:
+        return values.reshape(len(values) if experts and values.ndim else 1, -1).expand(experts or 1, len(parts))
+
+    binding.put(Stored(name, tuple(parts), shape=shape, arrange=spread, stages=stored.stages, slots=stored.slots))
+    return parts
+
+
+def bind_input_scales(binding: Binding, stored: Stored, suffix: str) -> list[Weight | None]:
+    """Unless the layout has declared the tensor a buffer, which the maths never reads."""
+    name = component_name(stored, suffix)
+    if holds(binding, stored, suffix) and not (
+        stored.parts[0].experts and any(b.name == name for b in binding.buffers)
+    ):
+        return [*bind_scalars(binding, stored, Component.INPUT_SCALE, suffix)]
+    return [None] * len(stored.parts)
+
+
+def scale_problems(
+    binding: Binding, quantized: Mapping[str, Quantized], first_rank: Table, unreadable: Collection[str]
+) -> Iterator[Problem]:
+    """What fusing or splitting must not do to quantised weights."""
+    for stored in binding.tensors():
+        found = quantized.get(stored.parts[0].name)
+        if found is None or any(weight.name in unreadable for weight in found.components):
+            continue
+        if len(found.scale.shape) == 2 and _cuts_blocks(stored, found, stored.over(binding.ranks)):
+            scales, (height, width) = binding.stored[found.scale.name], found.block
+            explanation = f"has blocks of {height} x {width}, which do not line up with the parts or ranks"
+            yield Problem(scales.name_of(0), Mistake.SCALE_BLOCKS, explanation, scales.parts)
+        if found.divisor and binding.scale_for_each_part and len(stored.parts) > 1:
+            divisors = binding.stored[found.divisor.name]
+            values = first_rank[divisors.name].read()
+            if unequal(values, values[..., :1].repeat(values.shape[-1], -1)).any():
+                explanation = "differs between the fused parts, and the engine applies one value to all of them"
+                yield Problem(divisors.name, Mistake.UNEQUAL_SCALES, explanation, divisors.parts)
+
+
+def _cuts_blocks(stored: Stored, quantized: Quantized, ranks: int) -> bool:
+    height, width = quantized.block
+    cut = stored.parts if ranks > 1 and stored.parts[0].split != "columns" else stored.parts[:-1]
+    if any(stored.local_rows(part, ranks) % height for part in cut):
+        return True
+    return ranks > 1 and quantized.scale.split == "columns" and stored.local_size(ranks)[1] % width != 0
+
+
+def _component(weight: Weight, component: Component, shape: tuple[int, ...]) -> Weight:
+    return Weight(
+        component.of(weight.name), shape, experts=weight.experts, component=component, component_of=weight.name
+    )

@@ -1,0 +1,93 @@
+"""Which stage vLLM gives each layer, and which rank each expert."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from weightsmith.checkpoint.ranks import MAX_REDUNDANT_EXPERTS, Rank
+from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.components import component_name
+from weightsmith.reference.layouts.vllm.overrides import overrides_for
+from weightsmith.reference.stored import Slots, Stored
+from weightsmith.reference.weight import EMBEDDING_ROLE, Weight
+from weightsmith.support.errors import InputError
+
+
+def place_stages(binding: Binding) -> None:
+    stages = binding.parallelism.pp
+    if stages == 1:
+        return
+    if reason := overrides_for(binding).no_pipeline:
+        raise _unloadable(binding, reason)
+    blocks = [block for block in binding.model.blocks if not block.draft]
+    owners = _stage_of_each_layer(1 + max(block.layer or 0 for block in blocks), stages)
+    stage_of = {w.name: stages - 1 if b.layer is None else owners[b.layer] for b in blocks for w in b.own}
+    stage_of[binding.model.with_role(EMBEDDING_ROLE).name] = 0
+    with_experts = {stage_of[weight.name] for block in blocks for weight in block.own if weight.experts}
+    if len(set(owners)) < stages or 0 < len(with_experts) < stages:
+        raise _unloadable(binding, "vLLM needs a layer in each stage, and in a model with experts a layer of experts")
+    binding.pipelined = True
+    for stored in list(binding.tensors()):
+        binding.put(replace(stored, stages=(stage_of[stored.parts[0].name],)))
+    binding.buffers = [replace(b, stages=(stage_of[b.beside.name],)) if b.beside else b for b in binding.buffers]
+
+
+def _stage_of_each_layer(layers: int, stages: int) -> list[int]:
+    """As vLLM's `get_pp_indices`: the spare layers go to the stages before the last, counting backwards."""
+    sizes = [layers // stages] * stages
+    for back in range(layers % stages):
+        sizes[-2 - back] += 1
+    return [stage for stage, size in enumerate(sizes) for _ in range(size)]
+
+
+def place_experts(binding: Binding) -> None:
+    stacks = [stored for stored in binding.tensors() if stored.parts[0].experts]
+    if stacks and not binding.experts_stated:
+        _read_placement_from_shapes(binding, stacks[0])
+    if not binding.parallelism.ep:
+        return
+    for stored in stacks:
+        binding.put(replace(stored, slots=_slots(binding, stored.parts[0])))
+    binding.buffers = [
+        replace(buffer, slots=_slots(binding, buffer.beside)) if buffer.beside and buffer.beside.experts else buffer
+        for buffer in binding.buffers
+    ]
+
+
+def _slots(binding: Binding, weight: Weight) -> Slots:
+    """As vLLM's `determine_expert_map`, over the experts and then the spare slots, which start as copies."""
+    ranks, spare = binding.parallelism.tp, binding.parallelism.redundant_experts
+    physical = [*range(weight.experts), *(slot % weight.experts for slot in range(spare))]
+    if len(physical) < ranks or (spare and (ranks == 1 or len(physical) % ranks)):
+        raise _unloadable(binding, f"vLLM cannot deal {weight.experts} experts and {spare} spares to {ranks} ranks")
+    slots = []
+    for left in range(ranks, 0, -1):
+        count = -(-len(physical) // left)
+        slots.append(tuple(physical[:count]))
+        physical = physical[count:]
+    return tuple(slots)
+
+
+def _read_placement_from_shapes(binding: Binding, stored: Stored) -> None:
+    """Ranks that each hold fewer experts than the model has can only be expert-parallel."""
+    split, experts = binding.parallelism, stored.parts[0].experts
+    names = (stored.name, component_name(stored, "weight_packed"))
+    held = {
+        Rank(rank.tensor): table[name].shape[0]
+        for rank, table in binding.tables.items()
+        for name in names
+        if name in table and table[name].shape
+    }
+    spare = sum(held.values()) - experts
+    if len(held) == split.tp > 1 and max(held.values()) < experts and 0 <= spare <= MAX_REDUNDANT_EXPERTS:
+        binding.parallelism = structs.replace(split, ep=True, redundant_experts=spare)
+        spares = f" and {spare} redundant experts" if spare else ""
+        binding.warnings.append(
+            f"its ranks hold whole experts, so it was read as {binding.parallelism.flags}. "
+            f"vLLM must be run with --enable-expert-parallel{spares}."
+        )
+
+
+def _unloadable(binding: Binding, reason: str) -> InputError:
+    flags = binding.parallelism.flags
+    return InputError(f"{binding.config.config.path.parent}: cannot be judged as split by {flags}: {reason}.")

@@ -1,0 +1,111 @@
+"""Makes a Subject of a checkpoint."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from weightsmith.checkpoint.config import CONFIG_NAME, Config
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.prefixes import align_names, unwrap
+from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.checkpoint.ranks import Parallelism
+from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.catalogue import bind_quantized
+from weightsmith.reference.family import Family, blaming_plugins
+from weightsmith.reference.mistakes import Mistake, Problem
+from weightsmith.reference.placement import gather
+from weightsmith.reference.programs.steps import programs_of
+from weightsmith.reference.reader import Reader
+from weightsmith.reference.registry import Registry
+from weightsmith.reference.settings import Settings
+from weightsmith.reference.storage import Storage
+from weightsmith.reference.structure import inspect_structure
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.unbundled import load_unbundled
+from weightsmith.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Loader:
+    registry: Registry
+    device: torch.device
+    trust_remote_code: bool = False
+
+    def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
+        """`split` is None where nothing states how the experts are placed."""
+        family = self._family(checkpoint, layout)
+        if family is None:
+            return load_unbundled(checkpoint, self.trust_remote_code)
+        checkpoint.config.values.require_sound()
+        binding = bind(checkpoint, family, layout, split)
+        _check_split(checkpoint, layout, binding)
+        scheme = read_quantization(checkpoint.config)
+        quantized = bind_quantized(binding, scheme) if scheme else {}
+        ranks, problems = inspect_structure(binding, quantized, gather(checkpoint, binding, quantized))
+        if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
+            lost = "has no quantization_config, but the folder holds quantised tensors"
+            problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, lost), *problems]
+        reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
+        subject = Subject(checkpoint, layout, family, binding, reader, problems, programs_of(binding.model))
+        if not subject.programs:
+            raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
+        return self._unquantized(subject) if scheme and not quantized else subject
+
+    def load_source(self, checkpoint: Checkpoint, layout: str) -> Subject:
+        """Only a source may have its names put right: a folder under judgement is taken as it is."""
+        split = checkpoint.stated_parallelism(None, False, 0)
+        if (family := self._family(checkpoint, layout)) is None:
+            return self.load(unwrap(checkpoint), layout, split)
+        names = [stored.name_of(0) for stored in bind(checkpoint, family, layout, split).tensors()]
+        return self.load(align_names(checkpoint, names), layout, split)
+
+    def under(self, subject: Subject, config: Config) -> Subject:
+        """The same tensors, read with another config."""
+        checkpoint = replace(subject.checkpoint, optional_config=config)
+        return self.load(checkpoint, subject.layout, subject.binding.parallelism)
+
+    def _family(self, checkpoint: Checkpoint, layout: str) -> Family | None:
+        """None if transformers must stand in."""
+        architecture = checkpoint.config.architecture
+        family = self.registry.families.get(architecture)
+        if family and layout in family.layouts:
+            return family
+        if layout == HF:
+            return None
+        known = f" (it has {', '.join(family.layouts)})" if family else ""
+        raise InputError(
+            f"{checkpoint.location}: cannot judge it, as the reference has no binding for the layout {layout!r} "
+            f"of {architecture}{known}. Supply one with --plugin FILE; see docs/adding-a-model.md."
+        )
+
+    def _unquantized(self, subject: Subject) -> Subject:
+        """For a folder whose config announces a quantisation that none of its tensors has."""
+        plain = self.under(subject, subject.checkpoint.config.assuming({"quantization_config": None}))
+        if not subject.stands_alone and len(subject.problems) <= len(plain.problems):
+            return subject  # The config is the main model's, which may well be quantised.
+        stale = "has a quantization_config, but no tensor is quantised: it describes the input"
+        return replace(plain, problems=[Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale), *plain.problems])
+
+
+def bind(checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Binding:
+    config = Settings(checkpoint.config)
+    with blaming_plugins(family):
+        binding = Binding.of(family.build(config), config, checkpoint, split)
+        family.layouts[layout](binding)
+    return binding
+
+
+def _check_split(checkpoint: Checkpoint, layout: str, binding: Binding) -> None:
+    split = binding.parallelism
+    ways = (
+        (split.tp > 1 and not binding.sharded, f"has {split.tp} ranks", "ranks"),
+        (split.pp > 1 and not binding.pipelined, f"has {split.pp} pipeline stages", "stages"),
+        (split.ep and not any(stored.slots for stored in binding.tensors()), "is said to have --ep", "whole experts"),
+    )
+    for unsupported, found, what in ways:
+        if unsupported:
+            raise InputError(
+                f"{checkpoint.location}: {found}, but the layout {layout} does not split this model over {what}. "
+                "Name the right one with --layout."
+            )

@@ -1,0 +1,64 @@
+"""A cast that was meant is no fault: the source is rounded in the same way, and the tolerances stay as they are."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from weightsmith.checkpoint.comparing import flat_pieces, unequal
+from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.ranks import SINGLE
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.loader import bind
+from weightsmith.reference.reader import Rounding
+from weightsmith.reference.subject import Subject
+from weightsmith.support.deferred import np
+from weightsmith.verification.golden.files import Golden
+from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
+
+
+def intended_cast(subject: Subject, dtype: str | None) -> IntendedCast | None:
+    manifest = subject.checkpoint.manifest
+    asked = dtype or (manifest and manifest.dtype)
+    dequantized = (manifest and manifest.dequantized) or (None if subject.reader.quantized else asked)
+    if not asked and not dequantized:
+        return None
+    dtypes = [parse_dtype(name) if name else None for name in (asked, dequantized)]
+    return IntendedCast(dtypes[0], dtypes[1], subject.layout)
+
+
+def is_unrecorded(cast: IntendedCast | None, subject: Subject, golden: Golden) -> bool:
+    """Whether the folder's cast may have changed values that the golden has as they were."""
+    if cast is None or not cast.narrow_dtypes:
+        return False
+    if not isinstance(golden, RecordedGolden) or (recorded := golden.facts.cast) is None:
+        return True
+    dequantized = golden.facts.quantized and not subject.reader.quantized
+    return dequantized or (recorded.dtype, recorded.layout) != (cast.dtype, cast.layout)
+
+
+def wider_than(subject: Subject, cast: IntendedCast | None) -> frozenset[str]:
+    """The weights that the cast has plainly not touched. They are held to the source's own values."""
+    if cast is None or cast.dtype is None or ITEMSIZE[cast.dtype] >= 4:
+        return frozenset()
+    spared: set[str] = set()
+    for stored in subject.binding.tensors():
+        if stored.float32 or stored.parts[0].name in subject.reader.quantized or stored.parts[0].component:
+            continue
+        tensors = (table.get(name) for table in subject.reader.storage.ranks for name in stored.names())
+        if any(tensor and tensor.dtype in ("F32", "F64") and not _fits(tensor, cast.dtype) for tensor in tensors):
+            spared.update(part.name for part in stored.parts)
+    return frozenset(spared)
+
+
+def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] = ()) -> Subject:
+    """The source, read as the conversion's cast leaves it."""
+    if cast is None:
+        return source
+    known = cast.layout in source.family.layouts and cast.layout != source.layout
+    target = bind(source.checkpoint, source.family, cast.layout, SINGLE) if known else source.binding
+    rounding = Rounding(cast.dtype, cast.dequantized, target.stored, spared)
+    return replace(source, reader=replace(source.reader, rounding=rounding))
+
+
+def _fits(tensor: StoredTensor, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        return not any(unequal(piece, piece.astype(numpy_dtype(dtype))).any() for piece in flat_pieces(tensor))

@@ -1,0 +1,64 @@
+"""Sets a folder beside a golden and runs it once. The checks read the outcome, and so does a diagnosis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from weightsmith.reference.loader import Loader
+from weightsmith.reference.subject import Subject
+from weightsmith.support.progress import Progress
+from weightsmith.verification.baseline import Baseline, baseline_for
+from weightsmith.verification.configs import settle_config
+from weightsmith.verification.evidence.fingerprints import wrong_experts
+from weightsmith.verification.golden.files import Golden
+from weightsmith.verification.observation import Observation, observe
+from weightsmith.verification.precision import measure_noise
+from weightsmith.verification.report import Finding
+
+
+@dataclass(frozen=True)
+class Comparison:
+    loader: Loader
+    given: Subject
+    """The folder as it is."""
+    subject: Subject
+    """The same under the golden's config, where the two differ and its tensors fit that as well."""
+    config_changes: Sequence[Finding]
+    baseline: Baseline
+    observation: Observation
+
+    @cached_property
+    def wrong(self) -> dict[str, list[int]]:
+        """The weights whose fingerprints differ, with the experts concerned."""
+        expected, tolerance = self.baseline.fingerprints, self.baseline.tolerances.weights
+        found = self.observation.fingerprints.items()
+        return {name: experts for name, own in found if (experts := wrong_experts(expected.get(name), own, tolerance))}
+
+
+def compare(loader: Loader, given: Subject, golden: Golden, progress: Progress) -> Comparison:
+    subject, changes = settle_config(loader, given, golden)
+    baseline = baseline_for(golden, subject)
+    observation = observe(given, subject, baseline, progress)
+    if baseline.precision and observation.logit_errors is not None:
+        noise = measure_noise(subject, baseline, baseline.precision, observation.logit_errors)
+        baseline = replace(baseline, tolerances=replace(baseline.tolerances, noise=noise))
+    return _without_normed_state(Comparison(loader, given, subject, changes, baseline, observation))
+
+
+def _without_normed_state(comparison: Comparison) -> Comparison:
+    """transformers' last `hidden_states` entry is after the final norm. All else agreeing, it is left out."""
+    baseline, observation, blocks = comparison.baseline, comparison.observation, comparison.subject.main.blocks
+    tolerance, logits = baseline.tolerances.outputs, baseline.expected.get(blocks[-1].key)
+    over = [measure for measure in observation.measures if measure.exceeds(tolerance)]
+    last = next((block for block in reversed(blocks) if block.layer is not None), None)
+    if baseline.facts or baseline.precision or logits is None or len(over) != 1 or over[0].block is not last:
+        return comparison
+    state = over[0].errors
+    if state is None or not (state > tolerance)[logits.values.amax(-1) > -torch.inf].any():
+        return comparison  # It differs only where no logits vouch for it.
+    measures = [replace(measure, errors=None) if measure is over[0] else measure for measure in observation.measures]
+    warning = f"the golden's hidden.{over[0].block.layer} differs though the logits agree; is it after the final norm?"
+    baseline = replace(baseline, warnings=(*baseline.warnings, warning))
+    return replace(comparison, baseline=baseline, observation=replace(observation, measures=measures))

@@ -1,0 +1,209 @@
+"""Explains each weight whose fingerprint is wrong. A repair is tested on the weight alone, with no forward pass."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
+
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.reader import Rows
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
+from weightsmith.support.folding import spans
+from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.diagnosis import catalogue
+from weightsmith.verification.diagnosis.faults import Fault, fault_in
+from weightsmith.verification.diagnosis.losses import describe_loss, solve_lone_nan
+from weightsmith.verification.diagnosis.permutations import short_name
+from weightsmith.verification.diagnosis.repair import Attempt, Repair, Repairer
+from weightsmith.verification.diagnosis.screening import Screening, residue
+from weightsmith.verification.evidence.fingerprints import Fingerprints, block_rows, mismatch, wrong_experts
+from weightsmith.verification.report import Finding
+
+FindSource = Callable[[], Subject | None]
+_Place = tuple[Weight, int]
+"""A weight, and one of its experts."""
+_OF_WHOLE_TENSORS = (Mistake.PARTS_SWAPPED, Mistake.INTERLEAVED, Mistake.TP_SPLIT)
+
+
+@dataclass(frozen=True)
+class Explained:
+    faults: Sequence[Fault]
+    stand_ins: Mapping[str, Rows] | None
+    """The right values of the weights that cannot be read; None if some are not to be had."""
+
+
+def explain_weights(comparison: Comparison, repairer: Repairer, source: FindSource) -> Explained:
+    explainer, subject = _Explainer(comparison, repairer, source), comparison.subject
+    faults = explainer.faults()
+    truths = {w.name: explainer.truth(w, 0) for w in subject.model.weights.values() if w.name in subject.unreadable}
+    stand_ins = {name: rows for name, rows in truths.items() if rows}
+    return Explained(faults, stand_ins if len(stand_ins) == len(truths) else None)
+
+
+class _Explainer:
+    def __init__(self, comparison: Comparison, repairer: Repairer, source: FindSource) -> None:
+        self.subject, self.reader, self.source = comparison.subject, comparison.subject.reader, source
+        self.baseline, self.tolerance = comparison.baseline, comparison.baseline.tolerances.weights
+        self.expected, self.observed = comparison.baseline.fingerprints, dict(comparison.observation.fingerprints)
+        self.wrong = dict(comparison.wrong)
+        self.weights = [weight for weight in self.subject.weights if weight.name in self.observed]
+        self.screening = Screening(self.subject, repairer, self.tolerance)
+        self.found_at: dict[_Place, _Place] = {}
+        """Where the right values lie, for those that were only misplaced."""
+
+    def faults(self) -> list[Fault]:
+        suspects = [part for w in list(self.weights) if w.name in self.wrong for part in self._narrow_down(w)]
+        groups: dict[Hashable, dict[_Place, Attempt]] = {}
+        patches: dict[str, Rows] = {}
+        for weight in suspects:
+            attempts = {expert: self._explain(weight, expert) for expert in self.wrong[weight.name]}
+            patches[weight.name] = self._by_expert(weight, attempts)
+            for expert, attempt in attempts.items():
+                tensor = self.subject.stored(weight).name_of(expert)
+                groups.setdefault((tensor, attempt.repair.key), {})[weight, expert] = attempt
+        faults = [self._fault(members, patches) for members in groups.values()]
+        return self._with_layers_merged(faults, [next(iter(members)) for members in groups.values()])
+
+    def truth(self, weight: Weight, expert: int) -> Rows | None:
+        """The right values: a vector's from the golden, a matrix's from a source that matches it."""
+        expected = self.expected.get(weight.name)
+        if expected is None:
+            return None
+        if len(weight.shape) == 1:
+            return lambda expert, start, stop: expected[expert, start:stop].to(self.reader.device)
+        source = self.source()
+        held = source.binding.stored.get(weight.name) if source else None
+        own = next((part for part in held.parts if part.name == weight.name), None) if held else None
+        if source is None or own is None or (own.shape, own.copies) != (weight.shape, weight.copies):
+            return None
+        rows = partial(source.reader.rows, own)
+        return rows if residue(weight, expected[expert], expert, rows) <= self.tolerance else None
+
+    def _narrow_down(self, weight: Weight) -> list[Weight]:
+        """A quantised weight's codes or scales, if the golden has them in the same form."""
+        quantized = self.reader.quantized.get(weight.name)
+        if quantized is None or any(part.name not in self.expected for part in quantized.components):
+            return [weight]
+        found = {name: values.cpu() for name, values in Fingerprints(self.reader).of(quantized.components).items()}
+        if any(found[name].shape != self.expected[name].shape for name in found):
+            return [weight]
+        self.observed.update(found)
+        self.weights += quantized.components
+        for name, values in found.items():
+            if experts := wrong_experts(self.expected[name], values, self.tolerance):
+                self.wrong[name] = experts
+        return [part for part in quantized.components if part.name in self.wrong] or [weight]
+
+    def _explain(self, weight: Weight, expert: int) -> Attempt:
+        """A repair that undoes the fault is best; failing that, a name for the fault, and the right values."""
+        expected, observed = self.expected[weight.name][expert], self.observed[weight.name][expert]
+        sound = bool(observed.isfinite().all() and observed.any())
+        if sound and (moved := self._moved(weight, expert)):
+            return Attempt(moved, 0)
+        filled = solve_lone_nan(self.subject, weight, expert, expected, observed)
+        if filled and (left := residue(weight, expected, expert, filled.rows[weight])) <= self.tolerance:
+            return Attempt(filled, left)
+        rough = self.screening.best(weight, expert, expected, observed) if sound else None
+        if rough and rough.distance <= self.tolerance:
+            return rough
+        named, truth = self._name(weight, expert, rough, sound), self.truth(weight, expert)
+        if named is None:
+            return Attempt(self._unknown(weight, expert, truth))
+        restored = truth and replace(named.repair, rows={weight: truth}, undo="with the right values in its place")
+        return Attempt(restored, 0) if restored else named
+
+    def _name(self, weight: Weight, expert: int, rough: Attempt | None, sound: bool) -> Attempt | None:
+        observed = self.observed[weight.name][expert]
+        loss = describe_loss(self.subject, self.baseline, weight, expert, observed)
+        if rough and not (loss and loss.mistake is Mistake.NARROWED):
+            return rough
+        if twin := sound and self._holder(weight, observed, self.expected, expert):
+            tied = weight.rows == self.subject.model.vocabulary and not weight.experts
+            copied = f"expert {twin[1]}" if twin[0] is weight else twin[0].name
+            explanation = f"holds a copy of {copied}, and its own values are lost"
+            original = twin[1] if twin[0] is weight else twin[0]
+            return Attempt(Repair(Mistake.TIED_HEAD if tied else Mistake.DUPLICATE, original, explanation))
+        return Attempt(loss) if loss else None
+
+    def _unknown(self, weight: Weight, expert: int, truth: Rows | None) -> Repair:
+        errors = mismatch(self.expected[weight.name][expert], self.observed[weight.name][expert])
+        blocks = (errors > self.tolerance).nonzero().flatten() * block_rows(weight)
+        span = None if weight.experts else (int(blocks[0]), min(int(blocks[-1]) + block_rows(weight), weight.rows) - 1)
+        where = f" within rows {span[0]}-{span[1]}" if span else ""
+        explanation = f"its values differ from the golden's{where}, and no known repair fits"
+        return Repair(Mistake.UNKNOWN, span, explanation, rows={weight: truth} if truth else {})
+
+    def _moved(self, weight: Weight, expert: int) -> Repair | None:
+        """The repair if the right values are in another place of the folder."""
+        holder = self._holder(weight, self.expected[weight.name][expert], self.observed, expert)
+        if holder is None:
+            return None
+        (other, slot), stored = holder, self.subject.stored(weight)
+        rows = {weight: catalogue.taken_from(self.reader, other, {expert: slot})}
+        if slot not in self.wrong.get(other.name, ()):
+            if weight.rows != self.subject.model.vocabulary or len(weight.shape) == 1:
+                return None  # Equal by chance, as norms that were never trained are.
+            return Repair(Mistake.TIED_HEAD, other, f"must equal {other.name} and does not", "with the two tied", rows)
+        self.found_at[weight, expert] = holder
+        if other is weight:
+            return Repair(Mistake.EXPERT_ORDER, None, "its experts are out of order", "with them put in order", rows)
+        if other in stored.parts:
+            names = " and ".join(short_name(part) for part in stored.parts if part in (weight, other))
+            explanation = "the two halves are swapped" if len(stored.parts) == 2 else f"{names} are swapped"
+            return Repair(
+                Mistake.PARTS_SWAPPED, frozenset((weight, other)), explanation, "with them swapped back", rows
+            )
+        tensor = self.subject.stored(other).name_of(slot)
+        return Repair(Mistake.EXCHANGED, tensor, f"its values are in {tensor}", "with them moved back", rows)
+
+    def _holder(self, weight: Weight, wanted: Tensor, among: Mapping[str, Tensor], expert: int) -> _Place | None:
+        """Another weight or expert whose fingerprint in `among` is `wanted`, by preference a wrong one."""
+        found = None
+        near = (weight, *self.subject.stored(weight).parts)
+        for other in (*near, *(other for other in self.weights if other.shape == weight.shape)):
+            candidates = among.get(other.name)
+            if candidates is None or other.name not in self.observed or candidates.shape[1:] != wanted.shape:
+                continue
+            for slot in (mismatch(wanted, candidates).amax(-1) <= self.tolerance).nonzero().flatten().tolist():
+                if (other.name, slot) != (weight.name, expert):
+                    found = found or (other, slot)
+                    if slot in self.wrong.get(other.name, ()):
+                        return other, slot
+        return found
+
+    def _by_expert(self, weight: Weight, attempts: Mapping[int, Attempt]) -> Rows:
+        repaired = {expert: attempt.repair.rows[weight] for expert, attempt in attempts.items() if attempt.repair.rows}
+        as_stored = partial(self.reader.rows, weight)
+        return lambda expert, start, stop: repaired.get(expert, as_stored)(expert, start, stop)
+
+    def _fault(self, members: Mapping[_Place, Attempt], patches: Mapping[str, Rows]) -> Fault:
+        weights, experts = tuple(dict.fromkeys(w for w, _ in members)), sorted({expert for _, expert in members})
+        repair, stored, scope = next(iter(members.values())).repair, self.subject.stored(weights[0]), []
+        if len(stored.parts) > len(weights) and repair.mistake not in _OF_WHOLE_TENSORS:
+            scope.append(", ".join(map(short_name, weights)))
+        if weights[0].experts and not stored.per_expert and len(experts) < weights[0].experts:
+            scope.append(f"expert{'s' * (len(experts) > 1)} {spans(experts)}")
+        explanation = repair.explanation + (f" ({'; '.join(scope)})" if scope else "")
+        if repair.mistake is Mistake.EXPERT_ORDER:
+            explanation += catalogue.on_wrong_ranks(stored, {place[1]: self.found_at[place][1] for place in members})
+        exact = all(attempt.distance <= self.tolerance for attempt in members.values())
+        finding = Finding(stored.name_of(experts[0]), repair.mistake, explanation, exact, repair=repair.undo)
+        repaired = any(attempt.repair.rows for attempt in members.values())
+        rows = {weight.name: patches[weight.name] for weight in weights} if repaired else {}
+        return replace(fault_in(self.subject, weights, finding), rows=rows)
+
+    def _with_layers_merged(self, faults: list[Fault], places: list[_Place]) -> list[Fault]:
+        """Where most of a layer's tensors have moved to another layer, that is one fault."""
+        moves = []
+        for fault, place in zip(faults, places, strict=True):
+            there = self.subject.block_of(self.found_at[place][0]) if place in self.found_at else None
+            moves.append((fault.finding.layer, there.layer if there else None))
+        counts = Counter(move for move in moves if None not in move and move[0] != move[1])
+        for index, move in enumerate(moves):
+            if counts[move] >= 3:
+                explanation = f"layers are out of order: the weights of layer {move[0]} are in layer {move[1]}"
+                faults[index] = replace(faults[index].with_finding(explanation=explanation), cause=Mistake.EXCHANGED)
+        return faults

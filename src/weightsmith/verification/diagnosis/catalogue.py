@@ -1,0 +1,182 @@
+"""The catalogue of repairs. A repair overrides rows as they are read, so trying one copies nothing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor
+
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.reader import Reader, Rows
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
+from weightsmith.verification.diagnosis.permutations import Reorderings
+from weightsmith.verification.diagnosis.repair import Repair
+
+_LARGEST_TRANSPOSED = 1 << 28
+
+_Function = Callable[[Tensor], Tensor]
+_AsWeights = Callable[[Rows], Mapping[Weight, Rows]]
+
+
+def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repair]:
+    """Every repair that has nothing to fit and involves one tensor only."""
+    ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
+    yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
+    head_counts = {weight.heads for weight in subject.model.weights.values() if weight.rotary}
+    for part in parts:
+        own = view.rows if len(parts) == 1 else partial(reader.rows, part)
+        as_weights = view.as_parts if len(parts) == 1 else partial(_only, part)
+        yield from Reorderings(partial(_reordered, own, as_weights), ranks).within_part(part, head_counts)
+        if len(parts) > 1:
+            yield from _transposes("one part ", own, as_weights, part.rows, part.columns)
+    yield from _transposes("", view.rows, view.as_parts, sum(part.rows for part in parts), parts[0].columns)
+    if len(parts[0].shape) > 1:
+        yield from _column_repairs(reader, stored, ranks)
+    yield from _function_repairs(reader, stored)
+
+
+def mapped(reader: Reader, stored: Stored, part: Weight, function: _Function) -> Rows:
+    """The part's rows with `function` applied to the values as they are stored."""
+    return lambda *span: stored.decode(function(stored.encode(reader.rows(part, *span))))
+
+
+def offset(reader: Reader, stored: Stored, parts: tuple[Weight, ...], excess: float) -> Repair:
+    rows = {part: mapped(reader, stored, part, lambda x: x - excess) for part in parts}
+    explanation = f"its values are too {'high' if excess > 0 else 'low'} by {abs(excess):.3g}"
+    return Repair(Mistake.OFFSET, float(f"{excess:.3g}"), explanation, "with the offset undone", rows)
+
+
+def scale(reader: Reader, stored: Stored, parts: tuple[Weight, ...], factor: float) -> Repair:
+    rows = {part: mapped(reader, stored, part, lambda x: x / factor) for part in parts}
+    explanation = f"its values are {factor:.4g} times what they should be"
+    return Repair(Mistake.SCALE, float(f"{factor:.4g}"), explanation, "with the factor undone", rows)
+
+
+def taken_from(reader: Reader, other: Weight, experts: Mapping[int, int]) -> Rows:
+    """Another weight's rows, with experts renumbered."""
+    return lambda expert, start, stop: reader.rows(other, experts.get(expert, expert), start, stop)
+
+
+def on_wrong_ranks(stored: Stored, slots: Mapping[int, int]) -> str:
+    """A clause on the experts, found in `slots`, that another rank holds than their own; empty if none."""
+    strays = sorted(expert for expert, slot in slots.items() if stored.rank_of(expert) != stored.rank_of(slot))
+    if not strays:
+        return ""
+    first = strays[0]
+    more = f", and {len(strays) - 1} more on a wrong rank" if len(strays) > 1 else ""
+    return f": expert {first} is on rank {stored.rank_of(slots[first])} instead of {stored.rank_of(first)}{more}"
+
+
+def forget_transposed() -> None:
+    _whole.cache_clear()
+
+
+def _column_repairs(reader: Reader, stored: Stored, ranks: int) -> Iterator[Repair]:
+    first = stored.parts[0]
+
+    def repair(mistake: Mistake, explanation: str, function: _Function, likely: bool) -> Repair:
+        rows = {part: mapped(reader, stored, part, function) for part in stored.parts}
+        return Repair(mistake, "columns", explanation, "with the columns put back", rows, likely)
+
+    def rolled(x: Tensor) -> Tensor:
+        return x.roll(x.shape[1] // 2, 1)
+
+    if first.columns % 2 == 0 and ranks == 2 and first.split == "columns":
+        yield repair(Mistake.TP_SPLIT, "the two ranks hold each other's columns", rolled, True)
+    elif first.columns % 2 == 0:
+        likely = first.columns == 2 * first.rows
+        yield repair(Mistake.PARTS_SWAPPED, "its left and right halves are swapped", rolled, likely)
+    yield repair(Mistake.REVERSED, "its columns are in reverse order", lambda x: x.flip(1), len(first.shape) == 3)
+
+
+def _function_repairs(reader: Reader, stored: Stored) -> Iterator[Repair]:
+    first = stored.parts[0]
+    per_head = len(first.shape) == 1 or (first.heads > 0 and first.columns <= 256 and not first.rotary)
+
+    def repair(mistake: Mistake, explanation: str, undo: str, function: _Function, likely: bool) -> Repair:
+        rows = {part: mapped(reader, stored, part, function) for part in stored.parts}
+        return Repair(mistake, function, explanation, undo, rows, likely)
+
+    undone = "with that undone"
+    yield repair(
+        Mistake.EXP_MISSING, "holds a logarithm, where -exp of it belongs", "with -exp applied", _neg_exp, per_head
+    )
+    yield repair(Mistake.EXP_DOUBLED, "has had -exp applied once too often", undone, _log_neg, per_head)
+    yield repair(Mistake.EXP_DOUBLED, "has had exp applied once too often", undone, torch.log, False)
+    yield repair(Mistake.SIGN, "has the wrong sign", "with it negated", torch.neg, True)
+    explanation = "holds the reciprocals of its values"
+    yield repair(Mistake.INVERTED, explanation, "with them inverted", torch.reciprocal, first.component is not None)
+
+
+def _neg_exp(x: Tensor) -> Tensor:
+    return -x.exp()
+
+
+def _log_neg(x: Tensor) -> Tensor:
+    return (-x).log()
+
+
+def _transposes(what: str, rows: Rows, as_weights: _AsWeights, height: int, width: int) -> Iterator[Repair]:
+    if min(height, width) == 1 or height * width > _LARGEST_TRANSPOSED:
+        return
+
+    def repair(way: int, explanation: str, function: _Function, likely: bool) -> Repair:
+        turned = as_weights(lambda expert, start, stop: _whole(rows, function, expert, height)[start:stop])
+        return Repair(Mistake.TRANSPOSED, (bool(what), way), what + explanation, "with it turned back", turned, likely)
+
+    if height == width:
+        yield repair(0, "is transposed", torch.t, True)
+    else:
+        yield repair(1, "was transposed and given its old shape", lambda x: x.reshape(width, height).T, True)
+        yield repair(-1, "was reshaped where it had to be transposed", lambda x: x.T.reshape(height, width), False)
+
+
+@lru_cache(maxsize=1)
+def _whole(rows: Rows, function: _Function, expert: int, height: int) -> Tensor:
+    """Only the latest is kept: a weight's slices are read one after another."""
+    return function(rows(expert, 0, height)).contiguous()
+
+
+class _StoredView:
+    """A tensor's rows in the order in which they are stored, since that is where mistakes are made."""
+
+    def __init__(self, reader: Reader, stored: Stored) -> None:
+        self.reader, self.stored = reader, stored
+        self.rows = self._joined if stored.order is None else _gathered(self._joined, stored.order.argsort())
+
+    def _joined(self, expert: int, start: int, stop: int) -> Tensor:
+        pieces, first = [], 0
+        for part in self.stored.parts:
+            low, high = max(start - first, 0), min(stop - first, part.rows)
+            if low < high:
+                pieces.append(self.reader.rows(part, expert, low, high))
+            first += part.rows
+        return torch.cat(pieces)
+
+    def as_parts(self, rows: Rows) -> Mapping[Weight, Rows]:
+        joined = rows if self.stored.order is None else _gathered(rows, self.stored.order)
+        parts = self.stored.parts
+        return {part: _shifted(joined, sum(p.rows for p in parts[:i])) for i, part in enumerate(parts)}
+
+
+def _only(part: Weight, rows: Rows) -> Mapping[Weight, Rows]:
+    return {part: rows}
+
+
+def _reordered(rows: Rows, as_weights: _AsWeights, index: Tensor) -> Mapping[Weight, Rows]:
+    return as_weights(_gathered(rows, index))
+
+
+def _shifted(rows: Rows, first: int) -> Rows:
+    return lambda expert, start, stop: rows(expert, first + start, first + stop)
+
+
+def _gathered(rows: Rows, index: Tensor) -> Rows:
+    def gather(expert: int, start: int, stop: int) -> Tensor:
+        wanted = index[start:stop]
+        low = int(wanted.min())
+        return rows(expert, low, int(wanted.max()) + 1)[wanted - low]
+
+    return gather

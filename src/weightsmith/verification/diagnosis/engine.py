@@ -1,0 +1,49 @@
+"""Explains a failure. It starts once the verdict is decided, and can only add to the report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from weightsmith.support.progress import Progress
+from weightsmith.verification.checks.catalogue import Checked
+from weightsmith.verification.diagnosis.by_fingerprints import FindSource, explain_weights
+from weightsmith.verification.diagnosis.by_reruns import explain_outputs
+from weightsmith.verification.diagnosis.catalogue import forget_transposed
+from weightsmith.verification.diagnosis.confirmation import confirm
+from weightsmith.verification.diagnosis.faults import fault_of, findings_of
+from weightsmith.verification.diagnosis.repair import Repairer
+from weightsmith.verification.report import BlockError, Finding
+from weightsmith.verification.verdict import Aspect, Outcome
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: Sequence[Finding]
+    blocks: Sequence[BlockError]
+    """Each block's error, with the faults of earlier blocks repaired where that was possible."""
+
+
+def diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagnosis:
+    """Repairs come from one catalogue, and are tested on the cheapest evidence that the baseline has.
+
+    `source` is asked only for values that a fault has destroyed.
+    """
+    try:
+        return _diagnose(checked, source, progress)
+    finally:
+        forget_transposed()
+
+
+def _diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagnosis:
+    comparison, repairer = checked.comparison, Repairer()
+    subject, blocks = comparison.subject, comparison.observation.blocks
+    faults = [fault_of(subject, result, result.finding) for result in checked.results if result.finding]
+    outputs = next(result.outcome for result in checked.results if result.aspect is Aspect.OUTPUTS)
+    if comparison.baseline.fingerprints and (faults or comparison.wrong):
+        explained = explain_weights(comparison, repairer, source)
+        faults, blocks = confirm(comparison, faults, explained, progress)
+    elif outputs is Outcome.AGREES:  # So whatever was put right on opening was all that was wrong.
+        error = comparison.observation.relative_error
+        faults = [f.with_finding(confirmed=True, repaired_error=error) if f.finding.repair else f for f in faults]
+    elif outputs is Outcome.DIFFERS:
+        faults, blocks = explain_outputs(comparison, repairer, faults)
+    return Diagnosis(findings_of(subject, faults), blocks)

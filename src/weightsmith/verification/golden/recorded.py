@@ -1,0 +1,136 @@
+"""A golden from `golden record`: sketches of every block's output, fingerprints of every weight, and the facts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from weightsmith.reference.programs.program import TOKENS, state_after
+from weightsmith.reference.weight import Component
+from weightsmith.support.errors import InputError
+from weightsmith.support.versions import require_readable, version_of
+from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
+from weightsmith.verification.evidence.side_files import SideFacts
+from weightsmith.verification.golden.refusal import refuse
+
+GOLDEN_FORMAT = 1
+FACTS_KEY = "weightsmith"
+
+
+class IntendedCast(msgspec.Struct, frozen=True):
+    """How a conversion rounded the weights, and so how its golden's source must be rounded."""
+
+    dtype: str | None
+    dequantized: str | None
+    layout: str
+
+    @property
+    def narrow_dtypes(self) -> list[str]:
+        """Those of the two that lose precision, the coarser first."""
+        return [dtype for dtype in ("BF16", "F16") if dtype in (self.dtype, self.dequantized)]
+
+
+class Facts(msgspec.Struct, frozen=True):
+    """What one of our goldens knows of its source, beyond activations."""
+
+    format: int
+    written_by: str
+    oracle: str
+    family: str
+    """`reference` or `transformers`: whose names the weights and blocks go by."""
+    prompt: str | None
+    config: str
+    """The source's config, as JSON."""
+    settings: dict[str, Any]
+    """The value in effect for each key that the maths reads."""
+    steps: list[str]
+    weights: dict[str, tuple[list[int], str]]
+    """The shape and dtype of each logical weight."""
+    unread: list[str]
+    """Tensors inside the source's layers that its config has no place for."""
+    side: SideFacts
+    cast: IntendedCast | None
+
+    @property
+    def quantized(self) -> bool:
+        return any(Component.CODES.of(name) in self.weights for name in self.weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedGolden:
+    name: str
+    tokens: Tensor
+    facts: Facts
+    hidden: Mapping[int, Tensor]
+    """By layer: the states that a later program starts from."""
+    sketches: Mapping[str, Sketch]
+    """By block, as is `chosen`."""
+    chosen: Mapping[str, Tensor]
+    fingerprints: Mapping[str, Tensor]
+    """By logical weight."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def oracle(self) -> str:
+        return self.facts.oracle
+
+
+def write_golden(golden: RecordedGolden, path: Path) -> None:
+    tensors = {
+        TOKENS: golden.tokens,
+        **{state_after(layer): values for layer, values in golden.hidden.items()},
+        **{f"sketch/{block}": sketch.values for block, sketch in golden.sketches.items()},
+        **{f"experts/{block}": chosen.int() for block, chosen in golden.chosen.items()},
+        **{f"weight/{name}": values for name, values in golden.fingerprints.items()},
+    }
+    facts = msgspec.json.encode(golden.facts, order="sorted").decode()
+    data = save({name: values.cpu().contiguous().clone() for name, values in tensors.items()}, {FACTS_KEY: facts})
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the golden: {error.strerror}.") from None
+
+
+def read_recorded(
+    path: Path, tokens: Tensor, hidden: Mapping[int, Tensor], tensors: Mapping[str, Tensor], text: str
+) -> RecordedGolden:
+    try:
+        require_readable(path, "golden", version_of(text), GOLDEN_FORMAT)
+        facts = msgspec.json.decode(text, type=Facts)
+    except msgspec.DecodeError as error:
+        refuse(path, f"its description is damaged ({error})")
+    sketches, chosen, fingerprints = {}, {}, {}
+    for name, values in tensors.items():
+        kind, _, key = name.partition("/")
+        numbers = values.dtype == torch.float32 and values.ndim == 3 and bool(values.isfinite().all())
+        if kind == "sketch" and numbers and values.shape[-1] - 1 in (BLOCK_SKETCH, LOGITS_SKETCH):
+            sketches[key] = Sketch(values)
+        elif kind == "weight" and numbers:
+            fingerprints[key] = values
+        elif kind == "experts" and values.dtype == torch.int32 and values.numel() and values.min() >= 0:
+            chosen[key] = values.long()
+        else:
+            refuse(path, f"its entry {name} is damaged")
+    if fingerprints.keys() != facts.weights.keys():
+        refuse(path, "some of its weights' entries are missing")
+    return RecordedGolden(
+        name=str(path),
+        tokens=tokens,
+        facts=facts,
+        hidden=hidden,
+        sketches=sketches,
+        chosen=chosen,
+        fingerprints=fingerprints,
+    )

@@ -1,0 +1,78 @@
+"""One pass over a folder's bytes, which gives both its outputs and its fingerprints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from weightsmith.reference.model import Block
+from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.subject import Subject
+from weightsmith.support.progress import Progress
+from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.evidence.expectations import errors
+from weightsmith.verification.evidence.fingerprints import Fingerprints
+from weightsmith.verification.report import BlockError
+from weightsmith.verification.running import Pass
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One block's result, without the state, so that a whole pass of them stays small."""
+
+    block: Block
+    errors: Tensor | None
+    """[batch, positions]; None if the golden says nothing of this block."""
+    chosen: Tensor | None
+    ties: Tensor | None
+
+    @staticmethod
+    def of(emitted: Emitted, baseline: Baseline) -> "Measure":
+        residual = baseline.residual(emitted)
+        return Measure(emitted.block, None if residual is None else errors(residual), emitted.chosen, emitted.ties)
+
+    @property
+    def worst(self) -> float | None:
+        return None if self.errors is None else float(self.errors.max())
+
+    def exceeds(self, tolerance: float) -> bool:
+        return not (self.worst or 0) <= tolerance
+
+
+@dataclass(frozen=True)
+class Observation:
+    measures: Sequence[Measure]
+    """None at all if the folder could not be run."""
+    logit_errors: Tensor | None
+    """By position, of every program that ran."""
+    fingerprints: Mapping[str, Tensor]
+
+    @property
+    def relative_error(self) -> float | None:
+        return None if self.logit_errors is None else float(self.logit_errors.max())
+
+    @cached_property
+    def blocks(self) -> Sequence[BlockError]:
+        return [BlockError(m.block.layer, m.block.name, m.worst) for m in self.measures if m.worst is not None]
+
+
+def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progress) -> Observation:
+    """The outputs are those of the folder as it is; the fingerprints are taken under the config that was meant."""
+    prints, unchanged = Fingerprints(meant.reader), meant is given
+    measures: list[Measure] = []
+
+    def note(emitted: Emitted) -> None:
+        measures.append(Measure.of(emitted, baseline))
+        prints.of(emitted.block.weights if unchanged else ())
+
+    programs = baseline.programs(given)
+    if not given.unreadable and [block.key for block in given.blocks] == [block.key for block in meant.blocks]:
+        run = Pass(given, programs, baseline.inputs, Conditions(baseline.chosen))
+        run.run(prints.reader if unchanged else given.reader, note, "verifying", progress)
+    ends = {program.blocks[-1].key for program in programs}
+    found = [m.errors.flatten() for m in measures if m.block.key in ends and m.errors is not None]
+    readable = [weight for weight in meant.weights if weight.name not in meant.unreadable]
+    fingerprints = {name: values.cpu() for name, values in prints.of(readable).items()}
+    return Observation(measures, torch.cat(found) if found else None, fingerprints)

@@ -1,0 +1,86 @@
+"""The checkpoint that a folder was converted from, opened only if it is needed."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.reference.loader import Loader
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.subject import Subject
+from weightsmith.support.errors import InputError
+from weightsmith.support.folding import fold
+
+_TOLERATED = (Mistake.EXTRA, Mistake.STALE_CONFIG, Mistake.NARROWED)
+
+
+def layout_of(checkpoint: Checkpoint, given: str | None) -> str:
+    layout = given or (checkpoint.manifest and checkpoint.manifest.layout)
+    if not layout and checkpoint.rank_files:
+        raise InputError(
+            f"{checkpoint.location}: holds an engine's rank files and no manifest, so its layout is unknown. "
+            f"Name it, as in --layout {DEFAULT_TARGET}."
+        )
+    return layout or HF
+
+
+def load_source(loader: Loader, checkpoint: Checkpoint, layout: str) -> Subject:
+    """A source is the measure of everything else, so it must be sound."""
+    source = loader.load_source(checkpoint, layout)
+    if problems := [f"{p.tensor} {p.explanation}" for p in source.problems if p.mistake not in _TOLERATED]:
+        listed = "".join(f"\n  {text}" for text, _ in fold(problems)[:8])
+        raise InputError(f"{checkpoint.location}: cannot serve as a source in the layout {layout}:{listed}")
+    if not source.stands_alone:
+        raise InputError(
+            f"{checkpoint.location}: is a part of a model, which cannot run without the main model's hidden state. "
+            "Record the golden from the checkpoint that holds both."
+        )
+    return source
+
+
+@dataclass(frozen=True)
+class SourceFinder:
+    loader: Loader
+    folder: Checkpoint
+    named: str | Path | None
+    """What `--source` gave; otherwise the folder's manifest names it."""
+    config: str | Path | None
+
+    @cached_property
+    def required(self) -> Subject:
+        recorded = self.folder.manifest.source if self.folder.manifest else None
+        if self.named is not None:
+            checkpoint = open_checkpoint(self.named)
+            if checkpoint.optional_config is None:
+                checkpoint = open_checkpoint(self.named, config=(recorded and recorded.config) or self.config)
+            layout = recorded.layout if recorded and not checkpoint.manifest else None
+            if layout not in (None, HF) and not checkpoint.rank_files:
+                with suppress(InputError):  # After a round trip, the original is not in the last source's layout.
+                    return load_source(self.loader, checkpoint, HF)
+            return load_source(self.loader, checkpoint, layout_of(checkpoint, layout))
+        if recorded is None:
+            raise InputError(
+                f"{self.folder.location}: has no manifest to name its source, so there is nothing to compare it "
+                "with. Give --golden FILE or --source SRC."
+            )
+        try:
+            checkpoint = open_checkpoint(recorded.location, config=recorded.config, revision=recorded.revision)
+        except InputError as error:
+            advice = "the manifest's source cannot be read; give --source SRC or --golden FILE."
+            raise InputError(f"{self.folder.location}: {advice} {error}") from None
+        return load_source(self.loader, checkpoint, recorded.layout)
+
+    @cached_property
+    def if_there(self) -> Subject | None:
+        """A source that the user named must be readable. The manifest's may be long gone, or far away."""
+        if self.named is not None:
+            return self.required
+        if self.folder.manifest is None or not Path(self.folder.manifest.source.location).is_absolute():
+            return None
+        try:
+            return self.required
+        except InputError:
+            return None

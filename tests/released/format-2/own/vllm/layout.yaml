@@ -1,0 +1,3 @@
+format: 2
+extends: vllm
+serve: my-launcher {out}

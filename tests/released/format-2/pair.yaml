@@ -1,0 +1,3 @@
+format: 2
+family: family.yaml
+layout: ./own/vllm
