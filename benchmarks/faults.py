@@ -26,10 +26,12 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from msgspec.structs import asdict
 from tokenizers import Tokenizer, models
 
 from weightsmith import verify
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.conversion.synth import synth
 from weightsmith.gate.faults import order, values
@@ -62,33 +64,33 @@ def add_side_files(source):
 
 
 def subjects(seed, work):
-    """(name, source, layout, ranks, tokens in the golden's input)"""
+    """(name, source, layout, parallelism, tokens in the golden's input)"""
     for job in find_cases(GOLDEN):
         source = work / Path(job.source).parent.name
         if not source.exists():
             add_side_files(shutil.copytree(job.source, source))
-        yield job.name, source, job.layout, job.tp, None
-    yield "llama/torchtitan", work / "llama", "torchtitan", 1, None
+        yield job.name, source, job.layout, job.parallelism, None
+    yield "llama/torchtitan", work / "llama", "torchtitan", SINGLE, None
     config = json.loads((GOLDEN / "qwen3-moe/source/config.json").read_text()) | {"num_experts": 128}
     (work / "config.json").write_text(json.dumps(config))
     synth(work / "config.json", work / "idle-experts", seed=seed)
     # 8 tokens with 3 experts each reach at most 24 of the 128.
-    yield "idle-experts/vllm", work / "idle-experts", "vllm", 1, 8
+    yield "idle-experts/vllm", work / "idle-experts", "vllm", SINGLE, 8
 
 
 def planted(options, work):
     results = []
-    for name, source, layout, ranks, tokens in subjects(options.seed, work):
+    for name, source, layout, split, tokens in subjects(options.seed, work):
         faults = [f for f in FAULTS if options.only in f"{name}: {f.kind}: {f.description}"]
-        if ranks > 1 and not options.only:  # the one-rank twin takes the rest
-            others = [f for f in faults if not f.kind.startswith("TP")]
+        if split != SINGLE and not options.only:  # the one-rank twin takes the rest
+            others = [f for f in faults if not f.kind.startswith(("TP", "pipeline", "expert placement"))]
             faults = [f for f in faults if f not in others] + Random(f"{options.seed} {name}").sample(others, 12)
         if not faults:
             continue
         golden, out = source.with_suffix(".safetensors"), work / "out"
         if not golden.exists():
             record_golden(source, golden, tokens=tokens and list(range(3, 3 + tokens)))
-        convert(source, out, to=layout, tp=ranks, overwrite=True)
+        convert(source, out, to=layout, overwrite=True, **asdict(split))
         trial = Mutator(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
         trial.control()
         with_source = replace(trial, verify=partial(verify, layout=layout, source=source))
@@ -152,7 +154,7 @@ def clean(options, work):
         seed, dtype = 100 * options.seed + number, [None, None, "float32", "bfloat16", "float16"][number % 5]
         shutil.rmtree(work / "source", ignore_errors=True)
         reseed(job.source, work / "source", seed)
-        convert(work / "source", work / "out", to=job.layout, tp=job.tp, dtype=dtype, overwrite=True)
+        convert(work / "source", work / "out", to=job.layout, dtype=dtype, overwrite=True, **asdict(job.parallelism))
         report = verify(work / "out")
         worst = max(worst, report.relative_error or 0.0)
         if report.verdict != "pass":

@@ -154,3 +154,11 @@ def test_a_leftover_both_converts_and_verifies(tmp_path, leftover):
     source = variant("llama", tmp_path / "source", lambda t: t.update({leftover: torch.ones(1)}))
     assert list(convert(source, dry_run=True).dropped.values()) == [[leftover]]
     assert verify(source, golden=source_of("llama").with_name("expected.safetensors")).verdict == "pass"
+
+
+def test_a_stored_mask_does_not_stop_a_cast_to_float16(tmp_path):
+    name = "model.layers.0.self_attn.masked_bias"
+    source = variant("llama", tmp_path / "source", lambda t: t.update({name: torch.tensor(-1e9).bfloat16()}))
+    done = convert(source, tmp_path / "out", to="hf", dtype="float16")
+    assert {n for n, tensor in load(done.out).items() if tensor.dtype != torch.float16} == {name}
+    assert any(name in note and "mask" in note for note in done.notes)

@@ -1,6 +1,6 @@
 """What libraries and trainers save beside a model's weights. Converting drops these, and verifying tolerates them."""
 
-from weightsmith.support.globs import any_of
+from weightsmith.support.globs import any_of, compiled
 
 TRAINER_REASON = "training state is not part of the model"
 _TRAINER_ROOTS = (
@@ -32,5 +32,9 @@ LEFTOVERS = {
 }
 """Name patterns, by the reason to leave them out."""
 
-TRAINER_STATE = any_of(LEFTOVERS[TRAINER_REASON])
+_TRAINER_STATE = any_of(LEFTOVERS[TRAINER_REASON])
 ANY_LEFTOVER = any_of(pattern for patterns in LEFTOVERS.values() for pattern in patterns)
+
+
+def is_trainer_state(name: str) -> bool:
+    return bool(compiled(_TRAINER_STATE).fullmatch(name))

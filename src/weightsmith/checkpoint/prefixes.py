@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.leftovers import TRAINER_STATE
+from weightsmith.checkpoint.leftovers import is_trainer_state
 from weightsmith.support.errors import InputError
 
 # Compilation, FSDP and activation checkpointing may wrap each block, so these can stand anywhere in a name.
@@ -37,7 +37,7 @@ def unwrap(checkpoint: Checkpoint) -> Checkpoint:
 def _next_holder(names: Collection[str], prefix: str, nested_under: Collection[str]) -> str | None:
     """A dict around the model, or a module around all of it. `model.` is also a name that models use themselves."""
     own = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-    own = [name for name in own if not TRAINER_STATE.fullmatch(name)]
+    own = [name for name in own if not is_trainer_state(name)]
     for holder in _HOLDERS:
         inside = sum(name.startswith(holder) for name in own)
         is_dict = inside and any(nest.startswith(prefix + holder) for nest in nested_under)
@@ -71,7 +71,7 @@ def _uniform_changes(names: list[str], wanted: set[str]) -> Iterator[tuple[list[
         yield stripped, prefix, ""
         if "model" not in inside | outside and not prefix.endswith(_BODY) and "model" in wanted_roots:
             body = inside - wanted_roots - {"lm_head"}
-            moved = [_BODY + n if _root(n) in body and not TRAINER_STATE.fullmatch(n) else n for n in stripped]
+            moved = [_BODY + n if _root(n) in body and not is_trainer_state(n) else n for n in stripped]
             yield moved, prefix, _BODY
 
 

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -13,10 +14,43 @@ from weightsmith.cli.output import fail
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.version import __version__
 
+_ABOUT = (
+    "Convert model weights between layouts, verify the result, and name the faulty tensor.\n\n"
+    "Exit codes: 0 done or pass; 1 a mismatch was found; 2 bad input, or it cannot be judged."
+)
+_Commands = dict[str, Callable[..., None]]
+_COMMANDS: _Commands = {
+    "convert": converting.convert,
+    "verify": verifying.verify,
+    "check": verifying.check,
+    "inspect": authoring.inspect,
+    "diff": authoring.diff,
+    "synth": converting.synth,
+}
+_GOLDEN: _Commands = {"record": verifying.record}
+_RECIPE: _Commands = {
+    "list": authoring.list_recipes,
+    "show": authoring.show,
+    "lint": authoring.lint,
+    "draft": authoring.draft,
+    "schema": authoring.schema,
+}
 
-def _group(description: str) -> typer.Typer:
+
+def _app(first_word: str) -> typer.Typer:
+    """Holds only the command that is asked for, since building all takes a tenth of a small conversion's time."""
+    alone = first_word in _COMMANDS
+    app = _group(_ABOUT, {first_word: _COMMANDS[first_word]} if alone else _COMMANDS)
+    app.callback()(_options)
+    if not alone:
+        app.add_typer(_group("Record golden files.", _GOLDEN), name="golden")
+        app.add_typer(_group("List, show, lint and draft recipes.", _RECIPE), name="recipe")
+    return app
+
+
+def _group(description: str, commands: _Commands) -> typer.Typer:
     # Plain help: importing rich to draw it would double the start-up time.
-    return typer.Typer(
+    group = typer.Typer(
         help=description,
         no_args_is_help=True,
         add_completion=False,
@@ -24,27 +58,9 @@ def _group(description: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-
-
-app = _group(
-    "Convert model weights between layouts, verify the result, and name the faulty tensor.\n\n"
-    "Exit codes: 0 done or pass; 1 a mismatch was found; 2 bad input, or it cannot be judged."
-)
-golden, recipe = _group("Record golden files."), _group("List, show, lint and draft recipes.")
-app.command()(converting.convert)
-app.command()(verifying.verify)
-app.command()(verifying.check)
-app.command()(authoring.inspect)
-app.command()(authoring.diff)
-app.command()(converting.synth)
-app.add_typer(golden, name="golden")
-golden.command()(verifying.record)
-app.add_typer(recipe, name="recipe")
-recipe.command("list")(authoring.list_recipes)
-recipe.command()(authoring.show)
-recipe.command()(authoring.lint)
-recipe.command()(authoring.draft)
-recipe.command()(authoring.schema)
+    for name, function in commands.items():
+        group.command(name)(function)
+    return group
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,7 +69,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -66,7 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         with reporting_os_errors():
-            app(arguments, prog_name="weightsmith")
+            _app("".join(arguments[:1]))(arguments, prog_name="weightsmith")
     except SystemExit as ending:
         # typer has explained a wrong command line on stderr, and no command has run.
         if ending.code == 2 and "--json" in arguments and hasattr(ending.__context__, "format_message"):

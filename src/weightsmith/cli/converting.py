@@ -49,7 +49,10 @@ def convert(
     trust_remote_code: options.TrustRemoteCode = False,
     as_json: options.Json = False,
 ) -> None:
-    """Convert a checkpoint to another layout; or, with --to hf, cast and reshard any model."""
+    """Convert a checkpoint to another layout.
+
+    With --to hf on an hf source, cast and reshard a model of any architecture.
+    """
     token_input = options.parse_tokens(tokens)
     if not verify and (prompt is not None or tokens is not None):
         raise InputError("--prompt and --tokens are the input of a verification: add --verify")

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
@@ -15,6 +15,7 @@ from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.moves import Geometries, MoveReader
 from weightsmith.plan.ops import holds_constant
 from weightsmith.plan.placement import Placement
+from weightsmith.plan.repetition import Turn, read_inside
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
@@ -40,8 +41,7 @@ class Dropping(Struct, frozen=True):
         return self.scope.child(self.where, indices=indices).holds(self.spec.where, self.where)
 
 
-@dataclass
-class Expansion:
+class Expansion(Struct):
     """Everything that a recipe says about one config."""
 
     mappings: list[Mapping] = field(default_factory=list)
@@ -53,8 +53,8 @@ class Expansion:
     """(the first tensor that a form writes, the form's name)."""
 
     def extend(self, other: "Expansion") -> None:
-        for name, items in vars(other).items():
-            getattr(self, name).extend(items)
+        for name in self.__struct_fields__:
+            getattr(self, name).extend(getattr(other, name))
 
 
 Alternatives = Iterator[tuple[str, Expansion]]
@@ -101,10 +101,14 @@ class _Context(Struct, frozen=True, gc=False):
     experts: int | None = None
 
 
+_Turns = dict[tuple[Any, ...], Turn]
+
+
 class _Expander:
     def __init__(self, model_dtype: str, choose: ChooseForm, stages: int) -> None:
         self.model_dtype, self.choose, self.stages = model_dtype, choose, stages
         self.geometries = Geometries()
+        self.varying: dict[int, list[str]] = {}
         self.tensors = 0
 
     def rules(self, rules: Sequence[Rule], scope: Scope, context: _Context) -> None:
@@ -118,11 +122,13 @@ class _Expander:
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
             looped = replace(context, repeats=context.repeats * math.prod(map(len, ranges)))
             _check_count(looped.repeats * ((rule.size + 2) // 3), where)  # About a third of all rules move a tensor.
+            turns: _Turns = {}
             for values in itertools.product(*ranges):
                 indices = dict(zip(spec.each, values, strict=True))
-                self._instance(rule, scope.child(where, indices=indices, let=spec.let, defaults=defaults), looped)
+                inner = scope.child(where, indices=indices, let=spec.let, defaults=defaults)
+                self._instance(rule, inner, looped, turns)
 
-    def _instance(self, rule: Rule, scope: Scope, context: _Context) -> None:
+    def _instance(self, rule: Rule, scope: Scope, context: _Context, turns: _Turns | None = None) -> None:
         spec, where, found = rule.spec, rule.where, context.found
         if spec.when is not True and not scope.holds(spec.when, where):
             return
@@ -141,10 +147,36 @@ class _Expander:
                 found.warnings.append(scope.text(spec.warn, where))
             case schema.Forms():
                 self._forms(rule, scope, context)
+            case schema.Group() | schema.Include() if turns is not None:
+                self._turn(rule, scope, context, turns)
             case schema.Group() | schema.Include():
-                if rule.piece and (rule.piece.let or rule.piece.defaults):
-                    scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
-                self.rules(rule.children, scope, context)
+                self._inside(rule, scope, context)
+
+    def _inside(self, rule: Rule, scope: Scope, context: _Context) -> None:
+        if rule.piece and (rule.piece.let or rule.piece.defaults):
+            scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
+        self.rules(rule.children, scope, context)
+
+    def _turn(self, rule: Rule, scope: Scope, context: _Context, turns: _Turns) -> None:
+        """Only what the loop itself defines can differ between its turns."""
+        if id(rule) not in self.varying:
+            self.varying[id(rule)] = read_inside(rule, [*scope.given, *scope.definitions, *scope.defaults])
+        values, inputs = scope.snapshot(self.varying[id(rule)])
+        key, found = (values, context.stages, context.experts), context.found
+        if turn := turns.get(key):
+            self.tensors += turn.tensors
+            _check_count(self.tensors, rule.where)
+            mappings, fills = turn.under(context.prefixes)
+            found.mappings += mappings
+            found.fills += fills
+            return
+        before, own = self.tensors, Expansion()
+        try:
+            self._inside(rule, scope, replace(context, found=own))
+        finally:
+            found.extend(own)
+        if not (own.drops or own.forms or own.warnings or own.refusals):  # These hold whole names, or words.
+            turns[key] = Turn(context.prefixes, own.mappings, own.fills, self.tensors - before, inputs)
 
     def _reader(self, scope: Scope, where: str, context: _Context) -> MoveReader:
         return MoveReader(scope, where, context.prefixes, self.model_dtype)

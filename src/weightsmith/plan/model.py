@@ -1,8 +1,6 @@
 """The Plan: every output tensor as a lazy node, and what must hold before the output is published."""
 
-from dataclasses import dataclass, field
-
-from msgspec import Struct
+from msgspec import Struct, field
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.ranks import ONLY_RANK, SINGLE, Parallelism, Rank
@@ -83,8 +81,7 @@ class Assertion(Struct, frozen=True):
     """Lets NaN pass in `found`: an engine's dump holds it in parameters that were never filled."""
 
 
-@dataclass
-class Account:
+class Account(Struct):
     """What the stages of one plan have to say, beside the tensors that they pass on."""
 
     assertions: list[Assertion] = field(default_factory=list)

@@ -1,16 +1,15 @@
 """Evaluates one `from` rule in its scope, giving a Mapping."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
 from weightsmith.plan import ops
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.rearrange import Pattern, flat
+from weightsmith.plan.repetition import words_in
 from weightsmith.plan.sharding import Shard, ShardPart
 from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
@@ -30,20 +29,13 @@ class Geometries:
         if id(move) not in self._names:
             sides = [list(side.values()) for side in (move.source, move.target) if isinstance(side, dict)]
             sized = [sides, move.shape, move.ops, move.shard, move.stack, move.unstack, move.init, move.stored]
-            self._names[id(move)] = _identifiers(msgspec.to_builtins(sized))
+            self._names[id(move)] = words_in(sized)
         key, values = reader.scope.snapshot(self._names[id(move)])
         if known := self._known.get((id(move), key)):
             return reader.renamed(move, known[0])
         mapping = reader.mapping(move)
         self._known[id(move), key] = mapping, values
         return mapping
-
-
-def _identifiers(data: Any) -> set[str]:
-    if isinstance(data, str):
-        return set(re.findall(r"[^\W\d]\w*", data))
-    items = data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else ()
-    return {name for item in items for name in _identifiers(item)}
 
 
 class MoveReader:

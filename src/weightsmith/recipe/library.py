@@ -1,9 +1,11 @@
 """Finds recipes: a family in a layout by the architecture or by name, or a user's own file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF

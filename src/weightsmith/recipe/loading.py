@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import xxhash
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.writers.catalogue import WRITERS
@@ -17,8 +18,7 @@ from weightsmith.recipe.limits import MAX_INCLUDE_DEPTH, MAX_RULES, MAX_YAML_DEP
 from weightsmith.support.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
-class Rule:
+class Rule(Struct, frozen=True, eq=False):
     spec: schema.RuleSpec
     where: str
     children: tuple["Rule", ...] = ()
@@ -36,8 +36,7 @@ class Rule:
                 yield from rule.walk()
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     name: str
     """`recipes/...` for a bundled recipe, else the path as given."""
     spec: schema.RecipeSpec

@@ -1,11 +1,10 @@
 """The grammar of families and layouts, and reading them with whatever they extend."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta
+from msgspec import Meta, Struct, field
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.recipe.document import Located, validate
@@ -82,8 +81,7 @@ class PairSpec(Strict, frozen=True, kw_only=True):
 Spec = TypeVar("Spec", bound=OverrideSpec)
 
 
-@dataclass(frozen=True)
-class FamilyFiles:
+class FamilyFiles(Struct, frozen=True):
     paths: tuple[Path, ...]
     """What it extends comes first, and its own file last."""
     documents: tuple[Located, ...]
@@ -97,12 +95,11 @@ class FamilyFiles:
         return list(self.documents[-1]["architectures"])
 
 
-@dataclass(frozen=True)
-class LayoutFiles:
+class LayoutFiles(Struct, frozen=True):
     folders: tuple[Path, ...]
     """What it extends comes first, and its own folder last."""
     documents: tuple[Located, ...]
-    _read: dict[str, tuple[Path, Located] | None] = field(default_factory=dict, compare=False)
+    _read: dict[str, tuple[Path, Located] | None] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from weightsmith.recipe.scope import Scope, template_pieces
 from weightsmith.support.errors import InputError
-from weightsmith.support.globs import glob_regex
+from weightsmith.support.globs import compiled, glob_regex
 
 _MAX_WILDCARDS = 4  # Each one multiplies the time that a failing match can take.
 
 
 class NamePattern(Struct, frozen=True):
     text: str
-    regex: re.Pattern[str] | None
+    regex: str | None
     """None when `text` is a plain name."""
     captures: tuple[str, ...]
 
@@ -29,7 +29,7 @@ class NamePattern(Struct, frozen=True):
         """The captured indices, or None."""
         if self.regex is None:
             return {} if name == self.text else None
-        found = self.regex.fullmatch(name)
+        found = compiled(self.regex).fullmatch(name)
         return dict(zip(self.captures, map(int, found.groups()), strict=True)) if found else None
 
 
@@ -53,4 +53,4 @@ def compile_pattern(template: str, scope: Scope, where: str, capture: bool) -> N
         raise InputError(f"{where}: in {text}, {error}") from None
     for name in captures:
         regex = regex.replace(re.escape(f"{{{name}}}"), "(0|[1-9][0-9]{0,17})")
-    return NamePattern(text, re.compile(regex), tuple(captures))
+    return NamePattern(text, regex, tuple(captures))

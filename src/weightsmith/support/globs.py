@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 
 def glob_regex(pattern: str) -> str:
@@ -18,5 +19,11 @@ def glob_regex(pattern: str) -> str:
     return regex
 
 
-def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(f"(?:{glob_regex(pattern)})" for pattern in patterns))
+def any_of(patterns: Iterable[str]) -> str:
+    return "|".join(f"(?:{glob_regex(pattern)})" for pattern in patterns)
+
+
+@lru_cache(maxsize=4096)
+def compiled(regex: str) -> re.Pattern[str]:
+    """Patterns are kept as text until a name meets them: most never are, and compiling delays every start."""
+    return re.compile(regex)

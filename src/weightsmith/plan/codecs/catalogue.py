@@ -6,8 +6,6 @@ from typing import Protocol
 
 from weightsmith.checkpoint.quantization import Quantization
 from weightsmith.plan.codecs.following import WAY_OUT, Following
-from weightsmith.plan.codecs.fp8 import Fp8Codec
-from weightsmith.plan.codecs.nvfp4 import Nvfp4Codec
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.nodes import Node
 
@@ -29,10 +27,16 @@ class Codec(Protocol):
 
 
 def codecs_for(quantization: Quantization | None) -> list[Codec]:
+    if quantization is None:
+        return []
+    # Imported here, so that each new codec adds nothing to the start of a plain conversion.
+    from weightsmith.plan.codecs.fp8 import Fp8Codec
+    from weightsmith.plan.codecs.nvfp4 import Nvfp4Codec
+
     codecs: list[Codec] = []
-    if quantization and quantization.nvfp4:
+    if quantization.nvfp4:
         codecs.append(Nvfp4Codec(quantization.nvfp4_inputs))
-    if quantization and quantization.fp8:
+    if quantization.fp8:
         codecs.append(Fp8Codec(quantization.fp8))
     return codecs
 

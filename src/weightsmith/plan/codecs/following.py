@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from collections.abc import Mapping as ByName
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS
@@ -25,8 +25,7 @@ def sibling(name: str, suffix: str) -> str:
     return name.removesuffix("weight") + suffix
 
 
-@dataclass
-class Following:
+class Following(Struct):
     """Collects the mappings in `found`. `tensors` are the leg's inputs: the targets, if it runs `backwards`."""
 
     spec: QuantizedSpec

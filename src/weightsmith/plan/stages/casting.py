@@ -12,6 +12,7 @@ from weightsmith.support.folding import summary
 # A trainer's master copy is all float32, so only their names show these. Rounding a router's bias changes which
 # experts are chosen, and the others are exponentiated or multiplied by a position.
 _SENSITIVE = ("e_score_correction_bias", "router_bias", "expert_bias", "A_log", "a_log_bias", "dt_bias", "inv_freq")
+_MASKS = ("masked_bias", "causal_mask")  # Their stand-in for minus infinity is beyond float16.
 
 
 def spare_float32(flow: Flow, planning: Planning) -> Flow:
@@ -27,7 +28,10 @@ def spare_float32(flow: Flow, planning: Planning) -> Flow:
         kept = [name for name in wide if narrow_model or name.rpartition(".")[2] in _SENSITIVE]
     if kept:
         planning.account.notes.append(f"kept in float32, as the model needs their precision: {summary(kept, 12)}")
-    pinned = {name: replace(flow.traits.get(name, COPIED), pinned=True) for name in (*scales, *kept)}
+    masks = [name for name in tensors if planning.model_dtype == "F16" and name.rpartition(".")[2] in _MASKS]
+    if wider := [name for name in masks if tensors[name].dtype in FLOATS and tensors[name].dtype != "F16"]:
+        planning.account.notes.append(f"not cast, as float16 cannot hold a mask's values: {summary(wider)}")
+    pinned = {name: replace(flow.traits.get(name, COPIED), pinned=True) for name in (*scales, *kept, *masks)}
     return Flow.of(flow.tensors, flow.config, {**flow.traits, **pinned})
 
 

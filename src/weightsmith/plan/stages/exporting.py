@@ -1,6 +1,6 @@
 """The stage that stands in for a recipe where the layout stays: it works for any architecture."""
 
-from weightsmith.checkpoint.leftovers import TRAINER_REASON, TRAINER_STATE
+from weightsmith.checkpoint.leftovers import TRAINER_REASON, is_trainer_state
 from weightsmith.plan.advice import UNGATHERED
 from weightsmith.plan.stages.flow import Flow, Planning
 from weightsmith.support.errors import InputError
@@ -9,7 +9,7 @@ from weightsmith.support.folding import summary
 
 def leave_trainer_state(flow: Flow, planning: Planning) -> Flow:
     location, account = planning.checkpoint.location, planning.account
-    kept = {name: node for name, node in flow.tensors.items() if not TRAINER_STATE.fullmatch(name)}
+    kept = {name: node for name, node in flow.tensors.items() if not is_trainer_state(name)}
     if not kept:
         raise InputError(f"{location}: holds a trainer's state and no model: {summary(flow.tensors)}.")
     if empty := [name for name, node in kept.items() if node.shape == (0,) and name.endswith("weight")]:

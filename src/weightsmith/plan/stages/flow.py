@@ -1,10 +1,9 @@
 """What passes from stage to stage, and what every stage may consult."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
@@ -27,8 +26,7 @@ class Traits(Struct, frozen=True, gc=False):
 COPIED = Traits()
 
 
-@dataclass(frozen=True)
-class Flow:
+class Flow(Struct, frozen=True, dict=True):
     ranks: Mapping[Rank, Mapping[str, Node]]
     """Several only until a stage has joined them."""
     config: Config | None

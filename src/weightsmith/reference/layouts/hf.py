@@ -9,7 +9,7 @@ from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE
 
 def hf(binding: Binding) -> None:
     """Saved tables, a trainer's state, and a tied head under either name or both."""
-    binding.ignore(ANY_LEFTOVER.pattern)
+    binding.ignore(ANY_LEFTOVER)
     if binding.tied:
         binding.tie(binding.model.with_role(EMBEDDING_ROLE).name, binding.model.with_role(HEAD_ROLE).name)
 
