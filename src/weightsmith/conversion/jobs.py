@@ -23,7 +23,7 @@ from weightsmith.support.boxes import Box
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 768 << 10
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
 TILE_BYTES = 16 << 20
 _TILES_IN_MEMORY = threading.Semaphore(2)
