@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from weightsmith import convert, inspect
+from weightsmith import InputError, convert, inspect
 from weightsmith.checkpoint import dtypes
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.containers import selection
@@ -72,3 +72,22 @@ def test_blocks_of_codes_pass_through_a_format_of_its_own(tmp_path, toy_format):
     assert (out / "vocab.txt").read_bytes() == b"a\nb\n"
     found = inspect(out, digests=True)
     assert (found.exit_code, found.elements, found.nbytes) == (0, 192, 204)
+
+
+@pytest.mark.parametrize(
+    ("files", "steps", "message"),
+    [
+        ("indexed", "to: b", "safetensors cannot hold"),
+        ("toy", "split: 1, to: {b: 16, c: 48}", "whole rows"),
+        ("toy", "ops: [rearrange: r c -> c r]", "whole rows"),
+        ("toy", "ops: [pad: [2, 64]]", "whole rows"),
+    ],
+)
+def test_blocks_of_codes_are_never_cut_or_mislabelled(tmp_path, toy_format, files, steps, message):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/source.toy").write_bytes(head({}, [["a", "Q8_0", [1, 64]]]) + bytes(68))
+    rule = f"{{from: a, shape: [1, 64], {steps}}}"
+    (tmp_path / "r.yaml").write_text(f"format: 2\nfrom: hf\nto: mine\nfiles: {files}\nrules: [{rule}]")
+    with pytest.raises(InputError, match=message):
+        convert(tmp_path / "in/source.toy", tmp_path / "out", recipe=tmp_path / "r.yaml")
+    assert not (tmp_path / "out").exists()

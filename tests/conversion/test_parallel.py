@@ -10,9 +10,9 @@ from folder_tools import GOLDEN, assert_same_bits, load, rewrite, save, source_o
 from weightsmith import InputError, convert, inspect, synth, verify
 
 SPLITS = [
-    (case.name, {key: target[key] for key in ("tp", "pp", "ep", "redundant_experts") if key in target})
-    for case in sorted(GOLDEN.glob("*/"))
-    for target in json.loads((case / "targets.json").read_text())["targets"].values()
+    (file.parent.name, {key: target[key] for key in ("tp", "pp", "ep", "redundant_experts") if key in target})
+    for file in sorted(GOLDEN.glob("*/targets.json"))
+    for target in json.loads(file.read_text())["targets"].values()
     if target.keys() & {"pp", "ep"}
 ]
 SPLITS += [

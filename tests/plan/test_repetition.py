@@ -2,9 +2,12 @@
 
 import pytest
 import torch
-from folder_tools import load, save
+from folder_tools import GOLDEN, load, save
+from msgspec.structs import asdict
 
 from weightsmith import convert
+from weightsmith.gate.folders import find_cases
+from weightsmith.recipe.scope import Scope
 
 MOVE = "{from: w, shape: [2], ops: [{offset: %s}]}"
 
@@ -33,3 +36,13 @@ def test_each_turn_gets_its_own_values_and_names(tmp_path, loop, offsets):
     assert {name: tensor[0].item() for name, tensor in written.items()} == {
         f"out.{11 - i}.w": 100 * i + offset for i, offset in enumerate(offsets)
     }
+
+
+@pytest.mark.parametrize("case", find_cases(GOLDEN), ids=lambda case: case.name)
+def test_a_plan_is_the_same_when_nothing_is_reused(monkeypatch, case):
+    def planned():
+        return convert(case.source, to=case.layout, dry_run=True, **asdict(case.parallelism)).to_json()
+
+    with_reuse = planned()
+    monkeypatch.setattr(Scope, "snapshot", lambda scope, names: object())
+    assert planned() == with_reuse

@@ -113,3 +113,8 @@ def test_in_format_1_a_config_may_still_use_the_new_built_in_names(tmp_path):
     rules = "rules: [{from: model.norm.weight, shape: [stages]}, {drop: [model.layers.**, '*.embed_tokens.*'], why: x}]"
     recipe = write(tmp_path / "r.yaml", f"format: 1\nfrom: hf\nto: mine\n{rules}")
     assert convert(source, recipe=recipe, dry_run=True).tensors == 1
+
+
+def test_a_layout_keeps_the_limits_of_the_one_that_it_extends(tmp_path):
+    with pytest.raises(InputError, match="holds only llama"):
+        open_recipe(pair(tmp_path, "qwen2", {"layout": "extends: torchtitan"}))

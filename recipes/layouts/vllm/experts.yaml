@@ -1,4 +1,5 @@
-# E routed experts of width M, around the forms in which a family publishes them.
+# E routed experts of width M, around the block that says how they are published: `separate_experts`,
+# `fused_experts` or `packed_experts`, or `forms` of these.
 format: 2
 place: {experts: 0}
 let:

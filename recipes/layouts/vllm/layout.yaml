@@ -22,7 +22,8 @@ checked:
 # Some models hold their embedding or final norm on every stage, so a family is listed once vLLM has shown its stages.
 pipelined: [llama, mimo, mistral, qwen2, qwen3, qwen3-moe, step3p5]
 let:
-  E: 0 # A family with experts sets it, and lists its `expert_layers`.
+  E: 0 # A family with experts sets it, and `expert_layers` if some layers have none.
+  expert_layers: range(L)
   with_remote_code: false
   # The first layer of each stage, and then L. Spare layers go one each to the stages before the last.
   stage_starts: >-

@@ -47,8 +47,9 @@ _SAFETENSORS = (
     Encoding("U8", "uint8", 1),
     Encoding("BOOL", "bool", 1),
 )
+IN_SAFETENSORS = frozenset(encoding.name for encoding in _SAFETENSORS)
 ENCODINGS = {encoding.name: encoding for encoding in _SAFETENSORS}
-"""Every encoding that a container may give. One with blocks can be moved whole, and needs a codec for more."""
+"""Every encoding that a container may give. One with blocks can be moved in whole rows, and needs a codec for more."""
 LONG_NAME = {name: encoding.long_name for name, encoding in ENCODINGS.items()}
 SHORT_NAME = {long: short for short, long in LONG_NAME.items()}
 ITEMSIZE = {name: encoding.nbytes for name, encoding in ENCODINGS.items() if encoding.elements == 1}

@@ -1,6 +1,7 @@
 """`convert` and `synth`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,11 +106,12 @@ def convert(
             trust_remote_code=trust_remote_code,
             progress=progress,
         )
+    unsaid = tuple(warning for warning in report.warnings if warning not in done.warnings)
     warnings = list(dict.fromkeys(done.warnings + report.warnings))
     finish(
         as_json,
         lambda: {**done.to_json(), **report.to_json(), "warnings": warnings},
-        lambda: render_text(report).rstrip("\n") + ("" if report.exit_code else serve),
+        lambda: render_text(replace(report, warnings=unsaid)).rstrip("\n") + ("" if report.exit_code else serve),
         report.exit_code,
     )
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -12,10 +11,10 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.plan.mapping import Filled, Mapping
-from weightsmith.plan.moves import Geometries, MoveReader
+from weightsmith.plan.moves import MoveReader
 from weightsmith.plan.ops import holds_constant
 from weightsmith.plan.placement import Placement
-from weightsmith.plan.repetition import Turn, read_inside
+from weightsmith.plan.repetition import Geometries, Loop, Turn
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
@@ -101,14 +100,10 @@ class _Context(Struct, frozen=True, gc=False):
     experts: int | None = None
 
 
-_Turns = dict[tuple[Any, ...], Turn]
-
-
 class _Expander:
     def __init__(self, model_dtype: str, choose: ChooseForm, stages: int) -> None:
         self.model_dtype, self.choose, self.stages = model_dtype, choose, stages
         self.geometries = Geometries()
-        self.varying: dict[int, list[str]] = {}
         self.tensors = 0
 
     def rules(self, rules: Sequence[Rule], scope: Scope, context: _Context) -> None:
@@ -122,13 +117,13 @@ class _Expander:
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
             looped = replace(context, repeats=context.repeats * math.prod(map(len, ranges)))
             _check_count(looped.repeats * ((rule.size + 2) // 3), where)  # About a third of all rules move a tensor.
-            turns: _Turns = {}
+            loop = Loop(rule) if rule.children else None
             for values in itertools.product(*ranges):
                 indices = dict(zip(spec.each, values, strict=True))
                 inner = scope.child(where, indices=indices, let=spec.let, defaults=defaults)
-                self._instance(rule, inner, looped, turns)
+                self._instance(rule, inner, looped, loop)
 
-    def _instance(self, rule: Rule, scope: Scope, context: _Context, turns: _Turns | None = None) -> None:
+    def _instance(self, rule: Rule, scope: Scope, context: _Context, loop: Loop | None = None) -> None:
         spec, where, found = rule.spec, rule.where, context.found
         if spec.when is not True and not scope.holds(spec.when, where):
             return
@@ -147,8 +142,8 @@ class _Expander:
                 found.warnings.append(scope.text(spec.warn, where))
             case schema.Forms():
                 self._forms(rule, scope, context)
-            case schema.Group() | schema.Include() if turns is not None:
-                self._turn(rule, scope, context, turns)
+            case schema.Group() | schema.Include() if loop:
+                self._turn(rule, scope, context, loop)
             case schema.Group() | schema.Include():
                 self._inside(rule, scope, context)
 
@@ -157,26 +152,21 @@ class _Expander:
             scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
         self.rules(rule.children, scope, context)
 
-    def _turn(self, rule: Rule, scope: Scope, context: _Context, turns: _Turns) -> None:
-        """Only what the loop itself defines can differ between its turns."""
-        if id(rule) not in self.varying:
-            self.varying[id(rule)] = read_inside(rule, [*scope.given, *scope.definitions, *scope.defaults])
-        values, inputs = scope.snapshot(self.varying[id(rule)])
-        key, found = (values, context.stages, context.experts), context.found
-        if turn := turns.get(key):
+    def _turn(self, rule: Rule, scope: Scope, context: _Context, loop: Loop) -> None:
+        found, before = context.found, self.tensors
+        key = loop.inputs(scope), replace(context, found=None, prefixes=None)
+        if turn := loop.turns.get(key):
             self.tensors += turn.tensors
             _check_count(self.tensors, rule.where)
-            mappings, fills = turn.under(context.prefixes)
-            found.mappings += mappings
-            found.fills += fills
+            found.extend(Expansion(*turn.under(context.prefixes)))
             return
-        before, own = self.tensors, Expansion()
+        own = Expansion()
         try:
             self._inside(rule, scope, replace(context, found=own))
         finally:
             found.extend(own)
-        if not (own.drops or own.forms or own.warnings or own.refusals):  # These hold whole names, or words.
-            turns[key] = Turn(context.prefixes, own.mappings, own.fills, self.tensors - before, inputs)
+        if own == Expansion(own.mappings, own.fills):  # Nothing else can be given another prefix.
+            loop.turns[key] = Turn(context.prefixes, own.mappings, own.fills, self.tensors - before)
 
     def _reader(self, scope: Scope, where: str, context: _Context) -> MoveReader:
         return MoveReader(scope, where, context.prefixes, self.model_dtype)

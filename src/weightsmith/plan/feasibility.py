@@ -1,13 +1,16 @@
-"""Refuses a plan as a whole: for a split over ranks that does not fit, or an output out of all proportion."""
+"""Refuses a plan as a whole: for a split that does not fit, codes that would be cut, or an output out of proportion."""
 
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.ranks import MAX_RANKS, Parallelism
 from weightsmith.plan.expansion import Expansion, recipe_scope
 from weightsmith.plan.model import Output
+from weightsmith.plan.nodes import Constant, Node
+from weightsmith.plan.ranges import is_ranges
 from weightsmith.plan.sharding import ShardPart
 from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR
 from weightsmith.recipe.loading import Recipe
@@ -72,3 +75,21 @@ def check_growth(checkpoint: Checkpoint, outputs: Sequence[Output]) -> None:
             f"{largest.rule}: {largest.name} would be {list(largest.whole.shape)}, and the output {total} bytes; "
             f"the limit for {given} bytes of input is {limit}"
         )
+
+
+def check_whole_blocks(outputs: Sequence[Output]) -> None:
+    for output in outputs:
+        if ENCODINGS[output.whole.dtype].elements > 1 and not all(
+            is_ranges(n) and _keeps_rows(n) for n in output.nodes
+        ):
+            raise InputError(
+                f"{output.rule}: {output.name} is in blocks of {output.whole.dtype}, which move only in runs of whole "
+                "rows. Use --dequantize."
+            )
+
+
+def _keeps_rows(node: Node) -> bool:
+    return all(
+        not isinstance(child, Constant) and child.shape[-1:] == node.shape[-1:] and _keeps_rows(child)
+        for child in node.children
+    )

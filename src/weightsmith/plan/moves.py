@@ -1,7 +1,6 @@
 """Evaluates one `from` rule in its scope, giving a Mapping."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,33 +8,12 @@ from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
 from weightsmith.plan import ops
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.rearrange import Pattern, flat
-from weightsmith.plan.repetition import words_in
 from weightsmith.plan.sharding import Shard, ShardPart
 from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
 from weightsmith.recipe.limits import MAX_RANGE
 from weightsmith.recipe.scope import Scope, template_pieces
 from weightsmith.support.errors import InputError
-
-
-class Geometries:
-    """Remembers each move's shapes, operations and shards by the values that they read, as layers mostly repeat."""
-
-    def __init__(self) -> None:
-        self._names: dict[int, set[str]] = {}
-        self._known: dict[tuple[int, Any], tuple[Mapping, Any]] = {}
-
-    def mapping(self, move: schema.Move, reader: "MoveReader") -> Mapping:
-        if id(move) not in self._names:
-            sides = [list(side.values()) for side in (move.source, move.target) if isinstance(side, dict)]
-            sized = [sides, move.shape, move.ops, move.shard, move.stack, move.unstack, move.init, move.stored]
-            self._names[id(move)] = words_in(sized)
-        key, values = reader.scope.snapshot(self._names[id(move)])
-        if known := self._known.get((id(move), key)):
-            return reader.renamed(move, known[0])
-        mapping = reader.mapping(move)
-        self._known[id(move), key] = mapping, values
-        return mapping
 
 
 class MoveReader:

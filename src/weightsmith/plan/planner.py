@@ -9,7 +9,7 @@ from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.tensors import Table
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
-from weightsmith.plan.feasibility import check_growth
+from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
 from weightsmith.plan.nodes import Source
 from weightsmith.plan.problems import MisfitError
@@ -65,6 +65,7 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
         flow = stage(flow, planning)
     account.warnings += integer_warnings(flow.tensors)
     outputs = place(flow, options.parallelism)
+    check_whole_blocks(outputs)
     check_growth(checkpoint, outputs)
     return Plan(route, options, len(checkpoint.tensors), outputs, flow.config, planning.model_dtype, account)
 

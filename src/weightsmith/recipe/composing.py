@@ -25,8 +25,9 @@ class NotInLayoutError(InputError):
 def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Path, ...]]:
     """The recipe, and the files that it is made of."""
     own = layout.documents[-1]
-    if own.get("only") and family.name not in own["only"]:
-        raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(own['only'])}")
+    only, needs = (holder[key] if (holder := layout.inherited(key)) else () for key in ("only", "needs"))
+    if only and family.name not in only:
+        raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(only)}")
     inliner, overrides = _Inliner(family, layout), dict(layout.overrides(family))
     rules = [
         *inliner.rules_of(overrides.values(), in_family=False),
@@ -34,7 +35,7 @@ def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Pa
         *inliner.rules_of(family.documents, in_family=True),
         *_leftovers(own, layout),
     ]
-    if lacking := [name for name in own.get("needs", ()) if name not in inliner.used]:
+    if lacking := [name for name in needs if name not in inliner.used]:
         raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
     recipe = _header(family, layout)
     # Later ones win: an engine's exception goes before the family, and the family before the layout's fallback.
@@ -53,7 +54,7 @@ def _header(family: FamilyFiles, layout: LayoutFiles) -> Located:
     recipe.update({"format": RECIPE_FORMAT, "architectures": family.architectures, "from": source, "to": target})
     recipe["checked"] = own.get("checked", {}).get(family.name, "no engine run")
     for key in _INHERITED:
-        if holder := next((document for document in reversed(layout.documents) if key in document), None):
+        if holder := layout.inherited(key):
             recipe.adopt(key, holder[key], holder)
     if family.name in own.get("pipelined", ()):
         recipe["pipeline_parallel"] = True

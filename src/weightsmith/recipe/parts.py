@@ -110,6 +110,10 @@ class LayoutFiles(Struct, frozen=True):
         """The layouts that its blocks go from and to."""
         return (self.name, HF) if any(document.get("to") for document in self.documents) else (HF, self.name)
 
+    def inherited(self, key: str) -> Located | None:
+        """The nearest layout that sets `key`."""
+        return next((document for document in reversed(self.documents) if key in document), None)
+
     def block(self, name: str) -> tuple[Path, Located] | None:
         """`norm.final` falls back on `norm`."""
         kind = name.partition(".")[0]

@@ -98,23 +98,22 @@ class Scope:
             if expression.isidentifier():
                 return self._named(expression, where)
             tree, names = parse(expression)
-            values, inputs = self.snapshot(names)
-            key = (expression, values)
+            key = (expression, self.snapshot(names))
             if key not in self.memo:
-                self.memo[key] = Evaluator(_Names(self, where), self.spent).eval(expression, tree), inputs
-            return self.memo[key][0]
+                self.memo[key] = Evaluator(_Names(self, where), self.spent).eval(expression, tree)
+            return self.memo[key]
         except FAILURES as error:
             raise self.error(expression, where, str(error)) from None
 
-    def snapshot(self, names: Iterable[str]) -> tuple[tuple[Any, ...], list[Any]]:
-        """A cache key for the values of `names`, and those values: keep them, or other lists may take their ids."""
+    def snapshot(self, names: Iterable[str]) -> tuple[object, ...]:
+        """Equal for two scopes only if `names` have the same values in both."""
         values = []
         for name in names:
             try:
                 values.append(self[name])
             except (KeyError, InputError):  # It may sit in a branch that is not taken.
                 values.append(...)
-        return tuple([id(v) if type(v) in _UNHASHABLE else (type(v), v) for v in values]), values
+        return tuple([_Itself(v) if type(v) in _UNHASHABLE else (type(v), v) for v in values])
 
     def optional(self, name: str) -> Any:
         try:
@@ -205,6 +204,19 @@ class Scope:
         pieces = list(template_pieces(template))
         pieces[1::2] = [str(self.value(expression, where)) for expression in pieces[1::2]]
         return "".join(pieces)
+
+
+class _Itself:
+    """A list or a mapping as a key. It equals only itself: comparing a list of layers in each layer is quadratic."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
 
 
 class _Names(dict[str, Any]):

@@ -14,7 +14,7 @@ from weightsmith.reference.settings import Settings
 FULL, SLIDING = "full_attention", "sliding_attention"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Defaults:
     """What a family's config class gives to absent keys."""
 
@@ -22,9 +22,15 @@ class Defaults:
     inner: int
     positions: int
     key_heads: int | None = None
+    """None for as many as `heads`."""
     head_size: int | None = None
+    """None for `width` over `heads`."""
     width: int = 4096
     layers: int = 32
+    heads: int = 32
+    eps: float = 1e-6
+    rope_base: float = 10000.0
+    tied: bool = False
 
 
 class Decoder:
@@ -43,19 +49,19 @@ class Decoder:
         config.only(hidden_act="silu", partial_rotary_factor=1, is_causal=True, rope_interleaved=False)
         config.only(attn_logit_softcapping=None, final_logit_softcapping=None, logit_scale=1, use_mrope=False)
         config.only(dual_chunk_attention_config=None, per_layer_config=None, bias=False)
-        config.flag("tie_word_embeddings", False)
+        config.flag("tie_word_embeddings", defaults.tied)
         self.model = Model(config.size("vocab_size", defaults.vocabulary))
         self.width = config.size("hidden_size", defaults.width)
         self.inner = config.size("intermediate_size", defaults.inner)
         self.layers = config.layers(default=defaults.layers)
-        self.eps = config.number("rms_norm_eps", 1e-6)
-        queries = config.size("num_attention_heads", 32)
+        self.eps = config.number("rms_norm_eps", defaults.eps)
+        queries = config.size("num_attention_heads", defaults.heads)
         absent_keys = None if "num_key_value_heads" in config.values else defaults.key_heads
         keys = config.size("num_key_value_heads", absent_keys or queries)
         size = config.size("head_dim", defaults.head_size or self.width // queries)
         self.heads = Heads(queries, keys, size).checked(config)
         longest = config.size("max_position_embeddings", defaults.positions)
-        self.rope = scaled_rope(config, size, config.number("rope_theta", 10000.0), longest)
+        self.rope = scaled_rope(config, size, config.number("rope_theta", defaults.rope_base), longest)
         self.qkv_bias, self.output_bias, self.mlp_bias = qkv_bias, output_bias, mlp_bias
         self.head_norms = head_norms
 

@@ -73,7 +73,7 @@ class Loader:
             return family
         if layout == HF:
             return None
-        known = f" (it has {', '.join(family.layouts)})" if family else ""
+        known = f" (it has {', '.join(family.layouts)})" if family else ", nor its equations"
         raise InputError(
             f"{checkpoint.location}: cannot judge it, as the reference has no binding for the layout {layout!r} "
             f"of {architecture}{known}. Supply one with --plugin FILE; see docs/adding-a-model.md."

@@ -72,7 +72,8 @@ class Registry:
 
 def _gathered(package: ModuleType, table: str) -> dict[str, Any]:
     """The entries of one table, from every module of a package: adding a file is all that it takes."""
-    modules = (importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__))
+    names = [found.name for found in pkgutil.iter_modules(package.__path__) if not found.name.startswith("_")]
+    modules = (importlib.import_module(f"{package.__name__}.{name}") for name in names)
     return {name: entry for module in modules for name, entry in getattr(module, table).items()}
 
 

@@ -15,6 +15,7 @@ from weightsmith.verification.comparison import compare
 from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.evidence.side_files import edited_files
 from weightsmith.verification.golden.files import Golden
+from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
 from weightsmith.verification.record import record
 from weightsmith.verification.report import Finding
@@ -49,10 +50,15 @@ class Hearing:
     def warned(self, warning: str) -> "Hearing":
         return replace(self, warnings=(*self.warnings, warning))
 
-    def with_lost_files(self, names: Sequence[str]) -> "Hearing":
-        lost = [Finding(name, Mistake.TOKENIZER, _EDITED) for name in names]
+    def found_beside(self, source: Subject) -> "Hearing":
+        return self.warned(f"the findings come from a comparison with {source.checkpoint.location}.")
+
+    def with_edits(self, names: Sequence[str]) -> "Hearing":
+        """Files that differ from their manifest, with nothing to compare them to. A run tests only the config."""
+        lost = [Finding(name, Mistake.TOKENIZER, _EDITED) for name in names if name != CONFIG_NAME]
         results = [*self.results, *(Result(Aspect.SIDE_FILES, Outcome.DIFFERS, finding) for finding in lost)]
-        return replace(self, results=results, other_findings=[*self.other_findings, *lost])
+        hearing = replace(self, results=results, other_findings=[*self.other_findings, *lost])
+        return hearing.warned(f"{CONFIG_NAME} {_EDITED}.") if CONFIG_NAME in names else hearing
 
     def with_refused_key(self, finding: Finding) -> "Hearing":
         """What was heard is the folder with that key put right; as it is, it could not be run."""
@@ -80,37 +86,52 @@ class Examiner:
         return hearing
 
     def against_golden(self, golden: Golden) -> Hearing:
-        """The source, where there is one, gives what the golden lacks: fingerprints, a config, and the cast."""
-        first = self._check(self.subject, golden)
-        outside, agrees = not isinstance(golden, RecordedGolden), decide(first.results) == "pass"
-        unrounded = not agrees and is_unrecorded(self.cast, self.subject, golden)
-        edited = edited_files(self.subject.checkpoint) if outside else []
-        doubtful = outside and (not agrees or first.comparison.baseline.precision or edited or self.source.named)
-        if (unrounded or doubtful) and (source := self.source.if_there):
-            return self._with_source(first, golden, source, unrounded)
-        hearing = self._alone(first, unrounded).with_lost_files([name for name in edited if name != CONFIG_NAME])
-        return hearing.warned(f"{CONFIG_NAME} {_EDITED}.") if CONFIG_NAME in edited else hearing
+        direct = self._check(self.subject, golden)
+        if decide(direct.results) != "pass" and is_unrecorded(self.cast, self.subject, golden):
+            return self._across_a_cast(direct, golden)
+        if isinstance(golden, RecordedGolden):
+            return Hearing.of(direct)
+        return self._seconded(direct, golden)
 
     def rounded_source(self) -> Subject | None:
         source = self.source.if_there
         return source and rounded(source, self.cast, self._spared)
 
-    def _alone(self, first: Checked, unrounded: bool) -> Hearing:
-        if not unrounded:
-            return Hearing.of(first)
-        allowing = replace(first.comparison.baseline, unrecorded_cast=self.cast)
-        return replace(Hearing.of(first), results=check_all(replace(first.comparison, baseline=allowing)).results)
-
-    def _with_source(self, first: Checked, golden: Golden, source: Subject, unrounded: bool) -> Hearing:
-        second = self._check(self.subject, self._record(source, Input(golden.tokens.tolist()), "reference"))
-        through_source = replace(Hearing.of(second), oracle=golden.oracle)
+    def _seconded(self, direct: Checked, golden: OutsideGolden) -> Hearing:
+        """The source gives what an outside golden lacks, fingerprints and a config. It can only add a failure."""
+        edited = edited_files(self.subject.checkpoint)
+        in_doubt = decide(direct.results) != "pass" or golden.precision or edited
+        if not (source := self.source.if_there if in_doubt or self.source.named else None):
+            return Hearing.of(direct).with_edits(edited)
+        second = self._through(source, golden)
         if decide(second.results) == "fail":
-            error = (second if unrounded else first).comparison.observation.relative_error
-            found = f"the findings come from a comparison with {source.checkpoint.location}."
-            return replace(through_source, relative_error=error).warned(found)
-        if unrounded and decide(self._check(source, golden).results) == "pass":
-            return through_source.warned(_TWO_STEPS)
-        return self._alone(first, unrounded)
+            return replace(second, relative_error=Hearing.of(direct).relative_error).found_beside(source)
+        return Hearing.of(direct)
+
+    def _across_a_cast(self, direct: Checked, golden: Golden) -> Hearing:
+        """The one place where a difference is set aside: the folder was rounded on purpose, and the golden was not.
+
+        It then takes two comparisons to pass: the source with the golden, and the folder with the rounded source.
+        Short of that, what the rounding could explain is unknown, and never agrees.
+        """
+        if not (source := self.source.if_there):
+            edited = edited_files(self.subject.checkpoint) if isinstance(golden, OutsideGolden) else []
+            return self._allowing_for_the_cast(direct).with_edits(edited)
+        second = self._through(source, golden)
+        if decide(second.results) == "fail":
+            return second.found_beside(source)
+        if decide(self._check(source, golden).results) == "pass":
+            return second.warned(_TWO_STEPS)
+        return self._allowing_for_the_cast(direct)
+
+    def _allowing_for_the_cast(self, direct: Checked) -> Hearing:
+        allowing = replace(direct.comparison.baseline, unrecorded_cast=self.cast)
+        return replace(Hearing.of(direct), results=check_all(replace(direct.comparison, baseline=allowing)).results)
+
+    def _through(self, source: Subject, golden: Golden) -> Hearing:
+        """The folder beside its source, on the golden's input."""
+        recorded = self._record(source, Input(golden.tokens.tolist()), "reference")
+        return replace(Hearing.of(self._check(self.subject, recorded)), oracle=golden.oracle)
 
     def _check(self, subject: Subject, golden: Golden) -> Checked:
         return check_all(compare(self.loader, subject, golden, self.progress))

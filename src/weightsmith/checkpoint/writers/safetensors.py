@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.containers.rank_files import rank_file_name
-from weightsmith.checkpoint.dtypes import ENCODINGS
+from weightsmith.checkpoint.dtypes import ENCODINGS, IN_SAFETENSORS
 from weightsmith.checkpoint.ranks import ONLY_RANK, Rank
 from weightsmith.checkpoint.writers.writer import FileLayout, Header
+from weightsmith.support.errors import InputError
 
 INDEX_NAME = "model.safetensors.index.json"
 _EMPTY_HEADER_BYTES = 48  # The length, the metadata and the alignment.
@@ -64,6 +65,8 @@ def _file(name: str, headers: Sequence[Header], rank: Rank) -> FileLayout:
     starts, end = {}, 0
     # Widest elements first keeps every tensor aligned for readers that map the file.
     for header in sorted(headers, key=lambda header: -ENCODINGS[header.dtype].nbytes):
+        if header.dtype not in IN_SAFETENSORS:
+            raise InputError(f"{header.name}: is in {header.dtype}, which safetensors cannot hold. Use --dequantize.")
         start = starts[header.name] = end
         end += header.nbytes
         described[header.name] = {"dtype": header.dtype, "shape": header.shape, "data_offsets": (start, end)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping as ByName
 from functools import partial
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.leftovers import LEFTOVERS
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.plan.expansion import Expansion, recipe_scope
 from weightsmith.plan.forms import prefer
@@ -100,7 +101,9 @@ def _check_constant(run: RuleRun, filled: Filled, split: Parallelism) -> None:
 
 
 def _not_restored(run: RuleRun, expansion: Expansion) -> ByName[str, list[str]]:
-    left_out = [(drop.spec.why, drop.pattern.text) for drop in expansion.drops if drop.spec.side == "from"]
+    """What the manifest says was dropped; with none, what may have been, unless it is no part of any model."""
+    drops = [drop for drop in expansion.drops if drop.spec.side == "from" and drop.spec.why not in LEFTOVERS]
+    left_out = [(drop.spec.why, drop.pattern.text) for drop in drops]
     if run.manifest:
         left_out = [(why, name) for why, names in run.manifest.dropped.items() for name in names]
     return grouped((why, name) for why, name in left_out if name not in run.tensors)

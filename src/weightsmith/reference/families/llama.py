@@ -11,13 +11,19 @@ from weightsmith.reference.settings import Settings
 def llama(config: Settings) -> Model:
     bias, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
     config.only(qkv_bias=bias)
-    stack = Decoder(config, Defaults(32000, 11008, 2048), qkv_bias=bias, output_bias=bias, mlp_bias=mlp_bias)
+    stack = Decoder(
+        config,
+        Defaults(vocabulary=32000, inner=11008, positions=2048),
+        qkv_bias=bias,
+        output_bias=bias,
+        mlp_bias=mlp_bias,
+    )
     return stack.build(layer_windows(config, None, [False] * stack.layers))
 
 
 def mistral(config: Settings) -> Model:
     config.only(attention_bias=False, mlp_bias=False)
-    stack = Decoder(config, Defaults(32000, 14336, 131072, key_heads=8))
+    stack = Decoder(config, Defaults(vocabulary=32000, inner=14336, positions=131072, key_heads=8))
     window = config.optional_size("sliding_window", absent=4096)
     return stack.build(layer_windows(config, window, [True] * stack.layers))
 

@@ -17,7 +17,7 @@ _DRAFTS = "model.mtp_layers."
 
 def build(config: Settings) -> Model:
     config.only(use_sliding_window=False, rope_scaling=None)
-    stack = Decoder(config, Defaults(151936, 22016, 32768, key_heads=32), qkv_bias=True)
+    stack = Decoder(config, Defaults(vocabulary=151936, inner=22016, positions=32768, key_heads=32), qkv_bias=True)
     model = stack.build([None] * stack.layers)
     steps = len(model.steps)
     for j in range(config.count("num_nextn_predict_layers")):

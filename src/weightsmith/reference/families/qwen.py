@@ -15,17 +15,21 @@ from weightsmith.reference.settings import MOST_EXPERTS, Settings
 
 
 def qwen2(config: Settings) -> Model:
-    stack = Decoder(config, Defaults(151936, 22016, 32768, key_heads=32), qkv_bias=True)
+    stack = Decoder(config, Defaults(vocabulary=151936, inner=22016, positions=32768, key_heads=32), qkv_bias=True)
     return stack.build(_late_windows(config, stack.layers))
 
 
 def qwen3(config: Settings) -> Model:
-    stack = _normed_decoder(config, Defaults(151936, 22016, 32768, key_heads=32, head_size=128))
+    stack = _normed_decoder(
+        config, Defaults(vocabulary=151936, inner=22016, positions=32768, key_heads=32, head_size=128)
+    )
     return stack.build(_late_windows(config, stack.layers))
 
 
 def qwen3_moe(config: Settings) -> Model:
-    stack = _normed_decoder(config, Defaults(151936, 6144, 32768, key_heads=4, width=2048, layers=24))
+    stack = _normed_decoder(
+        config, Defaults(vocabulary=151936, inner=6144, positions=32768, key_heads=4, width=2048, layers=24)
+    )
     config.only(shared_expert_intermediate_size=0)
     # transformers 5 saves the count under a second name.
     count = config.size("num_experts", config.size("num_local_experts", 128, MOST_EXPERTS), MOST_EXPERTS)

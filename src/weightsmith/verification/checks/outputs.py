@@ -12,10 +12,10 @@ from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.tolerances import Noise
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
-ONLY_OUTPUTS_DIFFER = (
+_ONLY_OUTPUTS_DIFFER = (
     "every weight and config value matches the golden, yet the outputs do not. Either this input amplifies "
     "float32 noise, or the oracle computes something that the reference does not. Record the golden with "
-    "another --prompt, or with --oracle reference."
+    "another --prompt; or with --oracle reference, which tests the conversion and no longer the equations."
 )
 _WITHIN_ROUNDING = "the difference could be a fault or the golden's own rounding. Use a golden computed in float32."
 _AGREES, _DIFFERS = Result(Aspect.OUTPUTS, Outcome.AGREES), Result(Aspect.OUTPUTS, Outcome.DIFFERS)
@@ -38,7 +38,7 @@ def _in_float32(comparison: Comparison, errors: Tensor) -> Result:
         return _AGREES
     # The weights and the config have checks of their own, which fail the folder if they are the cause.
     if baseline.fingerprints and errors.max() <= 100 * tolerance:
-        return _unknown(ONLY_OUTPUTS_DIFFER)
+        return _unknown(_ONLY_OUTPUTS_DIFFER)
     tie = divergence_at_tie(measures, baseline.tokens, tolerance)
     return _unknown(tie) if tie else _DIFFERS
 

@@ -14,7 +14,6 @@ from weightsmith.reference.programs.program import Conditions
 from weightsmith.reference.programs.steps import StepProgram, advance
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.weight import Weight
-from weightsmith.verification.checks.outputs import ONLY_OUTPUTS_DIFFER
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis.candidates import Candidates, overrides_with_twins, tensors_of
 from weightsmith.verification.diagnosis.clues import by_block, unexplained
@@ -31,10 +30,26 @@ _OVERHEAD = 1e6
 """The cost of touching a weight at all."""
 _NEARLY = 0.03
 """What may be left after the right repair, if the fault was rounded to bfloat16."""
+# Shares of the error that a repair may leave. They steer the search alone: `confirmed` goes by the tolerance.
+_HINT = 0.97
+"""Any help at all makes its weight a suspect, should no repair fit."""
+_PROMISING = 0.7
+"""On the first positions. Of two like faults, repairing one leaves about this."""
+_PROGRESS = 0.9
+"""On all positions, and for each step of a fit; less gain than this is a stall."""
+_EXPLAINED = 0.2
+"""After all accepted repairs."""
+_FIRST_GUESS = 0.02
+"""Of a fitted constant: well above float32 noise, and still where the outputs move in a line."""
 _ROUNDS = 4
 _SCREENING_POSITIONS = 12
 _INTERCHANGEABLE = (Mistake.SCALE, Mistake.SIGN)
 """A factor can often sit on one of several tensors, so those are all tried, to name the alternatives."""
+_OTHER_EQUATIONS = (
+    "every weight and config value matches the golden, yet the outputs of this tensor's block differ by far more than "
+    "noise. So the reference's equations for that block are not the oracle's. Correct the plugin, if it has one, or "
+    "else report it"
+)
 
 
 def explain_outputs(
@@ -57,7 +72,7 @@ def explain_outputs(
     if not found:
         measures = observation.measures
         first = next((measure for measure in measures if measure.exceeds(baseline.tolerances.outputs)), measures[-1])
-        found = [by_block(comparison.subject, first, ONLY_OUTPUTS_DIFFER if baseline.fingerprints else None)]
+        found = [by_block(comparison.subject, first, _OTHER_EQUATIONS if baseline.fingerprints else None)]
     return found, blocks
 
 
@@ -109,17 +124,17 @@ class _Search:
             candidates = Candidates(self.subject, reader, stretch.steps, _implicated(measures, bad))
             attempts, start = self._attempts(short, reader, candidates)
             if not accepted:
-                helped = [next(iter(a.repair.rows)) for a in attempts if a.distance < 0.97 * start]
-            if not attempts or attempts[0].distance > 0.7 * start:
+                helped = [next(iter(a.repair.rows)) for a in attempts if a.distance < _HINT * start]
+            if not attempts or attempts[0].distance > _PROMISING * start:
                 break
             patched = reader.patched(overrides_with_twins(self.subject, attempts[0].repair))
             whole = self._forward(stretch, patched)[1]
-            if _distance(whole) > 0.9 * _distance(left):
+            if _distance(whole) > _PROGRESS * _distance(left):
                 break
             accepted.append([a for a in attempts if a.distance <= max(2 * attempts[0].distance, self.tolerance / 10)])
             reader, left = patched, whole
         before, after = self._error(residual), self._error(left)
-        if after > max(self.tolerance, min(before / 5, _NEARLY)):
+        if after > max(self.tolerance, min(_EXPLAINED * before, _NEARLY)):
             self.faults.append(unexplained(self.subject, measures, residual, bad, helped))
             return
         self.reader = reader
@@ -189,8 +204,8 @@ class _Search:
 
 def _fit(make: Callable[[float], Repair], rerun: Callable[[Repair], Tensor], base: Tensor) -> Attempt:
     """The secant method on one constant, which changes nothing at 0. It gives up as soon as it stalls."""
-    points = [(0.0, base), (0.02, rerun(make(0.02)))]
-    best = Attempt(make(0.02), _distance(points[1][1]))
+    points = [(0.0, base), (_FIRST_GUESS, rerun(make(_FIRST_GUESS)))]
+    best = Attempt(make(_FIRST_GUESS), _distance(points[1][1]))
     for turn in range(10):
         (a, at_a), (b, at_b) = points[-2:]
         slope = ((at_b - at_a) / (b - a)).double()
@@ -203,7 +218,9 @@ def _fit(make: Callable[[float], Repair], rerun: Callable[[Repair], Tensor], bas
         distance, previous = _distance(points[-1][1]), min(best.distance, _distance(base))
         if distance < best.distance:
             best = Attempt(repair, distance)
-        if distance > 0.9 * previous and (turn or distance > 0.99 * previous or abs(step) < 0.1):
+        # A long first step towards a far constant may gain little, and still be on the way.
+        on_the_way = turn == 0 and abs(step) >= 0.1 and distance <= 0.99 * previous
+        if distance > _PROGRESS * previous and not on_the_way:
             break
     return best
 
