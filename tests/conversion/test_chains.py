@@ -7,7 +7,7 @@ import sys
 import pytest
 from folder_tools import GOLDEN, assert_same_bits, load, source_of
 
-from weightsmith import InputError, convert, verify
+from weightsmith import InputError, convert, diff, verify
 
 
 @pytest.mark.parametrize(
@@ -63,3 +63,16 @@ print("torch" in sys.modules)
 """
     command = [sys.executable, "-c", script, source_of("qwen3-moe"), tmp_path]
     assert subprocess.check_output(command, text=True).split() == ["[]", "False"]
+
+
+@pytest.mark.parametrize(("case", "with_manifest"), [("plamo2", False), ("plamo2", True), ("step3p5", False)])
+def test_a_new_split_keeps_the_values_the_config_and_the_cast(tmp_path, case, with_manifest):
+    first = convert(source_of(case), tmp_path / "first", dtype="bfloat16").out
+    direct = convert(source_of(case), tmp_path / "direct", dtype="bfloat16", tp=2).out
+    if not with_manifest:
+        (first / "weightsmith.json").unlink()
+    again = convert(first, tmp_path / "again", from_layout="vllm", to="vllm", tp=2).out
+    assert diff(again, direct, rtol=3e-7).exit_code == 0  # An offset is taken off and put on again, in float32.
+    assert (again / "config.json").read_bytes() == (direct / "config.json").read_bytes()
+    dtype = None if with_manifest else "bfloat16"
+    assert verify(again, source=source_of(case), dtype=dtype, tokens=8).verdict == "pass"

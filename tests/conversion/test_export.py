@@ -8,7 +8,7 @@ import torch.distributed.checkpoint as dcp
 import transformers
 from folder_tools import assert_same_bits, config_of, load, rewrite, save, source_of, variant, write_recipe
 
-from weightsmith import InputError, convert, verify
+from weightsmith import InputError, convert, record_golden, verify
 
 SIZES = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2}
 ATTENTION = {"num_attention_heads": 2, "intermediate_size": 24}
@@ -162,3 +162,49 @@ def test_a_stored_mask_does_not_stop_a_cast_to_float16(tmp_path):
     done = convert(source, tmp_path / "out", to="hf", dtype="float16")
     assert {n for n, tensor in load(done.out).items() if tensor.dtype != torch.float16} == {name}
     assert any(name in note and "mask" in note for note in done.notes)
+
+
+def test_a_kept_tensor_that_is_rounded_after_all_fails_and_a_golden_can_be_recorded_for_the_export(tmp_path):
+    source, name = tmp_path / "source", "model.layers.1.mlp.gate.e_score_correction_bias"
+    trained("Glm4MoeForCausalLM", source)
+    out = convert(source, tmp_path / "out", to="hf", dtype="bfloat16").out
+    for layout in ("vllm", "hf"):  # The first is for other roundings, and so needs the source.
+        record_golden(source, tmp_path / layout, dtype="bfloat16", to=layout, tokens=12)
+        assert verify(out, golden=tmp_path / layout).verdict == "pass"
+    rewrite(out / "model.safetensors", lambda t: t.update({name: t[name].bfloat16()}))
+    for report in (verify(out, tokens=12), verify(out, golden=tmp_path / "hf")):
+        assert (report.verdict, report.suspects[0]["tensor"]) == ("fail", name)
+
+
+def test_a_bundled_family_under_unknown_names_is_not_passed_off_as_hf(tmp_path):
+    renamed = {name.replace("model.layers", "blocks"): t for name, t in load(source_of("qwen2")).items()}
+    with pytest.raises(InputError, match="has other names than Qwen2ForCausalLM"):
+        convert(save(tmp_path / "source", renamed, config_of(source_of("qwen2"))), to="hf", dry_run=True)
+
+
+def test_a_wrapper_called_model_goes_where_the_head_is_inside_it(tmp_path):
+    whole = {"transformer.wte.weight": torch.ones(2), "lm_head.weight": torch.ones(2)}
+    body = {"model.transformer.wte.weight": torch.ones(2)}  # As OLMo's own code names it.
+    for saved, expected in (({f"model.{name}": t for name, t in whole.items()}, whole), (body, body)):
+        out = convert(save(tmp_path / "source", saved, {}), tmp_path / "out", to="hf", overwrite=True).out
+        assert load(out).keys() == expected.keys()
+
+
+def test_an_optimizer_by_parameter_name_is_left_and_does_not_decide_the_dtype(tmp_path):
+    weights = load(source_of("qwen2")) | {"model.norm.weight": torch.rand(config_of(source_of("qwen2"))["hidden_size"])}
+    moments = {
+        name: {"exp_avg": t.float(), "exp_avg_sq": t.float(), "step": torch.ones(())} for name, t in weights.items()
+    }
+    state = {"app": {"model": weights, "optim": {"state": moments}}, "loss": torch.ones(()), "extra": torch.ones(2)}
+    torch.save(state, tmp_path / "last.pt")
+    done = convert(tmp_path / "last.pt", tmp_path / "out", to="hf", dtype="bfloat16")
+    assert_same_bits(load(done.out), weights | {"extra": torch.ones(2)})
+    assert any("outside 'app.model.'" in note and "extra" in note for note in done.notes)
+
+
+def test_a_scheme_in_a_file_of_its_own_is_carried_and_stops_a_cast(tmp_path):
+    source = save(tmp_path / "source", {"w.weight": torch.ones(2, 2).byte(), "w.weight_scale": torch.ones(1)}, {})
+    (source / "hf_quant_config.json").write_text("{}")
+    assert (convert(source, tmp_path / "out", to="hf").out / "hf_quant_config.json").exists()
+    with pytest.raises(InputError, match="its config does not say how"):
+        convert(source, to="hf", dtype="float16", dry_run=True)

@@ -8,7 +8,7 @@ import torch
 from folder_tools import assert_same_bits, load, snapshot, source_of, variant
 
 from weightsmith import InputError, convert, lint_recipe, list_recipes, show_recipe
-from weightsmith.recipe.files import BUNDLED
+from weightsmith.recipe.files import BUNDLED, FAMILIES
 from weightsmith.recipe.library import open_recipe
 
 FAMILY = "format: 2\narchitectures: [NewForCausalLM]\n"
@@ -118,3 +118,30 @@ def test_in_format_1_a_config_may_still_use_the_new_built_in_names(tmp_path):
 def test_a_layout_keeps_the_limits_of_the_one_that_it_extends(tmp_path):
     with pytest.raises(InputError, match="holds only llama"):
         open_recipe(pair(tmp_path, "qwen2", {"layout": "extends: torchtitan"}))
+
+
+@pytest.mark.parametrize("case", ["plamo2", "step3p5"])
+def test_an_engines_exceptions_follow_a_renamed_family_and_an_extended_layout(tmp_path, case):
+    bundled = convert(source_of(case), tmp_path / "bundled")
+    copy = write(tmp_path / "mine.yaml", (FAMILIES / f"{case}.yaml").read_text())
+    extended = pair(tmp_path, case, {"layout": "extends: vllm", f"overrides/{case}": "rules: [warn: hello]"})
+    for recipe in (copy, extended):
+        done = convert(source_of(case), tmp_path / "out", recipe=recipe, overwrite=True)
+        assert_same_bits(load(done.out), load(bundled.out))
+        assert done.serve.split()[3:] == bundled.serve.split()[3:]
+    assert "hello" in done.warnings
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"layout": "extends: vllm\nrules: [5]"}, "flat/layout.yaml:3: each rule"),
+        ({"layout": "extends: vllm\nto: hf"}, "flat/layout.yaml:3: it extends"),
+        ({"layout": 'extends: "a\\0b/c"'}, "flat/layout.yaml:2"),
+        ({"layout": "extends: vllm\nserve_options: {--x: nope}"}, "flat/layout.yaml:3: `nope`"),
+        ({"layout": "extends: vllm", "mlp": "name: '{nope}'"}, "flat/mlp.yaml: `nope`"),
+    ],
+)
+def test_a_mistake_in_a_layout_names_its_own_file(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        convert(source_of("llama"), tmp_path / "out", recipe=pair(tmp_path, "llama", files))

@@ -102,5 +102,5 @@ def test_stages_that_the_engine_cannot_load_are_not_judged(tmp_path, workshop):
     file.unlink()
     with pytest.raises(InputError, match="vLLM has no pipeline parallelism for AliceAI"):
         judged(workshop, [file], "aliceai", "logits")
-    with pytest.raises(InputError, match="does not split this model over whole experts"):
+    with pytest.raises(InputError, match="--ep describes files for ranks"):
         verify(variant("llama", tmp_path / "dense"), golden=workshop.golden("llama"), ep=True)

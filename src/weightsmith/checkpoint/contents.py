@@ -54,6 +54,8 @@ class Checkpoint:
         found = self.parallelism
         if pp not in (None, found.pp):
             raise InputError(f"{self.location}: --pp is {pp}, but its files are for {found.pp}. Leave the option out.")
+        if ep and not self.rank_files:
+            raise InputError(f"{self.location}: --ep describes files for ranks, and it has none. Leave the option out.")
         stated = Parallelism(found.tp, found.pp, ep, redundant_experts).checked()
         if not self.manifest:
             return stated if ep else None

@@ -4,17 +4,21 @@ from weightsmith.support.globs import any_of, compiled
 
 TRAINER_REASON = "training state is not part of the model"
 _TRAINER_ROOTS = (
+    "optim",
     "optimizer",
     "optimizers",
     "optimizer_states",
     "optimizer_state_dict",
     "scheduler",
+    "scheduler_state_dict",
     "lr_scheduler",
     "lr_schedulers",
     "train_state",
     "dataloader",
     "callbacks",
     "ema",
+    "model_ema",
+    "rng_state",
 )
 LEFTOVERS = {
     "rotary tables are computed from the config": (
@@ -25,9 +29,8 @@ LEFTOVERS = {
     "masks are computed as needed": ("**.self_attn.masked_bias", "**.causal_mask"),
     TRAINER_REASON: (
         *(f"{root}.**" for root in _TRAINER_ROOTS),
-        *(f"*.state.*.{moment}" for moment in ("exp_avg*", "momentum_buffer", "step")),  # An optimizer by any name.
-        "rng_state",
-        "n_averaged",
+        *(f"**.state.**.{moment}" for moment in ("exp_avg*", "momentum_buffer", "step")),  # An optimizer by any name.
+        *("rng_state", "n_averaged", "loss", "step", "global_step", "epoch"),
     ),
 }
 """Name patterns, by the reason to leave them out."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.support.errors import InputError
@@ -91,6 +92,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         manifest = msgspec.structs.replace(manifest, parallelism=Parallelism(tp=manifest.ranks))
     try:
         manifest.parallelism.checked()
+        if unknown := set(manifest.source_dtypes.values()) - ENCODINGS.keys():
+            raise InputError(f"unknown dtype {min(unknown)!r:.40} in source_dtypes")
     except InputError as error:
         raise _damaged(path, error) from None
     return manifest

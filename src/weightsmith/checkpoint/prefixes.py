@@ -9,12 +9,15 @@ import msgspec
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.leftovers import is_trainer_state
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 # Compilation, FSDP and activation checkpointing may wrap each block, so these can stand anywhere in a name.
 _WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _HOLDERS = ("module.", "model.", "state_dict.", "model_state_dict.", "model_state.", "_forward_module.", "app.")
 _HOLDER_RUN = re.compile(f"(?:{'|'.join(map(re.escape, _HOLDERS))})*")
 _BODY = "model."
+_WRAPPED_AS_MODEL = ("model.model.", "model.lm_head.", "model.embed_out.")
+"""What a whole model has, and its body never: so this `model.` is a wrapper's attribute, as in Lightning."""
 
 
 def unwrap(checkpoint: Checkpoint) -> Checkpoint:
@@ -31,6 +34,9 @@ def unwrap(checkpoint: Checkpoint) -> Checkpoint:
                 f"{checkpoint.location}: holds both {first[new]} and {name}, which are one name once the trainer's "
                 "wrappers are removed. Save the model's own state dict alone."
             )
+    if beside := [name for name in bare.values() if not name.startswith(prefix) and not is_trainer_state(name)]:
+        note = f"Kept, though they lay outside {prefix!r} and may be the trainer's: {summary(beside)}."
+        checkpoint = replace(checkpoint, notes=(*checkpoint.notes, note))
     return _renamed(checkpoint, new_names, prefix, "", new_names.values())
 
 
@@ -41,7 +47,8 @@ def _next_holder(names: Collection[str], prefix: str, nested_under: Collection[s
     for holder in _HOLDERS:
         inside = sum(name.startswith(holder) for name in own)
         is_dict = inside and any(nest.startswith(prefix + holder) for nest in nested_under)
-        if is_dict or (holder != _BODY and 0 < inside == len(own)):
+        certain = holder != _BODY or any(name.startswith(_WRAPPED_AS_MODEL) for name in own)
+        if is_dict or (certain and 0 < inside == len(own)):
             return holder
     return None
 

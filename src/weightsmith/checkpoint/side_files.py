@@ -10,6 +10,8 @@ from weightsmith.checkpoint.tensors import Store
 
 GENERATION_NAME = "generation_config.json"
 TEMPLATE_NAMES = ("chat_template.jinja", "chat_template.json")
+QUANTIZATION_NAMES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+"""Where ModelOpt, GPTQ and AWQ may state their scheme, in place of the config."""
 TOKENIZER_FILE = re.compile(
     r"(\w+_)?tokenizer(_config)?\.jsonl?|tokenizer\.model\.v\w+|[^/]*\.(tiktoken|spm|model)|tekken\.json"
     r"|(added_tokens|special_tokens_map)\.(json|txt)|(vocab|merges)[^/]*\.(json|txt|bpe)"
@@ -43,7 +45,7 @@ def select_side_files(names: Sequence[str], *, whole_folder: bool) -> list[str]:
     return [
         name
         for name in names
-        if any(pattern.fullmatch(name) for pattern in patterns)
+        if (name in QUANTIZATION_NAMES or any(pattern.fullmatch(name) for pattern in patterns))
         and not name.startswith(".")
         and not TRAINER_FILE.fullmatch(name)
     ]

@@ -12,6 +12,7 @@ from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.conversion.destination import require_replaceable, resolve_destination
+from weightsmith.conversion.export import prepare_export
 from weightsmith.conversion.folder import folder_contents
 from weightsmith.conversion.route import choose_route, split_options
 from weightsmith.conversion.runner import RunOptions, Written, write_folder
@@ -119,8 +120,6 @@ def convert(
         route = choose_route(checkpoint, from_layout, to, recipe, dequantize=dequantize, split=given)
         split, source_split = split_options(checkpoint, route, given)
         if not route.legs:
-            from weightsmith.conversion.export import prepare_export
-
             checkpoint = prepare_export(checkpoint, route.source, stated=bool(from_layout or checkpoint.manifest))
         plan = make_plan(checkpoint, route, Options(split, source_split, cast_to, dequantize))
     serve = None if out is None else serve_command(checkpoint, plan, Path(out))

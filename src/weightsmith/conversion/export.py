@@ -1,13 +1,15 @@
 """Prepares a checkpoint that keeps its layout. No recipe will hold it to any names, so a wrong start is caught here."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.prefixes import align_names, unwrap
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
-from weightsmith.recipe.library import family_of, recipes_of
-from weightsmith.recipe.parts import FamilyFiles
+from weightsmith.recipe.library import recipes_of
+from weightsmith.recipe.parts import FamilyFiles, bundled_family_of
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 
 def prepare_export(checkpoint: Checkpoint, layout: str, *, stated: bool) -> Checkpoint:
@@ -23,10 +25,28 @@ def prepare_export(checkpoint: Checkpoint, layout: str, *, stated: bool) -> Chec
             f"{checkpoint.location}: its names are those of the {likeliest} layout, so a plain copy would not load as "
             f"{layout}. Add --from {likeliest}; or --from {layout} to keep the names all the same."
         )
+    if not stated and (lacking := _lacking_most(checkpoint, names.get(layout, ()))):
+        raise InputError(
+            f"{checkpoint.location}: has other names than {checkpoint.config.architecture} loads; it lacks "
+            f"{summary(lacking, 3)}. Give a --recipe for its layout; or --from {layout} to keep the names all the same."
+        )
     return checkpoint
+
+
+def _lacking_most(checkpoint: Checkpoint, expected: Collection[str]) -> list[str]:
+    """The missing names, if over half of the modules are. Quantisers rename only a name's last part."""
+
+    def module(name: str) -> str:
+        return name.removeprefix("model.").rpartition(".")[0]
+
+    present = set(map(module, checkpoint.tensors))
+    # Experts are published in several forms, and outnumber all else.
+    wanted = [name for name in expected if ".experts." not in name]
+    lacking = [name for name in wanted if module(name) not in present]
+    return lacking if 2 * len(lacking) > len(wanted) else []
 
 
 def bundled_family(checkpoint: Checkpoint) -> FamilyFiles | None:
     with suppress(InputError):  # An export needs neither a config nor an architecture.
-        return family_of(checkpoint.config)
+        return bundled_family_of(checkpoint.config.architecture)
     return None

@@ -15,6 +15,7 @@ from weightsmith.checkpoint.manifest import (
     SourceRecord,
     TensorRecord,
 )
+from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.conversion.runner import Contents
 from weightsmith.conversion.staging import Digests
@@ -23,7 +24,8 @@ from weightsmith.version import __version__
 
 
 def folder_contents(checkpoint: Checkpoint, plan: Plan, config_option: bool, max_shard_bytes: int) -> Contents:
-    files = {name: file.read() for name, file in sorted(checkpoint.side_files.items())}
+    stale = QUANTIZATION_NAMES if plan.options.dequantize else ()
+    files = {name: file.read() for name, file in sorted(checkpoint.side_files.items()) if name not in stale}
     if plan.config:
         files[CONFIG_NAME] = plan.config.text
     manifest = _manifest(checkpoint, plan, config_option, files)
@@ -50,6 +52,9 @@ def _manifest(checkpoint: Checkpoint, plan: Plan, config_option: bool, files: di
     options, account = plan.options, plan.account
     config = str(checkpoint.config.path.resolve()) if config_option else None
     recipes = [RecipeRecord(leg.recipe.name, leg.recipe.digest, leg.backwards) for leg in plan.route.legs]
+    dtype, dequantized = options.dtype, plan.model_dtype if options.dequantize else None
+    if plan.route.resplits and (earlier := checkpoint.manifest):  # The values are as that conversion rounded them.
+        dtype, dequantized = dtype or earlier.dtype, dequantized or earlier.dequantized
     return Manifest(
         format=MANIFEST_FORMAT,
         written_by=f"weightsmith {__version__}",
@@ -59,8 +64,8 @@ def _manifest(checkpoint: Checkpoint, plan: Plan, config_option: bool, files: di
         source=SourceRecord(checkpoint.location, plan.route.source, checkpoint.revision, config),
         recipe=recipes[-1] if recipes else None,
         earlier_recipes=recipes[:-1],
-        dtype=options.dtype,
-        dequantized=plan.model_dtype if options.dequantize else None,
+        dtype=dtype,
+        dequantized=dequantized,
         forms=account.forms,
         source_dtypes=account.source_dtypes,
         dropped={why: sorted(names) for why, names in sorted(account.dropped.items())},

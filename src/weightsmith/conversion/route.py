@@ -24,10 +24,11 @@ def choose_route(
 ) -> Route:
     own = None if file is None else open_recipe_or_family(file)
     recipe = own if isinstance(own, Recipe) else None
-    resplitting = target is not None and checkpoint.rank_files and split != checkpoint.parallelism
+    may_differ = split != checkpoint.parallelism or (split.tp > 1 and not checkpoint.manifest)  # In its experts.
+    resplitting = target is not None and checkpoint.rank_files and may_differ
     source, target = _layouts(checkpoint, source, target, recipe, dequantize)
     if source == target and not resplitting and not (recipe and recipe.ends == (HF, HF)):
-        if checkpoint.rank_files or not (dequantize or (source == HF and recipe is None)):
+        if checkpoint.rank_files or not (dequantize or (source == HF and own is None)):
             raise InputError(
                 f"{checkpoint.location}: is already in the {target} layout, and converting twice would damage it. "
                 "Name another layout with --to, or this folder's own with --from."

@@ -16,7 +16,10 @@ def serve_command(checkpoint: Checkpoint, plan: Plan, out: Path) -> str | None:
         recipe, where = legs[-1].recipe, legs[-1].recipe.document.at("serve")
         root = root_scope(recipe, plan.config, plan.model_dtype, plan.options.parallelism)
         scope = recipe_scope(recipe, root).child(where, indices={"out": folder})
-        options = [text for text, wanted in recipe.spec.serve_options.items() if scope.holds(wanted, where)]
-        return scope.text(" ".join([recipe.spec.serve, *options]), where) if recipe.spec.serve else None
+        at = recipe.document.at("serve_options")
+        options = [
+            scope.text(text, at) for text, wanted in recipe.spec.serve_options.items() if scope.holds(wanted, at)
+        ]
+        return " ".join([scope.text(recipe.spec.serve, where), *options]) if recipe.spec.serve else None
     servable = not legs[-1].recipe.spec.partial if legs else bundled_family(checkpoint) is not None
     return SERVE_HF.format(out=folder) if plan.route.target == HF and servable else None

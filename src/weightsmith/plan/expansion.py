@@ -14,7 +14,7 @@ from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.moves import MoveReader
 from weightsmith.plan.ops import holds_constant
 from weightsmith.plan.placement import Placement
-from weightsmith.plan.repetition import Geometries, Loop, Turn
+from weightsmith.plan.repetition import Geometries, Turn, Turns
 from weightsmith.recipe import schema
 from weightsmith.recipe.limits import MAX_TENSORS
 from weightsmith.recipe.loading import Recipe, Rule
@@ -117,13 +117,13 @@ class _Expander:
             ranges = [scope.sequence(listed, where) for listed in spec.each.values()]
             looped = replace(context, repeats=context.repeats * math.prod(map(len, ranges)))
             _check_count(looped.repeats * ((rule.size + 2) // 3), where)  # About a third of all rules move a tensor.
-            loop = Loop(rule) if rule.children else None
+            loop = Turns(rule) if rule.children else None
             for values in itertools.product(*ranges):
                 indices = dict(zip(spec.each, values, strict=True))
                 inner = scope.child(where, indices=indices, let=spec.let, defaults=defaults)
                 self._instance(rule, inner, looped, loop)
 
-    def _instance(self, rule: Rule, scope: Scope, context: _Context, loop: Loop | None = None) -> None:
+    def _instance(self, rule: Rule, scope: Scope, context: _Context, loop: Turns | None = None) -> None:
         spec, where, found = rule.spec, rule.where, context.found
         if spec.when is not True and not scope.holds(spec.when, where):
             return
@@ -152,10 +152,10 @@ class _Expander:
             scope = scope.child(rule.piece_where, let=rule.piece.let, defaults=rule.piece.defaults)
         self.rules(rule.children, scope, context)
 
-    def _turn(self, rule: Rule, scope: Scope, context: _Context, loop: Loop) -> None:
+    def _turn(self, rule: Rule, scope: Scope, context: _Context, loop: Turns) -> None:
         found, before = context.found, self.tensors
         key = loop.inputs(scope), replace(context, found=None, prefixes=None)
-        if turn := loop.turns.get(key):
+        if turn := loop.known.get(key):
             self.tensors += turn.tensors
             _check_count(self.tensors, rule.where)
             found.extend(Expansion(*turn.under(context.prefixes)))
@@ -166,7 +166,7 @@ class _Expander:
         finally:
             found.extend(own)
         if own == Expansion(own.mappings, own.fills):  # Nothing else can be given another prefix.
-            loop.turns[key] = Turn(context.prefixes, own.mappings, own.fills, self.tensors - before)
+            loop.known[key] = Turn(context.prefixes, own.mappings, own.fills, self.tensors - before)
 
     def _reader(self, scope: Scope, where: str, context: _Context) -> MoveReader:
         return MoveReader(scope, where, context.prefixes, self.model_dtype)

@@ -41,6 +41,11 @@ class Route(Struct, frozen=True):
         return Route(leg.start, leg.end, (leg,))
 
     @property
+    def resplits(self) -> bool:
+        """Whether it only spreads a layout over other ranks, by way of `hf`."""
+        return self.source == self.target and len(self.legs) > 1
+
+    @property
     def files(self) -> str:
         """The name of the target's writer."""
         return self.legs[-1].recipe.spec.files if self.legs and not self.legs[-1].backwards else PUBLISHED_FILES

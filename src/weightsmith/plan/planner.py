@@ -1,13 +1,11 @@
 """Makes a Plan from a checkpoint's headers: picks the stages that a route needs, and passes the tensors through."""
 
-import math
-from collections import Counter
 from functools import partial
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
+from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.checkpoint.prefixes import align_names
-from weightsmith.checkpoint.tensors import Table
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
 from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
@@ -68,12 +66,3 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     check_whole_blocks(outputs)
     check_growth(checkpoint, outputs)
     return Plan(route, options, len(checkpoint.tensors), outputs, flow.config, planning.model_dtype, account)
-
-
-def commonest_dtype(tensors: Table) -> str:
-    """The model's dtype. Headers decide it, since a config often disagrees."""
-    elements: Counter[str] = Counter()
-    for name, tensor in tensors.items():
-        if tensor.dtype in FLOATS and not name.endswith(("_scale", "_scale_inv")):
-            elements[tensor.dtype] += math.prod(tensor.shape)
-    return max(sorted(elements), key=elements.__getitem__, default="F32")

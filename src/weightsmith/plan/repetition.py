@@ -58,11 +58,11 @@ class Turn(msgspec.Struct, frozen=True):
         )
 
 
-class Loop:
+class Turns:
     """One run of a looped group, and its turns so far. Only the names that the loop defines differ between them."""
 
     def __init__(self, rule: Rule) -> None:
-        self.turns: dict[Hashable, Turn] = {}
+        self.known: dict[Hashable, Turn] = {}
         self._words = _words_in([[child.spec for child in rule.children], [inner.piece for inner in rule.walk()]])
 
     def inputs(self, scope: Scope) -> Hashable:

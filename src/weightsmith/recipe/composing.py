@@ -81,7 +81,11 @@ class _Inliner:
         self.count = 0
 
     def rules_of(self, documents: Iterable[Located], in_family: bool, depth: int = 0) -> list[Any]:
-        return [self._rule(rule, in_family, depth + 1) for document in documents for rule in document.get("rules", ())]
+        listed = [(document, rule) for document in documents for rule in document.get("rules", ())]
+        for document, rule in listed:
+            if not isinstance(rule, Located):
+                raise InputError(f"{document.at('rules')}: each rule must be a mapping, found {rule!r:.60}")
+        return [self._rule(rule, in_family, depth + 1) for _, rule in listed]
 
     def _rule(self, rule: Any, in_family: bool, depth: int) -> Any:
         if not isinstance(rule, Located):
@@ -135,4 +139,6 @@ class _Inliner:
         condition = {"when": use.when} if use.when is not True else {}
         inlined = rule.like({**{key: value for key, value in group.items() if value}, **condition, "rules": rules})
         inlined.title = f"{use.block}, from {label_of(path)}"
+        if block.keys() & {"name", "place", "let", "defaults"}:  # A mistake may be in either file.
+            inlined.where = f"{rule.where} with {label_of(path)}"
         return inlined

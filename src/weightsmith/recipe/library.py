@@ -17,6 +17,7 @@ from weightsmith.recipe.parts import (
     FamilyFiles,
     LayoutFiles,
     PairSpec,
+    bundled_family_of,
     family_paths,
     find_family,
     find_layout,
@@ -79,14 +80,8 @@ def open_recipe_or_family(name: str | Path) -> Recipe | FamilyFiles:
     return load_recipe(document, path)
 
 
-def family_of(config: Config) -> FamilyFiles | None:
-    """Searching a file is much quicker than parsing it, and every conversion waits for this."""
-    mentioning = (path for path in family_paths() if config.architecture in path.read_text("utf-8"))
-    return next((each for each in map(read_family, mentioning) if config.architecture in each.architectures), None)
-
-
 def require_family(config: Config) -> FamilyFiles:
-    if family := family_of(config):
+    if family := bundled_family_of(config.architecture):
         return family
     known = sorted(name for path in family_paths() for name in read_family(path).architectures)
     raise InputError(

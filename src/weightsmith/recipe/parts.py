@@ -14,6 +14,7 @@ from weightsmith.recipe.schema import Condition, PlaceSpec, QuantizedSpec, Stric
 from weightsmith.support.errors import InputError
 
 LAYOUT_FILE = "layout.yaml"
+FileName = Annotated[str, Meta(pattern=r"^[^\x00]{1,255}$")]
 
 
 class BlockUse(Strict, frozen=True, kw_only=True):
@@ -41,7 +42,7 @@ class FamilySpec(OverrideSpec, frozen=True, kw_only=True):
     """A model's config defaults, sizes, blocks and published names."""
 
     architectures: Annotated[list[Text], Meta(min_length=1)]
-    extends: str = ""
+    extends: FileName = ""
 
 
 class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
@@ -55,7 +56,7 @@ class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
 class LayoutSpec(OverrideSpec, frozen=True, kw_only=True):
     """What holds for a whole layout. With `to: hf`, its blocks are written from the layout towards hf."""
 
-    extends: str = ""
+    extends: FileName = ""
     to: Literal["hf"] | None = None
     only: list[Text] = []
     needs: list[Text] = []
@@ -73,8 +74,8 @@ class PairSpec(Strict, frozen=True, kw_only=True):
     """A recipe that is one family in one layout, each bundled or one's own."""
 
     format: Literal[2]
-    family: Text
-    layout: Text
+    family: FileName
+    layout: FileName
     replaces: str = ""
 
 
@@ -85,10 +86,12 @@ class FamilyFiles(Struct, frozen=True):
     paths: tuple[Path, ...]
     """What it extends comes first, and its own file last."""
     documents: tuple[Located, ...]
+    names: tuple[str, ...]
+    """What layouts call it and those that it extends. A user's file for a bundled architecture takes that family's."""
 
     @property
     def name(self) -> str:
-        return self.paths[-1].stem
+        return self.names[-1]
 
     @property
     def architectures(self) -> list[str]:
@@ -117,15 +120,17 @@ class LayoutFiles(Struct, frozen=True):
     def block(self, name: str) -> tuple[Path, Located] | None:
         """`norm.final` falls back on `norm`."""
         kind = name.partition(".")[0]
-        return self._find(f"{name}.yaml", BlockSpec) or self._find(f"{kind}.yaml", BlockSpec)
+        return self._find(f"{name}.yaml") or self._find(f"{kind}.yaml")
 
     def overrides(self, family: FamilyFiles) -> Iterator[tuple[Path, Located]]:
-        return filter(None, (self._find(f"overrides/{path.stem}.yaml", OverrideSpec) for path in family.paths))
+        """Those of a layout that it extends hold too."""
+        paths = (folder / f"overrides/{name}.yaml" for name in family.names for folder in self.folders)
+        return ((path, _checked(path, OverrideSpec)) for path in paths if path.is_file())
 
-    def _find(self, file: str, kind: type[Spec]) -> tuple[Path, Located] | None:
+    def _find(self, file: str) -> tuple[Path, Located] | None:
         if file not in self._read:
             path = next((folder / file for folder in reversed(self.folders) if (folder / file).is_file()), None)
-            self._read[file] = (path, _checked(path, kind)) if path else None
+            self._read[file] = (path, _checked(path, BlockSpec)) if path else None
         return self._read[file]
 
 
@@ -135,7 +140,20 @@ def read_family(path: Path) -> FamilyFiles:
         paths.insert(0, find_family(base, paths[0].parent, documents[0].at("extends")))
         _check_depth(paths, documents[0])
         documents.insert(0, _checked(paths[0], FamilySpec))
-    return FamilyFiles(tuple(paths), tuple(documents))
+    names = [name for path, document in zip(paths, documents, strict=True) for name in _names_of(path, document)]
+    return FamilyFiles(tuple(paths), tuple(documents), tuple(reversed(dict.fromkeys(reversed(names)))))
+
+
+def bundled_family_of(architecture: str) -> FamilyFiles | None:
+    """Searching a file is much quicker than parsing it, and every conversion waits for this."""
+    mentioning = (path for path in family_paths() if architecture in path.read_text("utf-8"))
+    return next((family for family in map(read_family, mentioning) if architecture in family.architectures), None)
+
+
+def _names_of(path: Path, document: Located) -> tuple[str, ...]:
+    """An engine picks its code by the architecture, so its exceptions follow that, whatever a copy is called."""
+    twins = () if path.parent == FAMILIES else map(bundled_family_of, document["architectures"])
+    return next((twin.names for twin in twins if twin), (path.stem,))
 
 
 def read_layout(folder: Path) -> LayoutFiles:
@@ -144,13 +162,17 @@ def read_layout(folder: Path) -> LayoutFiles:
         folders.insert(0, find_layout(base, folders[0].parent, documents[0].at("extends")))
         _check_depth(folders, documents[0])
         documents.insert(0, _checked(folders[0] / LAYOUT_FILE, LayoutSpec))
+    if folder.name == HF:
+        raise InputError(f"{folder}: {HF} is the published layout, so a layout's folder needs another name")
+    if turned := next((later for later in documents[1:] if later.get("to") and not documents[0].get("to")), None):
+        raise InputError(f"{turned.at('to')}: it extends a layout whose blocks start from {HF}; remove `to`")
     return LayoutFiles(tuple(folders), tuple(documents))
 
 
 def find_family(name: str, beside: Path, where: str) -> Path:
     """A bundled family by its name, or a file by its path from `beside`."""
     path = beside / name if name.endswith((".yaml", ".yml")) else FAMILIES / f"{name}.yaml"
-    if len(name) > 255 or not path.is_file():
+    if not path.is_file():
         known = ", ".join(path.stem for path in family_paths())
         raise InputError(f"{where}: found no family {name}. Give the path of a .yaml file, or one of {known}.")
     return path
@@ -159,7 +181,7 @@ def find_family(name: str, beside: Path, where: str) -> Path:
 def find_layout(name: str, beside: Path, where: str) -> Path:
     """A bundled layout by its name, or a folder by its path from `beside`."""
     folder = (beside / name).resolve() if "/" in name else LAYOUTS / name
-    if len(name) > 255 or not (folder / LAYOUT_FILE).is_file():
+    if not (folder / LAYOUT_FILE).is_file():
         known = ", ".join(folder.name for folder in layout_folders())
         raise InputError(f"{where}: found no layout {name}. Give a folder with a {LAYOUT_FILE}, as ./NAME, or {known}.")
     return folder

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from weightsmith.checkpoint.comparing import flat_pieces, unequal
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.precision import commonest_dtype, needs_float32
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.loader import bind
@@ -35,18 +37,29 @@ def is_unrecorded(cast: IntendedCast | None, subject: Subject, golden: Golden) -
     return dequantized or (recorded.dtype, recorded.layout) != (cast.dtype, cast.layout)
 
 
-def wider_than(subject: Subject, cast: IntendedCast | None) -> frozenset[str]:
-    """The weights that the cast has plainly not touched. They are held to the source's own values."""
-    if cast is None or cast.dtype is None or ITEMSIZE[cast.dtype] >= 4:
+def wider_than(subject: Subject, dtype: str | None) -> frozenset[str]:
+    """The weights that a cast to `dtype` has plainly not touched."""
+    if dtype is None or ITEMSIZE[dtype] >= 4:
         return frozenset()
     spared: set[str] = set()
     for stored in subject.binding.tensors():
         if stored.float32 or stored.parts[0].name in subject.reader.quantized or stored.parts[0].component:
             continue
         tensors = (table.get(name) for table in subject.reader.storage.ranks for name in stored.names())
-        if any(tensor and tensor.dtype in ("F32", "F64") and not _fits(tensor, cast.dtype) for tensor in tensors):
+        if any(tensor and tensor.dtype in ("F32", "F64") and not _fits(tensor, dtype) for tensor in tensors):
             spared.update(part.name for part in stored.parts)
     return frozenset(spared)
+
+
+def kept_by_an_export(source: Subject) -> frozenset[str]:
+    """The weights that `--to hf` promises not to round."""
+    named = {weight.name for weight in source.weights if needs_float32(weight.name) and source.dtype(weight) == "F32"}
+    return wider_than(source, commonest_dtype(source.checkpoint.tensors)) | named
+
+
+def as_recorded(source: Subject, cast: IntendedCast | None) -> Subject:
+    """The source, as `golden record` rounds it."""
+    return rounded(source, cast, kept_by_an_export(source) if cast and cast.layout == HF == source.layout else ())
 
 
 def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] = ()) -> Subject:

@@ -9,7 +9,7 @@ from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
-from weightsmith.verification.casts import is_unrecorded, rounded, wider_than
+from weightsmith.verification.casts import as_recorded, is_unrecorded, kept_by_an_export, rounded, wider_than
 from weightsmith.verification.checks.catalogue import Checked, check_all
 from weightsmith.verification.comparison import compare
 from weightsmith.verification.evidence.prompt import Input, choose_input
@@ -95,7 +95,7 @@ class Examiner:
 
     def rounded_source(self) -> Subject | None:
         source = self.source.if_there
-        return source and rounded(source, self.cast, self._spared)
+        return source and self._rounded(source)
 
     def _seconded(self, direct: Checked, golden: OutsideGolden) -> Hearing:
         """The source gives what an outside golden lacks, fingerprints and a config. It can only add a failure."""
@@ -120,9 +120,14 @@ class Examiner:
         second = self._through(source, golden)
         if decide(second.results) == "fail":
             return second.found_beside(source)
-        if decide(self._check(source, golden).results) == "pass":
+        if decide(self._check(as_recorded(source, self._same_cast_in(golden)), golden).results) == "pass":
             return second.warned(_TWO_STEPS)
         return self._allowing_for_the_cast(direct)
+
+    def _same_cast_in(self, golden: Golden) -> IntendedCast | None:
+        """The golden's cast, if it is to the folder's dtype but for another layout, which spares other weights."""
+        recorded = golden.facts.cast if isinstance(golden, RecordedGolden) else None
+        return recorded if recorded and self.cast and recorded.dtype == self.cast.dtype else None
 
     def _allowing_for_the_cast(self, direct: Checked) -> Hearing:
         allowing = replace(direct.comparison.baseline, unrecorded_cast=self.cast)
@@ -139,8 +144,14 @@ class Examiner:
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
         manifest = self.subject.checkpoint.manifest
         dropped = manifest.dropped_names if manifest else ()
-        return record(rounded(source, self.cast, self._spared), chosen, self.cast, oracle, self.progress, dropped)
+        return record(self._rounded(source), chosen, self.cast, oracle, self.progress, dropped)
+
+    def _rounded(self, source: Subject) -> Subject:
+        """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""
+        manifest = self.subject.checkpoint.manifest
+        exported = self.cast and self.cast.dtype and manifest and manifest.recipe is None
+        return rounded(source, self.cast, self._unrounded | kept_by_an_export(source) if exported else self._unrounded)
 
     @cached_property
-    def _spared(self) -> frozenset[str]:
-        return wider_than(self.subject, self.cast)
+    def _unrounded(self) -> frozenset[str]:
+        return wider_than(self.subject, self.cast.dtype if self.cast else None)

@@ -10,7 +10,7 @@ import torch
 
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.reference.devices import exact_float32, pick_device
 from weightsmith.reference.family import blaming_plugins
@@ -22,7 +22,7 @@ from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import summary
 from weightsmith.support.progress import Progress, silent
-from weightsmith.verification.casts import rounded
+from weightsmith.verification.casts import as_recorded
 from weightsmith.verification.evidence.fingerprints import Fingerprints
 from weightsmith.verification.evidence.oracle import compute
 from weightsmith.verification.evidence.prompt import Input, choose_input
@@ -55,6 +55,7 @@ def record_golden(
     config: str | Path | None = None,
     revision: str | None = None,
     dtype: str | None = None,
+    to: str = DEFAULT_TARGET,
     device: str = "auto",
     prompt: str | None = None,
     tokens: int | Sequence[int] | None = None,
@@ -63,17 +64,19 @@ def record_golden(
     trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> Recording:
-    """Write a golden for `source`. With `dtype`, it is for a conversion to the default layout with that cast."""
+    """Write a golden for `source`. With `dtype`, it is for a conversion to the layout `to` with that cast."""
     path = Path(file)
     if path.exists() and not (path.is_file() and (is_golden(path) or not path.stat().st_size)):
         raise InputError(f"{path}: exists and is not a golden, so it is not replaced. Name another file.")
-    cast = IntendedCast(parse_dtype(dtype), None, DEFAULT_TARGET) if dtype else None
+    cast = IntendedCast(parse_dtype(dtype), None, to) if dtype else None
     with exact_float32(), keeping_files_open():
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
         checkpoint = open_checkpoint(source, config=config, revision=revision)
         subject = load_source(loader, checkpoint, layout_of(checkpoint, layout))
+        if to not in (known := dict.fromkeys([HF, DEFAULT_TARGET, *subject.family.layouts])):
+            raise InputError(f"--to: expected one of {', '.join(known)}, found {to}.")
         chosen = choose_input(checkpoint, subject.model, prompt, tokens, trust_remote_code)
-        golden = record(rounded(subject, cast), chosen, cast, oracle, progress)
+        golden = record(as_recorded(subject, cast), chosen, cast, oracle, progress)
     write_golden(golden, path)
     warnings = (*subject.checkpoint.notes, *golden.warnings)
     return Recording(str(path), golden.oracle, golden.tokens.numel(), path.stat().st_size, warnings)

@@ -29,6 +29,7 @@ defaults:
   mlp_only_layers: []
 let:
   E: num_experts
+  expert_layers: '[i for i in range(L) if E > 0 and i not in mlp_only_layers and (i + 1) % decoder_sparse_step == 0]'
   with_remote_code: false
   stage_starts: '[s * (L // stages) + min(max(0, s - (stages - 1 - L % stages)), L % stages) for s in range(stages + 1)]'
   L: num_hidden_layers
@@ -38,7 +39,6 @@ let:
   Q: num_attention_heads
   G: num_key_value_heads
   P: head_dim
-  expert_layers: '[i for i in range(L) if E > 0 and i not in mlp_only_layers and (i + 1) % decoder_sparse_step == 0]'
   with_head_norms: true
   with_qkv_bias: attention_bias
   with_output_bias: attention_bias
@@ -224,5 +224,5 @@ rules:
   - drop: ['**.rotary_emb.inv_freq', '**.rotary_emb.original_inv_freq', '**.rotary_emb.*_cached']
     why: rotary tables are computed from the config
   - {drop: ['**.self_attn.masked_bias', '**.causal_mask'], why: masks are computed as needed}
-  - drop: [optimizer.**, optimizers.**, optimizer_states.**, optimizer_state_dict.**, scheduler.**, lr_scheduler.**, lr_schedulers.**, train_state.**, dataloader.**, callbacks.**, ema.**, '*.state.*.exp_avg*', '*.state.*.momentum_buffer', '*.state.*.step', rng_state, n_averaged]
+  - drop: [optim.**, optimizer.**, optimizers.**, optimizer_states.**, optimizer_state_dict.**, scheduler.**, scheduler_state_dict.**, lr_scheduler.**, lr_schedulers.**, train_state.**, dataloader.**, callbacks.**, ema.**, model_ema.**, rng_state.**, '**.state.**.exp_avg*', '**.state.**.momentum_buffer', '**.state.**.step', rng_state, n_averaged, loss, step, global_step, epoch]
     why: training state is not part of the model

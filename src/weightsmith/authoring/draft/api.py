@@ -23,7 +23,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.plan.planner import commonest_dtype
+from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.recipe.files import RECIPE_FORMAT
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold, summary

@@ -80,7 +80,8 @@ def _move_back(run: RuleRun, mapping: Mapping, split: Parallelism) -> None:
 def _source_dtype(run: RuleRun, name: str, mapping: Mapping) -> str | None:
     if run.manifest and name in run.manifest.source_dtypes:
         return run.manifest.source_dtypes[name]
-    if mapping.quantized or not any(map(mapping.pins, mapping.targets)):
+    # With no record it is a guess, which must not round what a later leg would widen again.
+    if mapping.quantized or not any(map(mapping.pins, mapping.targets)) or not run.planning.is_last(run.leg):
         return None
     return mapping.stored or run.planning.stored_dtype
 
@@ -112,8 +113,8 @@ def _not_restored(run: RuleRun, expansion: Expansion) -> ByName[str, list[str]]:
 def _config(run: RuleRun) -> Config | None:
     """What the forward direction dropped is gone, and the config must no longer announce it."""
     config, recipe = run.flow.config, run.leg.recipe
-    if config is None:
-        return None
+    if config is None or run.planning.route.resplits:
+        return config
     scope, where = recipe_scope(recipe, run.scope(Parallelism())), recipe.document.at("reverse_config")
     edits = {key: scope.value(new, where) for key, new in recipe.spec.reverse_config.items() if config.values.get(key)}
     return with_changes(config, {key: list(new) if isinstance(new, range) else new for key, new in edits.items()})

@@ -3,15 +3,15 @@
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, LONG_NAME
+from weightsmith.checkpoint.precision import needs_float32
 from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.plan.ops import cast
 from weightsmith.plan.outconfig import with_dtype
 from weightsmith.plan.stages.flow import COPIED, Flow, Planning
+from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
 
-# A trainer's master copy is all float32, so only their names show these. Rounding a router's bias changes which
-# experts are chosen, and the others are exponentiated or multiplied by a position.
-_SENSITIVE = ("e_score_correction_bias", "router_bias", "expert_bias", "A_log", "a_log_bias", "dt_bias", "inv_freq")
 _MASKS = ("masked_bias", "causal_mask")  # Their stand-in for minus infinity is beyond float16.
 
 
@@ -21,11 +21,16 @@ def spare_float32(flow: Flow, planning: Planning) -> Flow:
     scales: set[str] = set()
     if flow.config and read_quantization(flow.config):
         scales = {name for name in tensors if "scale" in name.rpartition(".")[2]}
+    elif signs := _signs_of_quantization(flow, planning):
+        raise InputError(
+            f"{planning.checkpoint.location}: is quantised ({summary(signs, 2)}), but its config does not say how, so "
+            "a cast could round its scales. Leave --dtype out, or give a --config with its quantization_config."
+        )
     kept = []
     if ITEMSIZE[planning.model_dtype] < 4:
         narrow_model = ITEMSIZE[planning.stored_dtype] < 4
         wide = [name for name, node in tensors.items() if node.dtype == "F32" and name not in scales]
-        kept = [name for name in wide if narrow_model or name.rpartition(".")[2] in _SENSITIVE]
+        kept = [name for name in wide if narrow_model or needs_float32(name)]
     if kept:
         planning.account.notes.append(f"kept in float32, as the model needs their precision: {summary(kept, 12)}")
     masks = [name for name in tensors if planning.model_dtype == "F16" and name.rpartition(".")[2] in _MASKS]
@@ -33,6 +38,13 @@ def spare_float32(flow: Flow, planning: Planning) -> Flow:
         planning.account.notes.append(f"not cast, as float16 cannot hold a mask's values: {summary(wider)}")
     pinned = {name: replace(flow.traits.get(name, COPIED), pinned=True) for name in (*scales, *kept, *masks)}
     return Flow.of(flow.tensors, flow.config, {**flow.traits, **pinned})
+
+
+def _signs_of_quantization(flow: Flow, planning: Planning) -> list[str]:
+    if planning.options.dequantize:
+        return []
+    files = [name for name in planning.checkpoint.side_files if name in QUANTIZATION_NAMES]
+    return files + [name for name, node in flow.tensors.items() if node.dtype.startswith("F8")]
 
 
 def cast_all(flow: Flow, planning: Planning) -> Flow:

@@ -1,0 +1,30 @@
+"""Which dtype a model has, and which of its tensors are wider on purpose."""
+
+import math
+from collections import Counter
+
+from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.leftovers import is_trainer_state
+from weightsmith.checkpoint.tensors import Table
+
+# A trainer's master copy is all float32, so only their names show these. Rounding a router's bias changes which
+# experts are chosen, and the others are exponentiated or multiplied by a position.
+_SENSITIVE = ("e_score_correction_bias", "router_bias", "expert_bias", "A_log", "a_log_bias", "dt_bias", "inv_freq")
+
+
+def needs_float32(name: str) -> bool:
+    return name.rpartition(".")[2] in _SENSITIVE
+
+
+def commonest_dtype(tensors: Table) -> str:
+    """The model's dtype. Headers decide it, since a config often disagrees."""
+    mixed = len({tensor.dtype for tensor in tensors.values()}.intersection(FLOATS)) > 1
+    elements: Counter[str] = Counter()
+    for name, tensor in tensors.items():
+        if (
+            tensor.dtype in FLOATS
+            and not name.endswith(("_scale", "_scale_inv"))
+            and not (mixed and is_trainer_state(name))
+        ):
+            elements[tensor.dtype] += math.prod(tensor.shape)
+    return max(sorted(elements), key=elements.__getitem__, default="F32")
