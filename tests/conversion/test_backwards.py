@@ -1,6 +1,6 @@
 import pytest
 import torch
-from folder_tools import GOLDEN, assert_same_bits, config_of, load, rewrite, source_of, variant
+from folder_tools import GOLDEN, assert_same_bits, config_of, load, rewrite, save, source_of, variant, write_recipe
 
 from weightsmith import InputError, convert, show_recipe
 
@@ -100,3 +100,12 @@ def test_a_folder_is_undone_by_the_recipe_that_wrote_it(tmp_path):
     (tmp_path / "out/weightsmith.json").unlink()
     with pytest.raises(InputError, match="converted already"):
         convert(tmp_path / "out", recipe=recipe, dry_run=True)
+
+
+def test_going_back_to_a_wider_dtype_does_not_pass_through_the_sources(tmp_path):
+    source = save(tmp_path / "source", {"w": torch.ones(2).bfloat16()})
+    recipe = write_recipe(tmp_path / "r.yaml", [{"from": "w", "shape": [2], "ops": [{"offset": 1}]}])
+    out = convert(source, tmp_path / "out", recipe=recipe).out
+    rewrite(out / "model.safetensors", lambda t: t["w"].add_(2**-12))  # As further training would.
+    back = convert(out, tmp_path / "back", recipe=recipe, to="hf", dtype="float32").out
+    assert load(back)["w"].tolist() == [1 + 2**-12] * 2

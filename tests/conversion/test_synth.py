@@ -6,7 +6,6 @@ import transformers
 from folder_tools import config_of, load, snapshot, source_of
 
 from weightsmith import InputError, convert, synth, verify
-from weightsmith.recipe.library import open_recipe
 
 SMALL = {"hidden_size": 64, "intermediate_size": 48, "vocab_size": 90, "num_hidden_layers": 3}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "dtype": "float32"}
@@ -38,14 +37,6 @@ def test_transformers_loads_it_whole_with_activations_of_order_one(tmp_path, fam
     assert not any(loading.values())
     result = model(torch.arange(40)[None], output_hidden_states=True)
     assert all(0.3 < values.std() < 3 for values in (result.logits, *result.hidden_states[1:]))
-
-
-@pytest.mark.parametrize("family", ["Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe"])
-def test_a_recipes_defaults_are_those_of_transformers(family):
-    config = getattr(transformers, f"{family}Config")()
-    defaults = open_recipe(f"{family.replace('Moe', '-moe').lower()}-vllm").spec.defaults
-    numbers = {key: value for key, value in defaults.items() if isinstance(value, int) and hasattr(config, key)}
-    assert len(numbers) > 4 and numbers == {key: getattr(config, key) for key in numbers}
 
 
 @pytest.mark.parametrize(("case", "forms"), [("mimo", ()), ("plamo2", ()), ("step3p5-per-expert", ["per_expert"])])

@@ -1,5 +1,7 @@
 """Quantised dense layers, built and dequantised here with torch. The golden cases cover packed experts."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from folder_tools import assert_same_bits, config_of, load, save, source_of, variant
@@ -142,3 +144,30 @@ def test_what_cannot_be_exact_is_refused_by_name(tmp_path, scheme, edit, setting
 def test_a_stale_quantization_config_is_refused(tmp_path):
     with pytest.raises(InputError, match="no weight is quantised"):
         convert(variant("llama", tmp_path / "source", quantization_config=SCHEMES["block"]), dry_run=True)
+
+
+def test_a_fused_sources_one_scale_fills_the_slot_of_each_part(tmp_path):
+    source, _ = quantized(tmp_path / "source", "tensor", "plamo2", "qkv_proj.")
+    name = "model.layers.layers.1.mixer.qkv_proj.weight_scale"
+    out = convert(source, tmp_path / "out", tp=2).out
+    assert torch.equal(load(out, "model-rank-1-*")[name], load(source)[name].float().repeat(3))
+    assert verify(out, tokens=12).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("parts", "rows", "accepted"),
+    [("[{size: 16}, {size: 16}]", 32, True), ("[{size: 12}, {size: 16}]", 28, False), ("[{size: 28}]", 28, False)],
+)
+def test_no_block_is_cut_between_ranks(tmp_path, parts, rows, accepted):
+    """Blocks have 8 rows. In the second case one spans two parts, and in the third the last is partial."""
+    stored, _ = random_module("block", rows, 40)
+    source = save(
+        tmp_path / "source", {f"w.{k}": t for k, t in stored.items()}, {"quantization_config": SCHEMES["block"]}
+    )
+    rule = f"{{from: w.weight, shape: [{rows}, 40], shard: {{axis: 0, parts: {parts}}}}}"
+    (tmp_path / "r.yaml").write_text(
+        f"format: 2\nfrom: hf\nto: x\nfiles: ranks\ntensor_parallel: true\nrules: [{rule}]"
+    )
+    with nullcontext() if accepted else pytest.raises(InputError, match=r"can take are 1$"):
+        out = convert(source, tmp_path / "out", recipe=tmp_path / "r.yaml", tp=2).out
+        assert torch.equal(load(out, "model-rank-1-*")["w.weight_scale_inv"], stored["weight_scale_inv"][[1, 3]])

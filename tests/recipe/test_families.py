@@ -145,3 +145,16 @@ def test_an_engines_exceptions_follow_a_renamed_family_and_an_extended_layout(tm
 def test_a_mistake_in_a_layout_names_its_own_file(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         convert(source_of("llama"), tmp_path / "out", recipe=pair(tmp_path, "llama", files))
+
+
+def test_no_config_key_sets_a_blocks_switch(tmp_path):
+    source = variant("qwen3-moe", tmp_path / "source", router_bias=False, fold_norm_offsets=True, norm_offset=1)
+    assert_same_bits(
+        load(convert(source, tmp_path / "a").out), load(convert(source_of("qwen3-moe"), tmp_path / "b").out)
+    )
+
+
+def test_a_family_that_no_engine_has_confirmed_gets_a_warning(tmp_path):
+    family = write(tmp_path / "mine.yaml", "format: 2\nextends: llama\narchitectures: [Mine]")
+    done = convert(variant("llama", tmp_path / "source", architectures=["Mine"]), recipe=family, dry_run=True)
+    assert "no engine's own parameters" in done.warnings[0] and not convert(source_of("llama"), dry_run=True).warnings

@@ -103,3 +103,11 @@ def test_a_last_state_taken_after_the_final_norm_is_only_a_warning(tmp_path):
     assert (report.verdict, "final norm" in report.warnings[0]) == ("pass", True)
     rewrite(tmp_path / "golden", lambda t: t["hidden.0"].mul_(3))
     assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"
+
+
+def test_a_last_state_that_differs_only_where_no_logits_vouch_for_it_fails(tmp_path):
+    expected = load_file(GOLDEN / "llama/expected.safetensors")
+    expected["logits"][:, 5] = -torch.inf
+    expected["hidden.1"][:, 5] *= 3
+    save_file(expected, tmp_path / "golden")
+    assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"

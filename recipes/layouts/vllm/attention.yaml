@@ -1,6 +1,6 @@
 # Q query heads and G key/value heads of size P. vLLM holds q, k and v in one tensor.
 format: 2
-defaults:
+switches:
   query_rows: Q * P
   with_qkv_bias: false
   with_output_bias: false

@@ -1,6 +1,6 @@
 # Attention that is published with q, k and v in one tensor, and a gain for each head of q and of k.
 format: 2
-defaults: {head_gain: '"_norm.weight"'}
+switches: {head_gain: '"_norm.weight"'}
 rules:
   - from: qkv_proj.weight
     shape: [(Q + 2 * G) * P, H]

@@ -1,6 +1,6 @@
 # A gated MLP of width I. vLLM holds gate over up in one tensor.
 format: 2
-defaults: {with_mlp_bias: false}
+switches: {with_mlp_bias: false}
 rules:
   - from: {gate_proj.weight: [I, H], up_proj.weight: [I, H]}
     concat: 0

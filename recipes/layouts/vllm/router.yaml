@@ -1,6 +1,6 @@
 # Scores for E experts. `router_bias` is the published name of a selection bias, if there is one.
 format: 2
-defaults:
+switches:
   router_bias: '""'
   router_bias_dtype: '""'
   router_bias_held_as: '"experts.gate.e_score_correction_bias"'

@@ -1,6 +1,6 @@
 # The embedding and the head, padded to 64 rows. The published head may have `head_rows`, more than the vocabulary.
 format: 2
-defaults:
+switches:
   head_rows: vocab_size
   tied_under_both_names: stages > 1 # In one process a tied pair is saved once, as lm_head.weight.
 let:

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.leftovers import LEFTOVERS
 from weightsmith.recipe.document import Located, validate
@@ -29,17 +32,18 @@ def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Pa
     if only and family.name not in only:
         raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(only)}")
     inliner, overrides = _Inliner(family, layout), dict(layout.overrides(family))
+    # Later ones win: an engine's exception goes before the family, and the family before the layout's fallback.
+    parts = [*layout.documents, *family.documents, *overrides.values()]
+    top = _Site().knowing(*parts)
     rules = [
-        *inliner.rules_of(overrides.values(), in_family=False),
-        *inliner.rules_of(layout.documents, in_family=False),
-        *inliner.rules_of(family.documents, in_family=True),
+        *inliner.rules_of([*overrides.values(), *layout.documents], top),
+        *inliner.rules_of(family.documents, replace(top, in_family=True)),
+        *_unchecked(family, layout),
         *_leftovers(own, layout),
     ]
     if lacking := [name for name in needs if name not in inliner.used]:
         raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
     recipe = _header(family, layout)
-    # Later ones win: an engine's exception goes before the family, and the family before the layout's fallback.
-    parts = [*layout.documents, *family.documents, *overrides.values()]
     for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
         if merged := _merged(key, holders):
             recipe.adopt(key, merged, family.documents[-1])
@@ -71,6 +75,28 @@ def _leftovers(own: Located, layout: LayoutFiles) -> Iterator[Located]:
             yield own.like({"drop": list(patterns), **side, "why": why})
 
 
+def _unchecked(family: FamilyFiles, layout: LayoutFiles) -> Iterator[Located]:
+    own = layout.documents[-1]
+    if own.get("checked") and family.name not in own["checked"]:
+        yield own.like({"warn": f"no engine's own parameters have confirmed the {layout.name} layout of this family"})
+
+
+class _Site(Struct, frozen=True):
+    """Where a rule stands."""
+
+    in_family: bool = False
+    depth: int = 0
+    names: frozenset[str] = frozenset()
+    """Those that the rules around it define."""
+
+    def deeper(self) -> "_Site":
+        return replace(self, depth=self.depth + 1)
+
+    def knowing(self, *holders: Mapping[str, Any]) -> "_Site":
+        tables = [holder.get(key) for holder in holders for key in ("each", "let", "defaults", "switches")]
+        return replace(self, names=self.names.union(*(table for table in tables if isinstance(table, dict))))
+
+
 class _Inliner:
     """Replaces each `block` rule by a group that holds the layout's rules for it."""
 
@@ -80,37 +106,37 @@ class _Inliner:
         self.used: set[str] = set()
         self.count = 0
 
-    def rules_of(self, documents: Iterable[Located], in_family: bool, depth: int = 0) -> list[Any]:
+    def rules_of(self, documents: Iterable[Located], site: _Site) -> list[Any]:
         listed = [(document, rule) for document in documents for rule in document.get("rules", ())]
         for document, rule in listed:
             if not isinstance(rule, Located):
                 raise InputError(f"{document.at('rules')}: each rule must be a mapping, found {rule!r:.60}")
-        return [self._rule(rule, in_family, depth + 1) for _, rule in listed]
+        return [self._rule(rule, site.deeper()) for _, rule in listed]
 
-    def _rule(self, rule: Any, in_family: bool, depth: int) -> Any:
+    def _rule(self, rule: Any, site: _Site) -> Any:
         if not isinstance(rule, Located):
             return rule  # The loader reports it.
         self.count += 1
-        if self.count > MAX_RULES or depth > MAX_YAML_DEPTH:
+        if self.count > MAX_RULES or site.depth > MAX_YAML_DEPTH:
             raise InputError(f"{rule.where}: blocks go round, or past the limit of {MAX_YAML_DEPTH} levels or of rules")
         if "block" in rule:
-            return self._block(rule, in_family, depth)
+            return self._block(rule, site.knowing(rule))
         if "include" in rule:
             raise InputError(f"{rule.where}: families and layouts share rules through `block`, not `include`")
-        if key := next((key for key in ("from", "fill") if key in rule and in_family), None):
+        if key := next((key for key in ("from", "fill") if key in rule and site.in_family), None):
             raise InputError(
                 f"{rule.where}: a family lists blocks, and `{key}` would hold for one layout only. Put it in a block "
                 "of that layout; for a whole recipe, give `from` and `to` at the top."
             )
-        inner = {key: self._nested(rule[key], in_family, depth) for key in ("rules", "forms") if key in rule}
+        inner = {key: self._nested(rule[key], site.knowing(rule)) for key in ("rules", "forms") if key in rule}
         return rule.like({**rule, **inner})
 
-    def _nested(self, held: Any, in_family: bool, depth: int) -> Any:
+    def _nested(self, held: Any, site: _Site) -> Any:
         if isinstance(held, dict):
-            return {name: self._nested(rules, in_family, depth + 1) for name, rules in held.items()}
-        return [self._rule(rule, in_family, depth + 1) for rule in held] if isinstance(held, list) else held
+            return {name: self._nested(rules, site.deeper()) for name, rules in held.items()}
+        return [self._rule(rule, site.deeper()) for rule in held] if isinstance(held, list) else held
 
-    def _block(self, rule: Located, in_family: bool, depth: int) -> Located:
+    def _block(self, rule: Located, site: _Site) -> Located:
         use = validate(rule, BlockUse)
         found = self.layout.block(use.block)
         if found is None:
@@ -121,24 +147,26 @@ class _Inliner:
         self.blocks[path] = block
         self.used.add(use.block)
         towards_hf = self.layout.ends[1] == HF
+        unset = {name: value for name, value in block.get("switches", {}).items() if name not in site.names}
+        site = site.knowing(block)
         rules: Sequence[Any]
         if block.get("omit"):
             if not use.under:
                 raise InputError(f"{rule.where}: {label_of(path)} omits this block, so it needs an `under` to drop")
             rules = [block.like({"drop": "**", **({"side": "to"} if towards_hf else {}), "why": block["omit"]})]
         else:
-            rules = [*self.rules_of([block], False, depth), *self.rules_of([rule], in_family, depth)]
+            rules = [*self.rules_of([block], replace(site, in_family=False)), *self.rules_of([rule], site)]
         names = (block.get("name", use.under), use.under) if towards_hf else (use.under, block.get("name", use.under))
         group = {
             "each": use.each,
             "defaults": block.get("defaults"),
-            "let": _merged("let", [block, rule]),
+            "let": unset | _merged("let", [block, rule]),
             "under": use.under if names[0] == names[1] else dict(zip(("from", "to"), names, strict=True)),
             "place": block.get("place"),
         }
         condition = {"when": use.when} if use.when is not True else {}
         inlined = rule.like({**{key: value for key, value in group.items() if value}, **condition, "rules": rules})
         inlined.title = f"{use.block}, from {label_of(path)}"
-        if block.keys() & {"name", "place", "let", "defaults"}:  # A mistake may be in either file.
+        if block.keys() & {"name", "place", "let", "defaults", "switches"}:  # A mistake may be in either file.
             inlined.where = f"{rule.where} with {label_of(path)}"
         return inlined

@@ -73,6 +73,10 @@ def other_changes(subject: Subject, baseline: Baseline) -> list[str]:
 
 
 def _meant(loader: Loader, given: Subject, config: Config, facts: Facts) -> Subject:
+    """The golden's config is taken if the tensors fit it no worse, or if the folder's has only switched weights off.
+
+    In that case, as with `attention_bias`, the missing tensors are the fault and must be reported with the key.
+    """
     with suppress(InputError):
         other = loader.under(given, config)
         lost_weights = other.model.weights.keys() - given.model.weights.keys()

@@ -109,7 +109,7 @@ class Examiner:
         return Hearing.of(direct)
 
     def _across_a_cast(self, direct: Checked, golden: Golden) -> Hearing:
-        """The one place where a difference is set aside: the folder was rounded on purpose, and the golden was not.
+        """The folder was rounded on purpose and the golden was not, so that they differ proves nothing.
 
         It then takes two comparisons to pass: the source with the golden, and the folder with the rounded source.
         Short of that, what the rounding could explain is unknown, and never agrees.

@@ -44,7 +44,7 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
     given, baseline = comparison.given, comparison.baseline
     yield from (*given.checkpoint.notes, *baseline.warnings, *given.binding.warnings)
     if keys := other_changes(given, baseline):
-        yield f"the config differs from the golden's in {', '.join(keys)}, which the reference does not read."
+        yield f"the config differs from the golden's in {', '.join(keys)}, which the reference does not compare."
     if baseline.precision:
         yield (
             f"the golden was computed in {str(baseline.precision).removeprefix('torch.')}, so this check is "

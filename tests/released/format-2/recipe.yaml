@@ -54,8 +54,7 @@ rules:
       - require: (E + redundant_experts) % ranks == 0
         why: 'vLLM needs as many expert slots on each rank, but {E} + {redundant_experts} is no multiple of {ranks}; --redundant-experts {round_up(E + redundant_experts, ranks) - E} would do'
   # vocabulary, from recipes/layouts/vllm/vocabulary.yaml
-  - defaults: {head_rows: vocab_size, tied_under_both_names: stages > 1}
-    let: {V: vocab_size, padded: 'round_up(vocab_size, 64)'}
+  - let: {head_rows: vocab_size, tied_under_both_names: stages > 1, V: vocab_size, padded: 'round_up(vocab_size, 64)'}
     rules:
       - when: not tie_word_embeddings
         rules:
@@ -101,24 +100,19 @@ rules:
     place: {stage: 'len([start for start in stage_starts if start <= i]) - 1'}
     rules:
       # norm.attention, from recipes/layouts/vllm/norm.yaml
-      - defaults: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
+      - let: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
         under: input_layernorm
         rules:
           - {when: not fold_norm_offsets, from: weight, shape: [H], init: [0 if norm_offset else 1, norm_spread]}
           - {when: fold_norm_offsets, from: weight, shape: [H], ops: [{offset: norm_offset}], init: [0, norm_spread]}
       # norm.mlp, from recipes/layouts/vllm/norm.yaml
-      - defaults: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
+      - let: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
         under: post_attention_layernorm
         rules:
           - {when: not fold_norm_offsets, from: weight, shape: [H], init: [0 if norm_offset else 1, norm_spread]}
           - {when: fold_norm_offsets, from: weight, shape: [H], ops: [{offset: norm_offset}], init: [0, norm_spread]}
       # attention, from recipes/layouts/vllm/attention.yaml
-      - defaults:
-          query_rows: Q * P
-          with_qkv_bias: false
-          with_output_bias: false
-          with_head_norms: false
-          norm_offset: 0
+      - let: {query_rows: Q * P, norm_offset: 0}
         under: self_attn
         rules:
           - from: {q_proj.weight: [query_rows, H], k_proj.weight: [G * P, H], v_proj.weight: [G * P, H]}
@@ -150,7 +144,7 @@ rules:
                   - {each: {kind: [k, v]}, to: 'attn.{kind}_scale', fill: 1, shape: [1], dtype: float32}
                   - {each: {kind: [q, k, v]}, to: 'attn.{kind}_zero_point', fill: 0, shape: [1]}
       # mlp, from recipes/layouts/vllm/mlp.yaml
-      - defaults: {with_mlp_bias: false}
+      - let: {with_mlp_bias: false}
         under: mlp
         when: not sparse
         rules:
@@ -165,7 +159,7 @@ rules:
                 init: [0, 0.2]
               - {from: down_proj.bias, shape: [H], init: [0, 0.2]}
       # router, from recipes/layouts/vllm/router.yaml
-      - defaults:
+      - let:
           router_bias: '""'
           router_bias_dtype: '""'
           router_bias_held_as: '"experts.gate.e_score_correction_bias"'
@@ -217,7 +211,7 @@ rules:
     place: {stage: stages - 1}
     rules:
       # norm, from recipes/layouts/vllm/norm.yaml
-      - defaults: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
+      - let: {norm_offset: 0, norm_spread: 0.1, fold_norm_offsets: false}
         rules:
           - {when: not fold_norm_offsets, from: weight, shape: [H], init: [0 if norm_offset else 1, norm_spread]}
           - {when: fold_norm_offsets, from: weight, shape: [H], ops: [{offset: norm_offset}], init: [0, norm_spread]}

@@ -35,7 +35,11 @@ class Following(Struct):
     found: Expansion = field(default_factory=Expansion)
 
     def scalars(self, mapping: Mapping, suffix: str, ops: tuple[Op, ...]) -> Mapping:
-        """One number per module: [parts] for a dense layer; [experts, parts], or [experts] for one part."""
+        """One number per module: [parts] for a dense layer; [experts, parts], or [experts] for one part.
+
+        So q, k and v give [3]; gate and up of E experts give [E, 2], and their down [E]. A source that is fused
+        already has one number, which is repeated for each part that `shard` lists, as the engine has a slot for each.
+        """
         target, shard = mapping.targets[0], mapping.shard
         experts = target.shape[:-2]
         sources = [self._scalar_source(part, mapping, suffix) for part in mapping.sources]
@@ -92,7 +96,10 @@ def gridded(mapping: Mapping, suffix: str, block: tuple[int, int], dtypes: tuple
 
 
 def _in_blocks(parts: Sequence[ShardPart], step: int) -> tuple[ShardPart, ...]:
-    """Each rank's piece must be whole blocks, which narrows the rank counts that fit."""
+    """Each rank's piece must be whole blocks, which narrows the rank counts that fit.
+
+    A part of one unit cannot be cut, so that stands for "one rank only": where a block spans two parts, or is partial.
+    """
     if any(part.size % step for part in parts[:-1]):
         return (ShardPart(-(-sum(part.size for part in parts) // step), 1),)
     shrunk = []

@@ -206,7 +206,7 @@ def _fit(make: Callable[[float], Repair], rerun: Callable[[Repair], Tensor], bas
     """The secant method on one constant, which changes nothing at 0. It gives up as soon as it stalls."""
     points = [(0.0, base), (_FIRST_GUESS, rerun(make(_FIRST_GUESS)))]
     best = Attempt(make(_FIRST_GUESS), _distance(points[1][1]))
-    for turn in range(10):
+    for _ in range(10):
         (a, at_a), (b, at_b) = points[-2:]
         slope = ((at_b - at_a) / (b - a)).double()
         step = -float((at_b * slope).sum() / slope.square().sum())
@@ -218,9 +218,7 @@ def _fit(make: Callable[[float], Repair], rerun: Callable[[Repair], Tensor], bas
         distance, previous = _distance(points[-1][1]), min(best.distance, _distance(base))
         if distance < best.distance:
             best = Attempt(repair, distance)
-        # A long first step towards a far constant may gain little, and still be on the way.
-        on_the_way = turn == 0 and abs(step) >= 0.1 and distance <= 0.99 * previous
-        if distance > _PROGRESS * previous and not on_the_way:
+        if distance > _PROGRESS * previous:
             break
     return best
 

@@ -81,6 +81,7 @@ class _SecondPass:
         before = self._without_repairs(emitted) if any(fault.rows for fault in here.values()) else after
         # After a fault that could not be repaired, the state is off, and the fingerprints alone must decide.
         decisive = self.worst <= tolerance and all(fault.rows or fault.finding.confirmed for fault in here.values())
+        # The block's error is that of all its faults together, so it speaks for one only if all others are sure.
         decisive &= len(here) == 1 or all(fault.finding.confirmed for fault in here.values())
         for index, fault in here.items():
             fault = fault.with_finding(error=before if fault.rows or not fault.finding.repair else None)
