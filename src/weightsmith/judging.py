@@ -44,6 +44,7 @@ def verify(
     tokens: int | Sequence[int] | None = None,
     plugin: str | Path | None = None,
     trust_remote_code: bool = False,
+    allow: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Report:
     """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""

@@ -19,6 +19,10 @@ Tokens = Annotated[
     str | None, Option(metavar="N|ID,ID,...", help="How many tokens to record a golden on, or their ids.")
 ]
 Plugin = Annotated[Path | None, Option(metavar="FILE", help="A Python file that adds a layout or a family.")]
+Allow = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A file, config key or tensor that was changed on purpose. May be repeated."),
+]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let code from the checkpoint run.")]
 
 

@@ -33,6 +33,8 @@ class Mistake(StrEnum):
     NAN = auto()
     NARROWED = auto()
     SCALE_LOST = auto()
+    BITS = auto()
+    SMALL_CHANGE = auto()
     # The layout's rules broken.
     MISSING = auto()
     EXTRA = auto()
@@ -53,6 +55,11 @@ class Mistake(StrEnum):
     STOP_TOKENS = auto()
     TOKENIZER = auto()
     CHAT_TEMPLATE = auto()
+    SETTINGS = auto()
+    SIDE_FILE = auto()
+    UNLOADABLE = auto()
+    OTHER_WEIGHTS = auto()
+    EDITED = auto()
 
     UNKNOWN = auto()
 
@@ -68,3 +75,5 @@ class Problem:
     repair: str | None = None
     """What was done in memory so that the folder can still be run."""
     other: str | None = None
+    key: str | None = None
+    """The setting at fault, where `tensor` is the config."""

@@ -12,8 +12,8 @@ from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import as_recorded, is_unrecorded, kept_by_an_export, rounded, wider_than
 from weightsmith.verification.checks.catalogue import Checked, check_all
 from weightsmith.verification.comparison import compare
+from weightsmith.verification.evidence.edits import edited_files
 from weightsmith.verification.evidence.prompt import Input, choose_input
-from weightsmith.verification.evidence.side_files import edited_files
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden

@@ -35,6 +35,8 @@ class Finding:
     """Further tensors with the same fault."""
     alternatives: tuple[str, ...] = ()
     """Other tensors that may be the cause instead, when the golden cannot tell them apart."""
+    key: str | None = None
+    """The setting at fault within a file, with its sections joined by dots."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fault", str(self.fault))  # Callers get plain text, never our enumeration.
@@ -73,6 +75,10 @@ class Report:
     prompt: str | None = None
     """None when the input was token ids."""
     tokens: int = 0
+    waived: tuple[Finding, ...] = ()
+    """Differences that `allow` named, and that therefore do not count."""
+    bit_identical: bool = False
+    """Whether every weight has exactly the source's value, after any cast that was declared."""
 
     @property
     def exit_code(self) -> int:

@@ -9,6 +9,7 @@ from weightsmith.verification.coverage import unexercised
 from weightsmith.verification.diagnosis.engine import Diagnosis
 from weightsmith.verification.hearing import Hearing
 from weightsmith.verification.report import Report, Verdict
+from weightsmith.verification.verdict import Outcome
 
 
 def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) -> Report:
@@ -19,7 +20,6 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
     before = [finding for finding in hearing.other_findings if finding.fault == Mistake.CONFIG]
     after = [finding for finding in hearing.other_findings if finding.fault != Mistake.CONFIG]
     agreeing = [block.error for block in diagnosis.blocks if block.error <= tolerances.outputs]
-    reasons = (result.reason for result in hearing.results if result.reason)
     return Report(
         verdict=verdict,
         folder=comparison.given.checkpoint.location,
@@ -30,9 +30,9 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         noise=tolerances.noise.worst if tolerances.noise else max(agreeing, default=None),
         findings=(*before, *diagnosis.findings, *after),
         blocks=tuple(diagnosis.blocks),
-        warnings=(*_warnings(comparison), *hearing.warnings),
-        unexercised=tuple(unexercised(comparison)),
-        reason=next(reasons, None) if verdict == "inconclusive" else None,
+        warnings=(*_warnings(comparison), *hearing.warnings, *_reasons(hearing, Outcome.WARNING)),
+        unexercised=(*unexercised(comparison), *_reasons(hearing, Outcome.UNCOMPARED)),
+        reason=next(iter(_reasons(hearing, Outcome.UNKNOWN)), None) if verdict == "inconclusive" else None,
         reference=comparison.subject.family.origin,
         device=comparison.subject.reader.device.type,
         prompt=baseline.facts.prompt if baseline.facts else None,
@@ -51,3 +51,7 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
             f"weaker: a fault that moves the logits by less than {baseline.tolerances.outputs:.1e} can pass. "
             f"A float32 golden allows {baseline.tolerances.float32_outputs:.0e}."
         )
+
+
+def _reasons(hearing: Hearing, outcome: Outcome) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in hearing.results if each.outcome is outcome and each.reason))

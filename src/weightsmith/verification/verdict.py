@@ -20,6 +20,10 @@ class Outcome(Enum):
     AGREES = auto()
     DIFFERS = auto()
     UNKNOWN = auto()
+    UNCOMPARED = auto()
+    """There was nothing to compare it with. This and the next two are listed in the report, and decide nothing."""
+    WARNING = auto()
+    WAIVED = auto()
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Result:
     """What differs, where the check can say so without a diagnosis."""
     weights: tuple[Weight, ...] = ()
     reason: str | None = None
-    """Why the outcome is unknown, and how to proceed."""
+    """Why the outcome is unknown and how to proceed; or what was not compared; or the warning."""
 
 
 def decide(results: Iterable[Result]) -> Verdict:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from weightsmith.verification.checks.outputs import check_outputs
-from weightsmith.verification.checks.settings import check_config, check_side_files
+from weightsmith.verification.checks.settings import check_config
+from weightsmith.verification.checks.side_files import check_side_files
 from weightsmith.verification.checks.structure import check_structure
 from weightsmith.verification.checks.weights import check_fingerprints, check_finite, check_nothing_lost
 from weightsmith.verification.comparison import Comparison

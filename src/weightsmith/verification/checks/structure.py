@@ -11,6 +11,11 @@ def check_structure(comparison: Comparison) -> Iterator[Result]:
     for problem in comparison.subject.problems:
         others = (problem.other,) if problem.other else ()
         finding = Finding(
-            problem.tensor, problem.mistake, problem.explanation, repair=problem.repair, alternatives=others
+            problem.tensor,
+            problem.mistake,
+            problem.explanation,
+            repair=problem.repair,
+            alternatives=others,
+            key=problem.key,
         )
         yield Result(Aspect.STRUCTURE, Outcome.DIFFERS, finding, problem.weights)

@@ -25,7 +25,7 @@ class SideFacts(msgspec.Struct, frozen=True):
     """By the file that lists them."""
 
 
-def side_facts(checkpoint: Checkpoint) -> SideFacts:
+def side_facts(checkpoint: Checkpoint, trust_remote_code: bool = False) -> SideFacts:
     contents = {
         name: _parsed(name, file.read())
         for name, file in checkpoint.side_files.items()
@@ -66,17 +66,6 @@ def side_findings(expected: SideFacts, found: SideFacts) -> Iterator[Finding]:
         yield Finding(expected.template[0], Mistake.CHAT_TEMPLATE, "has lost the source's chat template")
     elif found.template and expected.template and found.template[1] != expected.template[1]:
         yield Finding(found.template[0], Mistake.CHAT_TEMPLATE, "has another chat template than the source")
-
-
-def edited_files(checkpoint: Checkpoint) -> list[str]:
-    """The config, tokenizer and generation files that are no longer as the manifest recorded them."""
-    recorded = checkpoint.manifest.files if checkpoint.manifest else {}
-    return [
-        name
-        for name, digest in recorded.items()
-        if TOKENIZER_FILE.fullmatch(name) or name in (*TEMPLATE_NAMES, GENERATION_NAME, CONFIG_NAME)
-        if not (path := checkpoint.folder / name).is_file() or xxhash.xxh3_128_hexdigest(path.read_bytes()) != digest
-    ]
 
 
 def _parsed(name: str, data: bytes) -> Any:
