@@ -36,7 +36,8 @@ def diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagno
 def _diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagnosis:
     comparison, repairer = checked.comparison, Repairer()
     subject, blocks = comparison.subject, comparison.observation.blocks
-    faults = [fault_of(subject, result, result.finding) for result in checked.results if result.finding]
+    differing = [result for result in checked.results if result.outcome is Outcome.DIFFERS]
+    faults = [fault_of(subject, result, result.finding) for result in differing if result.finding]
     outputs = next(result.outcome for result in checked.results if result.aspect is Aspect.OUTPUTS)
     if comparison.baseline.fingerprints and (faults or comparison.wrong):
         explained = explain_weights(comparison, repairer, source)
