@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.quantization_effect import effective_settings
 from weightsmith.support.errors import InputError
 
 
@@ -95,3 +96,11 @@ def _block(settings: dict[str, Any], key: str) -> tuple[int, int]:
             return rows, columns
         case other:
             raise ValueError(f"{key} {other!r}")
+
+
+def in_effect(config: Config) -> dict[str, Any]:
+    """The quantization_config as it takes effect, by dotted key; empty for a plain model. It takes any scheme.
+
+    Defaults are filled in. Nulls and bookkeeping are left out, and so are lists of modules, which tensors decide.
+    """
+    return effective_settings(config.values.readable().get("quantization_config"))
