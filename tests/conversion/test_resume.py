@@ -13,7 +13,7 @@ import pytest
 from folder_tools import RELEASED, load, rewrite, snapshot, source_of
 
 from weightsmith import InputError, convert
-from weightsmith.conversion import jobs, staging
+from weightsmith.conversion import jobs, moving
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 OPTIONS = {"tp": 2, "max_shard_size": "100KB", "fsync": True}
@@ -68,12 +68,12 @@ def test_a_run_stopped_anywhere_resumes_to_the_same_bytes(clean, tmp_path, monke
         old = snapshot(out)
     exchanges = rng.random() < 0.7
     if not exchanges:
-        monkeypatch.setattr(staging, "_exchange", lambda *_: False)
+        monkeypatch.setattr(moving, "exchange", lambda *_: False)
     calls, count = (WRITES, counts[1]) if how == "full" else (CHANGES, counts[0])
     point = rng.randrange(count) if seed % 3 else count - rng.randrange(1, 45)  # A third aim at the finish.
     assert stopped_run(source, out, how, point, calls, overwrite=overwrite) != 255
     assert snapshot(source) == before
-    assert snapshot(out) in (old, finished) or (not exchanges and snapshot(tmp_path / ".out.partial/old") == old)
+    assert snapshot(out) in (old, finished) or (not exchanges and not (out / "config.json").exists())
     for config in tmp_path.rglob("config.json"):  # Whatever a loader would take is whole.
         assert not config.read_bytes() or snapshot(config.parent) in (old, finished)
     convert(source, out, resume=True, overwrite=overwrite, **OPTIONS)
@@ -111,9 +111,49 @@ def test_a_change_since_the_interrupted_run_is_noticed(tmp_path, change):
     else:
         file = source / "config.json" if change == "config" else recipes / "pieces/plamo2.yaml"
         file.write_text(file.read_text().replace("1 / 5", "1 / 4").replace("50000", "40000"))
-    done = convert(source, tmp_path / "out", resume=True, **options)
+    if change in ("source", "config"):
+        with pytest.raises(InputError, match="source has changed since the interrupted run"):
+            convert(source, tmp_path / "out", resume=True, **options)
+    done = convert(source, tmp_path / "out", resume=change in ("recipe", "option"), **options)
     assert done.reused == 0 and "started over" in done.notes[-1]
     assert snapshot(tmp_path / "out") == snapshot(convert(source, tmp_path / "fresh", **options).out)
+
+
+def test_a_stop_at_each_step_of_replacing_files_loses_nothing(clean, tmp_path):
+    source, out = clean[0], tmp_path / "out"
+    options = {"max_shard_size": "1GB", "fsync": False, "overwrite": True}
+    mine = {"notes.txt": b"mine", ".git/HEAD": b"ref"}
+    new = snapshot(convert(source, tmp_path / "new", tp=2).out) | mine
+    (out / ".git").mkdir(parents=True)
+    for name, data in mine.items():
+        (out / name).write_bytes(data)
+    seen = set()
+    for point, how in itertools.product(range(100), ("kill", "interrupt")):
+        old = snapshot(convert(source, out, overwrite=True).out)
+        code = stopped_run(source, out, how, point, {"rename", "rmdir"}, **options)
+        found = snapshot(out)
+        assert mine.items() <= found.items()
+        assert found in (old, new) or "config.json" not in found
+        assert found == new or set(old.values()) <= set(snapshot(tmp_path).values())
+        with pytest.raises(InputError, match="is not empty"):  # Even a run that is refused makes OUT whole.
+            convert(source, out)
+        assert snapshot(out) in (old, new)
+        seen.add((found in (old, new), snapshot(out) == new))
+        if code > 0:
+            break
+    assert len(seen) == 4 and code != 255
+
+
+def test_space_is_reserved_where_the_c_library_must_read_to_do_so(tmp_path, monkeypatch):
+    def emulated(descriptor, offset, size):
+        os.pread(descriptor, 1, offset)
+        os.ftruncate(descriptor, offset + size)
+
+    expected = snapshot(convert(source_of("llama"), tmp_path / "plain").out)
+    monkeypatch.setattr(os, "posix_fallocate", emulated)
+    stopped_run(source_of("llama"), tmp_path / "out", "kill", 9, {"pwrite"}, tp=1, max_shard_size=None)
+    done = convert(source_of("llama"), tmp_path / "out", resume=True)
+    assert done.reused and snapshot(done.out) == expected
 
 
 def test_resume_does_not_take_another_conversion_for_its_own(tmp_path):
@@ -149,7 +189,8 @@ def test_a_replaced_data_file_of_a_distributed_checkpoint_is_noticed(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         convert(tmp_path / "source", tmp_path / "out", progress=interrupt, **options)
     shutil.copy(tmp_path / "other/__0_0.distcp", tmp_path / "source")
-    assert convert(tmp_path / "source", tmp_path / "out", resume=True, **options).reused == 0
+    with pytest.raises(InputError, match="source has changed"):
+        convert(tmp_path / "source", tmp_path / "out", resume=True, **options)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from weightsmith.support.errors import InputError
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors library's own limit
 MAX_INDEX_BYTES = 128 << 20
+MAX_MANIFEST_BYTES = 512 << 20
 MAX_CONFIG_BYTES = 8 << 20
 MAX_METADATA_BYTES = 512 << 20
 MAX_TENSORS = 1_000_000

@@ -6,6 +6,7 @@ import msgspec
 
 from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.limits import MAX_MANIFEST_BYTES, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
@@ -82,8 +83,10 @@ def read_manifest(folder: Path) -> Manifest | None:
     path = folder / MANIFEST_NAME
     if not path.is_file():
         return None
+    check_limit(path, "bytes", path.stat().st_size, MAX_MANIFEST_BYTES)
     try:
         text = path.read_text("utf-8-sig")
+        check_limit(path, "tensors", text.count('"digests"'), MAX_TENSORS)
         require_readable(path, "manifest", version_of(text), MANIFEST_FORMAT)
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,23 +1,24 @@
 """`convert`: from a checkpoint in one layout to a folder in another."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.ranks import Parallelism
+from weightsmith.checkpoint.watching import Watch
 from weightsmith.conversion.destination import require_replaceable, resolve_destination
 from weightsmith.conversion.export import prepare_export
 from weightsmith.conversion.folder import folder_contents
 from weightsmith.conversion.route import choose_route, split_options
 from weightsmith.conversion.runner import RunOptions, Written, write_folder
 from weightsmith.conversion.serving import serve_command
-from weightsmith.plan.model import Options, Plan, Route
+from weightsmith.plan.model import Options, Plan
 from weightsmith.plan.planner import make_plan
 from weightsmith.support.bulk import collector_paused
 from weightsmith.support.errors import InputError, reporting_os_errors
@@ -54,6 +55,8 @@ class Conversion:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     serve: str | None
+    left_in: Path | None = None
+    """Where the output is, if `approve` turned it down and OUT is as it was."""
     _plan: Plan = field(repr=False, compare=False)
 
     def describe(self) -> str:
@@ -65,7 +68,7 @@ class Conversion:
 
     def to_json(self) -> dict[str, Any]:
         result = {name: value for name, value in vars(self).items() if name != "_plan"}
-        result["out"] = self.out and str(self.out)
+        result |= {name: result[name] and str(result[name]) for name in ("out", "left_in")}
         result |= {name: list(result[name]) for name in ("files", "notes", "warnings")}
         if self.dry_run:
             result["plan"] = [
@@ -104,19 +107,25 @@ def convert(
     fsync: bool = False,
     ray: str | None = None,
     dry_run: bool = False,
+    approve: Callable[[Path], bool] | None = None,
     progress: Progress = silent,
 ) -> Conversion:
-    """Convert a folder, file or hub id. `to` defaults to `vllm`, or to the target of `recipe`."""
+    """Convert a folder, file or hub id. `to` defaults to `vllm`, or to the target of `recipe`.
+
+    Where `out` holds an old checkpoint, `approve` is given the finished new one, and says whether it may replace it.
+    """
     if out is None and not dry_run:
         raise InputError("OUT is missing: name the folder to write, or ask for a dry run with --dry-run")
     given = Parallelism(tp, pp, bool(ep), redundant_experts).checked()
-    out = out and Path(out).expanduser()
+    out = out and Path(os.path.expanduser(out))
     max_shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
     cast_to = parse_dtype(dtype) if dtype else None
     if out is not None and not (dry_run or resume or Path(source).exists()):  # Before a long download.
         require_replaceable(Path(out), overwrite)
+    watch = Watch(source, config)
     with collector_paused():
         checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
+        watch.follow(checkpoint)
         route = choose_route(checkpoint, from_layout, to, recipe, dequantize=dequantize, split=given)
         split, source_split = split_options(checkpoint, route, given)
         if not route.legs:
@@ -125,10 +134,11 @@ def convert(
     serve = None if out is None else serve_command(checkpoint, plan, Path(out))
     written = Written((), 0, ())
     if out is not None and not dry_run:
-        source_folder = None if Path(source).is_file() else checkpoint.folder
-        folder = resolve_destination(out, source_folder, _inputs(checkpoint, route))
-        contents = folder_contents(checkpoint, plan, config is not None, max_shard_bytes or _part_size(plan))
-        written = write_folder(contents, folder, RunOptions(overwrite, resume, fsync, ray, progress))
+        source_folder = None if Path(checkpoint.location).is_file() else checkpoint.folder
+        recipe_files = [file for leg in route.legs for file in leg.recipe.files]
+        folder = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
+        contents = folder_contents(checkpoint, plan, watch, config is not None, max_shard_bytes or _part_size(plan))
+        written = write_folder(contents, folder, RunOptions(overwrite, resume, fsync, ray, progress, approve))
     return Conversion(
         source=checkpoint.location,
         out=None if out is None else Path(out),
@@ -147,15 +157,10 @@ def convert(
         not_restored=plan.account.not_restored,
         notes=(*plan.account.notes, *written.notes),
         warnings=tuple(dict.fromkeys(plan.account.warnings)),
-        serve=serve,
+        serve=None if written.left_in else serve,
+        left_in=written.left_in,
         _plan=plan,
     )
-
-
-def _inputs(checkpoint: Checkpoint, route: Route) -> list[Path]:
-    inputs = [*checkpoint.weight_files, *(checkpoint.folder / name for name in checkpoint.side_files)]
-    inputs += [file for leg in route.legs for file in leg.recipe.files]
-    return [*inputs, checkpoint.config.path] if checkpoint.optional_config else inputs
 
 
 def _part_size(plan: Plan) -> int:

@@ -1,37 +1,68 @@
 """Decides whether a folder may be written, before anything is."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from weightsmith.conversion.staging import has_entries
+from weightsmith.conversion.moving import has_entries
+from weightsmith.conversion.staging import Staging
 from weightsmith.support.errors import InputError
+
+_MOST_LINKS = 40  # The kernel follows no more.
 
 
 def resolve_destination(out: str | Path, source_folder: Path | None, inputs: Iterable[Path]) -> Path:
-    """OUT with its links resolved. It is replaced as a whole, so it may hold none of `inputs`."""
+    """OUT with its links resolved. Neither it nor the folder that a run works in may hold one of `inputs`."""
     if not str(out).strip():
         raise InputError("OUT is empty: name the folder to write")
-    folder = Path(out).expanduser().resolve()
-    if source_folder and folder.is_relative_to(source_folder.resolve()):
+    folder = Path(os.path.realpath(os.path.expanduser(out)))
+    with contextlib.suppress(FileNotFoundError):
+        folder.stat()  # Fails on a loop of links.
+    if source_folder and _lies_in(folder, source_folder):
         raise InputError(f"{out}: is the source {source_folder} or lies inside it. Choose a folder outside.")
-    for path in inputs:
-        if path.resolve().is_relative_to(folder) or path.parent.resolve().is_relative_to(folder):
-            raise InputError(f"{out}: holds the input {path}, which would be lost. Choose another folder.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{out}: is a file, but OUT must be a folder")
-    if os.path.ismount(folder) or Path.cwd().is_relative_to(folder):
+    if os.path.ismount(folder):
         raise InputError(
-            f"{out}: is a mount point or holds the current folder, so it cannot be replaced in one step. "
+            f"{out}: is a mount point, so files cannot be moved into it from the folder beside it. "
             f"Choose a new folder inside it, such as {Path(out) / 'model'}."
         )
+    homes = {home: path for path in inputs for home in _homes(path)}
+    for place in (folder, Staging(folder).root):
+        if held := [path for home, path in homes.items() if _lies_in(home, place)]:
+            raise InputError(f"{place}: holds the input {held[0]}, which could be lost. Move it, or change OUT.")
+    if _lies_in(Path.cwd(), folder):
+        raise InputError(
+            f"{out}: is or holds the current folder, so it cannot be replaced in one step. "
+            f"Run from outside it, or choose a new folder such as {Path(out) / 'model'}."
+        )
+    if folder.exists() and not os.access(folder, os.W_OK):
+        raise InputError(f"{out}: is read-only. Make it writable, or choose another folder.")
     return folder
+
+
+def _homes(path: Path) -> Iterator[Path]:
+    """The folder of the file, and of each link on the way to it."""
+    for _ in range(_MOST_LINKS):
+        yield (home := Path(os.path.realpath(path.parent)))
+        if not path.is_symlink():
+            return
+        path = home / path.readlink()
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    """By identity, since a second mount or a filesystem that ignores case gives one folder two names."""
+    return folder.exists() and any(each.exists() and each.samefile(folder) for each in (path, *path.parents))
 
 
 def require_replaceable(out: Path, overwrite: bool) -> None:
     if has_entries(out) and not overwrite:
-        raise InputError(f"{out}: is not empty. Choose another folder, or replace all of it with --overwrite.")
+        raise InputError(
+            f"{out}: is not empty. Choose another folder; or add --overwrite, which replaces a checkpoint in it "
+            "and keeps the rest."
+        )
 
 
 def require_space(out: Path, needed: int) -> None:

@@ -1,7 +1,5 @@
 """What a converted folder holds beside its weights: the config, the side files and the manifest."""
 
-import os
-
 import msgspec
 import xxhash
 
@@ -16,6 +14,7 @@ from weightsmith.checkpoint.manifest import (
     TensorRecord,
 )
 from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
+from weightsmith.checkpoint.watching import Watch
 from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.conversion.runner import Contents
 from weightsmith.conversion.staging import Digests
@@ -23,7 +22,7 @@ from weightsmith.plan.model import Output, Plan
 from weightsmith.version import __version__
 
 
-def folder_contents(checkpoint: Checkpoint, plan: Plan, config_option: bool, max_shard_bytes: int) -> Contents:
+def folder_contents(checkpoint: Checkpoint, plan: Plan, watch: Watch, config_option: bool, part_bytes: int) -> Contents:
     stale = QUANTIZATION_NAMES if plan.options.dequantize else ()
     files = {name: file.read() for name, file in sorted(checkpoint.side_files.items()) if name not in stale}
     if plan.config:
@@ -38,13 +37,10 @@ def folder_contents(checkpoint: Checkpoint, plan: Plan, config_option: bool, max
         tensors = {output.name: record(output, digests) for output in plan.outputs}
         return {MANIFEST_NAME: msgspec.structs.replace(manifest, tensors=tensors).encode()}
 
-    # The change time moves on any write, even one that restores the size and the modification time.
-    stats = [(str(path), os.stat(path)) for path in checkpoint.weight_files]
-    stamps = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
     places = [(name, tensor.store.path, tensor.start) for name, tensor in checkpoint.tensors.items()]
-    identity = manifest.encode() + msgspec.json.encode([stamps, places, plan.options.source_parallelism])
+    identity = manifest.encode() + msgspec.json.encode([places, plan.options.source_parallelism])
     writer, assertions = WRITERS[plan.route.files], plan.account.assertions
-    return Contents(plan.outputs, plan.config, writer, max_shard_bytes, files, closing_files, identity, assertions)
+    return Contents(plan.outputs, plan.config, writer, part_bytes, files, closing_files, identity, assertions, watch)
 
 
 def _manifest(checkpoint: Checkpoint, plan: Plan, config_option: bool, files: dict[str, bytes]) -> Manifest:

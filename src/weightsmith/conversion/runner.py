@@ -1,12 +1,11 @@
-"""Writes a set of lazy tensors and small files as a checkpoint folder, resumably and atomically."""
+"""Writes a set of lazy tensors and small files as a checkpoint folder, resumably, and loses nothing."""
 
 import contextlib
 import errno
 import os
-import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import xxhash
@@ -14,11 +13,14 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config
 from weightsmith.checkpoint.ranks import Rank
+from weightsmith.checkpoint.watching import SourceChangedError, Watch
 from weightsmith.checkpoint.writers.writer import FileLayout, Header, Writer
 from weightsmith.conversion import jobs
 from weightsmith.conversion.destination import require_replaceable, require_space
 from weightsmith.conversion.jobs import Job, UnwritableError
-from weightsmith.conversion.staging import Digests, Staging, has_entries
+from weightsmith.conversion.moving import delete, has_entries
+from weightsmith.conversion.replacing import Replacement, plan_replacement
+from weightsmith.conversion.staging import Digests, Staging
 from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.plan.model import Assertion, Output
 from weightsmith.plan.nodes import Node
@@ -37,8 +39,9 @@ class Contents(Struct, frozen=True):
     closing_files: Callable[[Digests], Mapping[str, bytes]]
     """The files that depend on the tensors' digests."""
     identity: bytes = b""
-    """Differs whenever the inputs, the recipe or an option does."""
+    """Differs whenever the recipe or an option does."""
     assertions: Sequence[Assertion] = ()
+    source: Watch | None = None
 
 
 class RunOptions(Struct, frozen=True):
@@ -47,6 +50,8 @@ class RunOptions(Struct, frozen=True):
     fsync: bool = False
     ray: str | None = None
     progress: Progress = silent
+    approve: Callable[[Path], bool] | None = None
+    """Asked of the finished folder before it replaces an old checkpoint."""
 
 
 class Written(Struct, frozen=True):
@@ -54,6 +59,8 @@ class Written(Struct, frozen=True):
     reused: int
     """Tensors that an earlier run had finished."""
     notes: tuple[str, ...]
+    left_in: Path | None = None
+    """Where the folder is, if it was not approved."""
 
 
 def write_folder(contents: Contents, out: Path, settings: RunOptions) -> Written:
@@ -81,34 +88,65 @@ class _Run:
         self.fingerprint = xxhash.xxh3_64_hexdigest(
             b"".join([contents.identity, *(file.head for file in self.weight_files)])
         )
+        self.source_digest = contents.source.digest if contents.source else "none"
         self.notes: list[str] = []
 
     def run(self) -> Written:
         staging, settings = self.staging, self.settings
-        journaled = staging.journaled(self.fingerprint) if settings.resume else None
+        journaled = staging.journaled(self.fingerprint, self.source_digest) if settings.resume else None
         names = tuple(file.name for file in self.weight_files if file.offsets)
         if settings.resume and journaled is None and self._already_published():
             staging.discard()
             return Written(names, sum(len(file.offsets) for file in self.weight_files), ("it was already complete",))
-        require_replaceable(staging.out, settings.overwrite)
-        for_each(self.contents.assertions, lambda assertion, _: jobs.check(assertion))
+        self._replacement(self.contents.small_files)
+        with self._reading_source():
+            for_each(self.contents.assertions, lambda assertion, _: jobs.check(assertion))
         if journaled is None and staging.interrupted:
-            reason = "the source, recipe or options have changed since" if settings.resume else "--resume was not given"
+            reason = "the recipe or options have changed since" if settings.resume else "--resume was not given"
             self.notes.append(f"started over, discarding an interrupted run: {reason}")
-        staging.start(self.fingerprint, resumed=journaled is not None)
+        staging.start(self.fingerprint, self.source_digest, resumed=journaled is not None)
         self._allocate()
         everything = self._jobs(self._staged)
         digests = self._still_whole(everything, journaled or {})
         reused = len(digests)
         try:
-            self._write([job for job in everything if (job.rank, job.name) not in digests], digests)
-        except UnwritableError:  # Resuming would only fail again.
+            with self._reading_source():
+                self._write([job for job in everything if (job.rank, job.name) not in digests], digests)
+            published = self._publish(self._finish(digests))
+        except (UnwritableError, SourceChangedError):  # Resuming would only fail again.
             staging.discard()
             raise
-        self._finish(digests)
-        require_replaceable(staging.out, settings.overwrite)
-        staging.publish(settings.fsync)
-        return Written(names, reused, tuple(self.notes))
+        return Written(names, reused, tuple(self.notes), None if published else staging.new)
+
+    @contextlib.contextmanager
+    def _reading_source(self) -> Iterator[None]:
+        """A change of the source is reported in place of any error that it caused."""
+        try:
+            yield
+        except Exception:
+            self._require_same_source()
+            raise
+        self._require_same_source()
+
+    def _require_same_source(self) -> None:
+        if self.contents.source:
+            self.contents.source.require_unchanged()
+
+    def _replacement(self, other_files: Mapping[str, bytes]) -> Replacement:
+        require_replaceable(self.staging.out, self.settings.overwrite)
+        tensors = {output.name for output in self.contents.outputs}
+        return plan_replacement(self.staging.out, [file.name for file in self.weight_files], tensors, other_files)
+
+    def _publish(self, other_files: Mapping[str, bytes]) -> bool:
+        if self.settings.approve and self._replacement(other_files).old:
+            with self._reading_source():
+                if not self.settings.approve(self.staging.new):
+                    return False
+        replacement = self._replacement(other_files)  # As OUT is now, which may be hours after the first look.
+        delete(self.staging.new, replacement.withheld)
+        self.staging.publish(replacement.old, self.settings.fsync)
+        self.notes += replacement.notes
+        return True
 
     def _staged(self, file: FileLayout) -> Path:
         """No loader takes this name, and a stray worker of another plan cannot find it."""
@@ -129,8 +167,8 @@ class _Run:
         for path, file in staged.items():  # The earlier run may have been killed while finishing.
             with contextlib.suppress(FileNotFoundError):
                 path.with_name(file.name).rename(path)
-        for path in set(self.staging.new.iterdir()) - staged.keys():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        self.staging.clear(self.staging.new, keep={path.name for path in staged})
+        self.staging.claim(name for path, file in staged.items() for name in (path.name, file.name))
         held = sum(path.stat().st_blocks * 512 for path in staged if path.exists())
         needed = sum(file.size for file in staged.values()) + sum(map(len, self.contents.small_files.values()))
         try:
@@ -140,7 +178,8 @@ class _Run:
                 self.staging.discard()
             raise
         for path, file in staged.items():
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+            # Where the filesystem cannot reserve blocks, the C library does it by reading and writing each.
+            with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "wb") as stream:
                 _reserve(stream.fileno(), file.size)
                 stream.write(file.head)
 
@@ -178,17 +217,19 @@ class _Run:
     def _other_files(self, digests: Digests) -> dict[str, bytes]:
         return {**self.contents.closing_files(digests), **self.contents.small_files}
 
-    def _finish(self, digests: Digests) -> None:
+    def _finish(self, digests: Digests) -> dict[str, bytes]:
+        """Returns the files that it added."""
         files = self._other_files(digests)
-        config = files.pop(CONFIG_NAME, None)
-        for name, data in files.items():
+        self.staging.claim(files)
+        for name in files.keys() - {CONFIG_NAME}:
             path = self.staging.new / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+            path.write_bytes(files[name])
         for file in self.weight_files:
             self._staged(file).rename(self.staging.new / file.name)
-        if config is not None:  # Last, as nothing loads without it.
-            (self.staging.new / CONFIG_NAME).write_bytes(config)
+        if CONFIG_NAME in files:  # Last, as nothing loads without it.
+            (self.staging.new / CONFIG_NAME).write_bytes(files[CONFIG_NAME])
+        return files
 
     def _already_published(self) -> bool:
         """Whether OUT holds exactly what this run would write: the earlier one was killed after its rename."""

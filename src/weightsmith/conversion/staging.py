@@ -1,28 +1,29 @@
-"""The hidden folder beside OUT in which a run works: its lock, its journal, and the atomic finish."""
+"""The hidden folder beside OUT in which a run works: its lock, its journal, and the finish."""
 
 import contextlib
-import errno
 import fcntl
 import json
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.ranks import Rank
+from weightsmith.conversion import moving
+from weightsmith.conversion.moving import files_in, has_entries
 from weightsmith.support.errors import InputError
+from weightsmith.support.text import listing
 
 Digests = dict[tuple[Rank, str], str]
 """By rank and tensor name."""
-_AT_CWD, _RENAME_EXCHANGE = -100, 2
 
 
 class Staging:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.root = out.with_name(f".{out.name}.partial")
-        self.new, self._old, self._journal = self.root / "new", self.root / "old", self.root / "journal"
+        self.new, self._leaving, self._old = self.root / "new", self.root / "leaving", self.root / "old"
+        self._journal, self._claims = self.root / "journal", self.root / "claims"
         self._descriptor: int | None = None
 
     @contextlib.contextmanager
@@ -30,6 +31,8 @@ class Staging:
         """The kernel drops the lock when its process dies, so a killed run never blocks the next."""
         path = self.root / "lock"
         self.root.mkdir(parents=True, exist_ok=True)
+        if (found := os.listdir(self.root)) and path.name not in found:
+            raise InputError(f"{self.root}: is needed for the work, and was not made by weightsmith. Move it away.")
         with path.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -37,14 +40,13 @@ class Staging:
                     raise BlockingIOError
             except (BlockingIOError, FileNotFoundError):
                 raise InputError(f"{self.out}: another run is writing it. Wait, or choose another OUT.") from None
-            if self._old.exists() and not self.out.exists():  # Killed between the two renames of `publish`.
-                self._old.rename(self.out)
             try:
+                self._make_out_whole()
                 yield
             finally:
                 if self._descriptor is not None:
                     os.close(self._descriptor)
-                if not self.interrupted and not self._old.exists():
+                if os.listdir(self.root) == [path.name]:
                     path.unlink()
                     with contextlib.suppress(OSError):  # The next run may be in it already.
                         self.root.rmdir()
@@ -54,79 +56,101 @@ class Staging:
         """Whether work from an earlier run is here."""
         return self._journal.exists() or self.new.exists()
 
-    def _heading(self, fingerprint: str) -> bytes:
+    def _heading(self, fingerprint: str, source: str) -> list[bytes]:
         # After an exchange `new` is the former OUT, which must not be written to; its inode tells.
-        return f"{fingerprint} {self.new.stat().st_ino}\n".encode()
+        return f"{self.new.stat().st_ino} {source} {fingerprint}".encode().split()
 
-    def journaled(self, fingerprint: str) -> Digests | None:
+    def journaled(self, fingerprint: str, source: str) -> Digests | None:
         """What an earlier run with this fingerprint finished; None if there was no such run."""
         if not (self._journal.exists() and self.new.exists()):
             return None
-        heading, *lines = self._journal.read_bytes().splitlines(keepends=True) or [b""]
-        if heading != self._heading(fingerprint):
+        heading, *lines = self._journal.read_bytes().splitlines() or [b""]
+        found, expected = heading.split(), self._heading(fingerprint, source)
+        if len(found) == len(expected) and found[0] == expected[0] and found[1] != expected[1]:
+            raise InputError(
+                f"{self.out}: cannot be resumed, as the source has changed since the interrupted run. "
+                "If the source is now as it should be, leave out --resume to start over."
+            )
+        if found != expected:
             return None
-        digests = {}
-        for line in lines:
-            with contextlib.suppress(ValueError, TypeError):  # A line cut short by the kill.
-                tensor, stage, name, digest = json.loads(line)
-                digests[Rank(tensor, stage), name] = digest
-        return digests
+        return {(Rank(tensor, stage), name): digest for tensor, stage, name, digest in _entries(lines)}
 
-    def start(self, fingerprint: str, resumed: bool) -> None:
+    def start(self, fingerprint: str, source: str, resumed: bool) -> None:
         if not resumed:
             self.discard()
             self.new.mkdir()
+            if self.out.exists():  # Now, so that the files are private from the start, and inherit OUT's group.
+                moving.copy_access(self.out, self.new)
         self._descriptor = os.open(self._journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        os.write(self._descriptor, b"\n" if resumed else self._heading(fingerprint))
+        os.write(self._descriptor, (b"" if resumed else b" ".join(self._heading(fingerprint, source))) + b"\n")
 
     def record(self, rank: Rank, name: str, digest: str) -> None:
         assert self._descriptor is not None
         os.write(self._descriptor, json.dumps([rank.tensor, rank.stage, name, digest]).encode() + b"\n")
 
+    def claim(self, names: Iterable[str]) -> None:
+        """Called before files of these names come here. No other file is ever deleted."""
+        with self._claims.open("a") as claims:
+            claims.write("\n" + json.dumps(list(names)))
+
+    def clear(self, folder: Path, keep: Collection[str] = ()) -> None:
+        lines = self._claims.read_bytes().splitlines() if self._claims.exists() else []
+        present = set(files_in(folder)).difference(keep)
+        if foreign := present.difference(*_entries(lines)):
+            raise InputError(
+                f"{folder}: must be emptied, but holds {listing(sorted(foreign))}, which weightsmith did not put "
+                "there. Move that away."
+            )
+        moving.delete(folder, present)
+
     def discard(self) -> None:
-        self._journal.unlink(missing_ok=True)
         for folder in (self.new, self._old):
             if folder.exists():
-                for parent, _, _ in os.walk(folder):  # A replaced OUT may hold read-only folders.
-                    with contextlib.suppress(PermissionError):
-                        os.chmod(parent, 0o700)
-                (folder / CONFIG_NAME).unlink(missing_ok=True)  # First, so that a remnant never looks whole.
-                shutil.rmtree(folder)
+                self.clear(folder)
+                moving.remove_empty(folder)
+        self._journal.unlink(missing_ok=True)
+        self._claims.unlink(missing_ok=True)
 
-    def publish(self, fsync: bool) -> None:
-        """OUT is the old folder or the new one at every moment, where the filesystem can exchange two names."""
+    def publish(self, replaced: Collection[str], fsync: bool) -> None:
+        """Puts `new` in place of OUT's files `replaced`. Whatever else OUT holds never moves."""
+        self.claim(replaced)
+        folders = {(self.out / name).parent for name in files_in(self.new)} | set(self.out.parents)
         if fsync:
-            for path in (*self.new.rglob("*"), self.new):
-                _sync(path)
-        if not has_entries(self.out):
-            self.new.rename(self.out)
-        elif not _exchange(self.new, self.out):
-            self.out.rename(self._old)
-            self.new.rename(self.out)
+            moving.sync([*self.new.rglob("*"), self.new])
+        if not self._publish_at_once(replaced):
+            self._publish_by_file(replaced)
         if fsync:
-            for parent in self.out.parents:  # Any of them may be new.
-                if os.access(parent, os.W_OK | os.R_OK):
-                    _sync(parent)
+            moving.sync(folder for folder in folders if os.access(folder, os.W_OK | os.R_OK))
         self.discard()
 
+    def _publish_at_once(self, replaced: Collection[str]) -> bool:
+        if self.out.exists() and moving.access_of(self.out) != moving.access_of(self.new):
+            return False
+        if not has_entries(self.out):
+            self.new.rename(self.out)
+            return True
+        tops = {name.partition("/")[0] for name in replaced}
+        keeps_nothing = set(os.listdir(self.out)) == tops and set(files_in(self.out)) == set(replaced)
+        return keeps_nothing and moving.exchange(self.new, self.out)
 
-def has_entries(folder: Path) -> bool:
-    return folder.is_dir() and any(folder.iterdir())
+    def _publish_by_file(self, replaced: Collection[str]) -> None:
+        """The config is the first to leave and the last to come, so a mixture never loads."""
+        self._leaving.mkdir()
+        try:
+            moving.move_out(self.out, replaced, self._leaving)
+            self._leaving.rename(self._old)
+        finally:
+            self._make_out_whole()
+
+    def _make_out_whole(self) -> None:
+        """Takes `_publish_by_file` back if the old files had not all left, and else takes it to its end."""
+        if self._leaving.exists():
+            moving.move_in(self._leaving, self.out)
+        elif self._old.exists() and self.new.exists():
+            moving.move_in(self.new, self.out)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL or not path.is_dir():  # Some filesystems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    import ctypes
-
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return bool(rename and rename(_AT_CWD, bytes(first), _AT_CWD, bytes(second), _RENAME_EXCHANGE) == 0)
+def _entries(lines: Iterable[bytes]) -> Iterator[list[Any]]:
+    for line in lines:
+        with contextlib.suppress(ValueError):  # A line cut short by a kill.
+            yield json.loads(line)

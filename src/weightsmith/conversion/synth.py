@@ -1,6 +1,7 @@
 """`synth`: a seeded random checkpoint, from what the recipes say of their source."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -110,7 +111,7 @@ def synth(
     folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
     write_folder(contents, folder, RunOptions(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())
-    return Synthesis(Path(out).expanduser(), recipes[0].spec.source, len(outputs), nbytes)
+    return Synthesis(Path(os.path.expanduser(out)), recipes[0].spec.source, len(outputs), nbytes)
 
 
 def _random_sources(described: Expansion, model_dtype: str, seed: int) -> Iterator[Output]:
