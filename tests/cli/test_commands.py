@@ -3,12 +3,15 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from folder_tools import GOLDEN, rewrite, source_of
+import torch
+from folder_tools import GOLDEN, rewrite, snapshot, source_of, variant
 
 import weightsmith
 from weightsmith.cli.app import main
+from weightsmith.cli.output import report_writer
 
 LLAMA, EXPECTED = source_of("llama"), GOLDEN / "llama/expected.safetensors"
 
@@ -47,12 +50,81 @@ def test_verify_exits_0_then_1_and_its_json_keeps_the_contract(run, tmp_path):
     assert (code, report["first_divergence"]) == (1, {"layer": 1, "block": "mlp"})
     assert (report["suspects"][0]["tensor"], report["suspects"][0]["confirmed"]) == (name, True)
     assert name in (tmp_path / "r/a.html").read_text()
+    assert run("verify", LLAMA, "--golden", EXPECTED, "--html", tmp_path / "r/a.html")[0] == 0
+    assert "<title>PASS" in (tmp_path / "r/a.html").read_text()
 
 
 def test_check_writes_its_reports(run, tmp_path):
     shutil.copytree(GOLDEN / "qwen2", tmp_path / "cases/qwen2")
+    (tmp_path / "s.md").touch()  # As a CI runner leaves its summary file.
     assert run("check", tmp_path / "cases", "--junit", tmp_path / "j.xml", "--markdown", tmp_path / "s.md")[0] == 0
-    assert "qwen2" in (tmp_path / "j.xml").read_text() and "qwen2" in (tmp_path / "s.md").read_text()
+    for path in (tmp_path / "j.xml", tmp_path / "s.md"):
+        text = path.read_text()
+        report_writer(path)(partial(text.replace, "qwen2", "second"))
+        assert "qwen2" in text and "second" in path.read_text()
+    with pytest.raises(weightsmith.InputError, match="not such a report"):
+        report_writer(tmp_path / "j.xml")(lambda: text)
+
+
+@pytest.mark.parametrize("option", ["--html", "--junit", "--markdown"])
+@pytest.mark.parametrize("name", ["page.html", "link", "absent/../page.html"])
+def test_a_report_replaces_nothing_but_a_report(run, tmp_path, option, name):
+    (tmp_path / "page.html").write_text("<!doctype html><title>Mine</title>")
+    (tmp_path / "link").symlink_to("page.html")
+    code, _, error = run("verify" if option == "--html" else "check", LLAMA, option, tmp_path / name)
+    assert code == 2 and "not replaced" in error and "Mine" in (tmp_path / "page.html").read_text()
+
+
+def test_an_old_output_gives_way_only_to_one_that_passes(run, tmp_path):
+    out, recipe, left = tmp_path / "out", tmp_path / "wrong.yaml", tmp_path / ".out.partial/new"
+    old = snapshot(weightsmith.convert(LLAMA, out, tp=2).out)
+    recipe.write_text(run("recipe", "show", "llama-vllm")[1].replace("[H, I],", "[H, I], ops: [scale: 2],"))
+    command = ("convert", LLAMA, out, "--overwrite", "--verify", "--tokens", "8", "--json")
+    code, text, error = run(*command, "--recipe", recipe)
+    result = json.loads(text)
+    assert (code, result["folder"], result["left_in"], result["serve"]) == (1, str(out), str(left), None)
+    assert snapshot(out) == old and f"left in {left}" in error and (left / "config.json").exists()
+    code, _, error = run(*command, "--device", "abacus")
+    assert code == 2 and snapshot(out) == old and f"left in {left}" in error
+    code, text, _ = run(*command, "--resume")
+    assert (code, json.loads(text)["reused"]) == (0, 22) and ".partial" not in text
+    assert snapshot(out) == snapshot(weightsmith.convert(LLAMA, tmp_path / "fresh").out)
+
+
+def test_convert_passes_on_what_is_allowed(run, tmp_path, monkeypatch):
+    def verify(folder, allow, **options):
+        raise weightsmith.InputError(f"allowed {allow}")
+
+    monkeypatch.setattr(weightsmith, "verify", verify)
+    assert "allowed ['a', 'b']" in run("convert", LLAMA, tmp_path / "out", "--verify", "--allow=a", "--allow=b")[2]
+
+
+def test_a_plugin_inside_out_is_not_replaced(run, tmp_path):
+    plugin = weightsmith.convert(LLAMA, tmp_path / "out").out / "modeling_mine.py"
+    plugin.touch()
+    code, _, error = run("convert", LLAMA, tmp_path / "out", "--overwrite", "--verify", "--plugin", plugin)
+    assert code == 2 and "holds the input" in error and plugin.exists()
+
+
+def test_no_name_forges_a_line(run, tmp_path):
+    names = {name: torch.ones(1) for name in ("a\nforged", "b\rforged", "::stop-commands::x", "c##[error]")}
+    source = variant("llama", tmp_path / "s\nforged", lambda tensors: tensors.update(names))
+    (source / "stray\nforged").touch()
+    out = tmp_path / "o\nforged"
+    for arguments in (
+        ["inspect", source],
+        ["diff", source, LLAMA],
+        ["convert", source, out],
+        ["convert", source, out, "--to", "hf", "--dry-run"],
+        ["convert", source, out, "--to", "hf"],
+        ["inspect", out, "--origin", "a\nforged"],
+        ["inspect", out, "--origin", "z\nforged"],
+        ["synth", source, out, "--overwrite"],
+        ["recipe", "draft", source],
+    ):
+        text = "\n".join(run(*arguments)[1:])
+        assert "\\nforged" in text and "##[" not in text, arguments
+        assert not [line for line in text.splitlines() if line.lstrip().startswith(("forged", "::"))], arguments
 
 
 @pytest.mark.parametrize(
@@ -86,6 +158,7 @@ def test_each_command_speaks_text_and_json(run, arguments, code, text):
         (["convert", LLAMA, "--dry-run", "--recipe", "qwen2-vllm"], "covers Qwen2ForCausalLM"),
         (["convert", LLAMA, EXPECTED / "out"], "Not a directory"),
         (["convert", "./no/such/\x1b[2Jfolder", "--dry-run"], "\\x1b[2Jfolder"),
+        (["convert", LLAMA, "--dry-run", "--allow", "a"], "add --verify"),
         (["convert", LLAMA, "--tp", "abc"], "--tp"),
         (["verify", LLAMA, "--tokens", "a,b"], "--tokens"),
         (["synth", "/no/config.json", "out"], "/no/config.json"),

@@ -13,6 +13,7 @@ from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tensors import Array, StoredTensor
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold
+from weightsmith.support.text import as_lines
 
 _MOST_LINES = 60
 
@@ -60,7 +61,7 @@ class Diff:
         lines += [f"note: {note}" for note in self.notes]
         verdict = f"DIFFERENT  {len(self.differences)} differences" if self.exit_code else "SAME"
         close = f", {self.within_tolerance} of them only within the tolerance" * bool(self.within_tolerance)
-        return "\n".join([*lines, f"{verdict}  ({self.compared} tensors in common{close})"])
+        return as_lines([*lines, f"{verdict}  ({self.compared} tensors in common{close})"])
 
 
 @reporting_os_errors()

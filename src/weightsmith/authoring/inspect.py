@@ -15,7 +15,7 @@ from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of, require_family
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold
-from weightsmith.support.text import size_text
+from weightsmith.support.text import as_lines, size_text
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Inspection:
             lines += ["", *(text for text, _ in fold(self.digests.mismatches))]
             wrong = len(self.digests.mismatches)
             lines.append(f"digests: {wrong} do not match" if wrong else f"digests: all {self.digests.checked} match")
-        return "\n".join(lines)
+        return as_lines(lines)
 
     def _origin_lines(self, origin: Origin) -> list[str]:
         steps = [f"  {step}" for step in origin.steps]

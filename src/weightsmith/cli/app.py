@@ -88,12 +88,12 @@ def main(arguments: list[str] | None = None) -> None:
             print(json.dumps({"error": ending.__context__.format_message()}, indent=2))  # type: ignore[union-attr]
         raise
     except InputError as error:
-        fail(str(error), "--json" in arguments)
+        fail(error, "--json" in arguments)
     except Exception as error:  # Python would exit 1, which means a mismatch.
         if os.environ.get("WEIGHTSMITH_TRACEBACK"):
             raise
         advice = "Please report it, with the traceback that WEIGHTSMITH_TRACEBACK=1 shows."
-        fail(f"unexpected {type(error).__name__}: {error}\n{advice}", "--json" in arguments)
+        fail(InputError(f"unexpected {type(error).__name__}: {error}", advice), "--json" in arguments)
 
 
 def run() -> None:

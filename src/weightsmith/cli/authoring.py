@@ -8,6 +8,7 @@ from typer import Argument, Option
 import weightsmith
 from weightsmith.cli import options
 from weightsmith.cli.output import finish, log
+from weightsmith.support.text import visible
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe file, or a bundled recipe's name.")]
 
@@ -55,7 +56,7 @@ def show(
 ) -> None:
     """Print a recipe as one file, ready to copy and edit."""
     files = weightsmith.show_recipe(recipe)
-    everything = "\n".join(f"--- # {name}\n{text}" for name, text in files.items())
+    everything = "\n".join(f"--- # {visible(name)}\n{text}" for name, text in files.items())
     finish(as_json, lambda: {"files": files}, lambda: everything if pieces else next(iter(files.values())))
 
 

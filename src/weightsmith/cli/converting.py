@@ -12,10 +12,11 @@ from weightsmith.cli import options
 from weightsmith.cli.output import finish, log, progress_bar, say
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
-from weightsmith.support.text import size_text
+from weightsmith.support.progress import Progress
+from weightsmith.support.text import size_text, visible
 
 if TYPE_CHECKING:
-    from weightsmith import Conversion
+    from weightsmith import Conversion, Report
 
 
 def convert(
@@ -48,6 +49,7 @@ def convert(
     tokens: options.Tokens = None,
     plugin: options.Plugin = None,
     trust_remote_code: options.TrustRemoteCode = False,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Convert a checkpoint to another layout.
@@ -57,8 +59,35 @@ def convert(
     token_input = options.parse_tokens(tokens)
     if not verify and (prompt is not None or tokens is not None):
         raise InputError("--prompt and --tokens are the input of a verification: add --verify")
+    if not verify and allow:
+        raise InputError("--allow waives a difference that a verification finds: add --verify")
     if not verify:  # numpy's idle BLAS threads would spin on the cores that the copy needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if plugin and out and not dry_run:
+        from weightsmith.conversion.destination import resolve_destination
+
+        resolve_destination(out, None, [plugin.expanduser()])
+    reports: list[Report] = []
+
+    def judge(folder: str | Path, progress: Progress) -> "Report":
+        return weightsmith.verify(
+            folder,
+            device=device,
+            prompt=prompt,
+            tokens=token_input,
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            allow=allow or (),
+            progress=progress,
+        )
+
+    def passes(folder: Path) -> bool:
+        try:
+            reports.append(judge(folder, progress))
+        except InputError as error:
+            raise InputError(*error.args, _left(out, folder)) from None
+        return reports[0].exit_code == 0
+
     with progress_bar() as progress:
         done = weightsmith.convert(
             source,
@@ -80,10 +109,11 @@ def convert(
             fsync=fsync,
             ray=ray,
             dry_run=dry_run,
+            approve=passes if verify else None,
             progress=progress,
         )
     _log_remarks(done)
-    serve = f"\nServe it with:\n  {done.serve}" if done.serve and not dry_run else ""
+    serve = f"\nServe it with:\n  {visible(done.serve)}" if done.serve and not dry_run else ""
     if dry_run and verify:
         log("note: a dry run writes nothing, so nothing is verified")
     if dry_run or not verify or out is None:
@@ -93,19 +123,27 @@ def convert(
             lambda: (done.describe() + "\n\n" if dry_run else "") + _summary(done) + serve,
         )
 
-    from weightsmith.reports.text import render_text
-
     (log if as_json else say)(_summary(done))
     with progress_bar() as progress:
-        report = weightsmith.verify(
-            out,
-            device=device,
-            prompt=prompt,
-            tokens=token_input,
-            plugin=plugin,
-            trust_remote_code=trust_remote_code,
-            progress=progress,
-        )
+        report = _renamed(reports[0], done) if reports else judge(out, progress)
+    _finish_verified(done, report, serve, as_json)
+
+
+def _renamed(report: "Report", done: "Conversion") -> "Report":
+    """A report on the output that was made before it took OUT's place."""
+    out = os.path.realpath(str(done.out))
+    return replace(report, folder=out, warnings=tuple(text.replace(report.folder, out) for text in report.warnings))
+
+
+def _left(out: str | Path | None, folder: Path) -> str:
+    return f"{out} is unchanged. The new output is left in {folder}, where --resume finds it."
+
+
+def _finish_verified(done: "Conversion", report: "Report", serve: str, as_json: bool) -> None:
+    from weightsmith.reports.text import render_text
+
+    if done.left_in:
+        log(f"note: {_left(done.out, done.left_in)}")
     unsaid = tuple(warning for warning in report.warnings if warning not in done.warnings)
     warnings = list(dict.fromkeys(done.warnings + report.warnings))
     finish(
@@ -132,10 +170,11 @@ def _summary(done: "Conversion") -> str:
         ranks = f" in {done.pp} stages" + (f" of {done.tp} ranks" if done.tp > 1 else "")
     recipe = f" by {done.recipe}" if done.recipe else ""
     reused = f", {done.reused} kept from the earlier run" if done.reused else ""
-    return (
+    place = done.left_in or done.out
+    return visible(
         f"{'Would convert' if done.dry_run else 'Converted'} {done.source_tensors} tensors ({done.from_layout}) to "
         f"{done.tensors}{ranks} ({done.to_layout}){recipe}: {size_text(done.nbytes)}"
-        f"{f' in {done.out}' if done.out else ''}{reused}"
+        f"{f' in {place}' if place else ''}{reused}"
     )
 
 
@@ -170,5 +209,5 @@ def synth(
     finish(
         as_json,
         done.to_json,
-        lambda: f"Wrote {done.tensors} tensors ({done.layout}): {size_text(done.nbytes)} in {out}",
+        lambda: visible(f"Wrote {done.tensors} tensors ({done.layout}): {size_text(done.nbytes)} in {out}"),
     )

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -12,21 +13,30 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress, silent
 from weightsmith.support.text import visible
 
+_RUNNER_COMMAND = r"(?m)^[^\S\n]*::|##(?=(?:vso)?\[)"
+"""How the commands start that CI runners take from a log. A line may begin with a tensor's name."""
+_REPORT_STARTS = (
+    rb"<!doctype html>.*Content-Security-Policy.*<title>(PASS|FAIL|INCONCLUSIVE): ",
+    rb'<\?xml [^>]*>\s*<testsuites [^>]*>\s*<testsuite [^>]*>\s*<testcase classname="weightsmith"',
+    rb"## weightsmith check: ",
+)
+_START_BYTES = 8192
+
 
 def _print(text: str, stream: TextIO) -> None:
+    text = visible(text.rstrip("\n"), keep="\n\t")
+    if "::" in text or "##" in text:
+        text = re.sub(_RUNNER_COMMAND, lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
     encoding = stream.encoding or "utf-8"
-    print(
-        visible(text.rstrip("\n"), keep="\n\t").encode(encoding, "backslashreplace").decode(encoding),
-        file=stream,
-    )
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
-def say(text: str) -> None:
-    _print(text, sys.stdout)
+def say(line: str) -> None:
+    _print(visible(line), sys.stdout)
 
 
-def log(text: str) -> None:
-    _print(text, sys.stderr)
+def log(line: str) -> None:
+    _print(visible(line), sys.stderr)
 
 
 def finish(as_json: bool, data: Callable[[], Mapping[str, Any]], text: Callable[[], str], code: int = 0) -> NoReturn:
@@ -34,32 +44,48 @@ def finish(as_json: bool, data: Callable[[], Mapping[str, Any]], text: Callable[
         if as_json:
             print(json.dumps(data(), indent=2))
         else:
-            say(text())
+            _print(text(), sys.stdout)
         sys.stdout.flush()
     except BrokenPipeError:  # A reader such as `head` has seen enough, which must not change the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)
 
 
-def fail(message: str, as_json: bool) -> NoReturn:
-    log(f"error: {message}")
+def fail(error: InputError, as_json: bool) -> NoReturn:
+    _print(f"error: {error}", sys.stderr)
     if as_json:
-        print(json.dumps({"error": message}, indent=2))
+        print(json.dumps({"error": str(error)}, indent=2))
     sys.exit(2)
 
 
 def report_writer(path: Path | None) -> Callable[[Callable[[], str]], None]:
     """Checks the place now, so that a long run does not end by failing to save its report."""
     if path is not None:
-        if path.is_dir():
-            raise InputError(f"{path}: is a folder; name the report's file")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)  # First, as `new/../file` leads nowhere until then.
+        _require_report(path, _REPORT_STARTS)
 
     def write(render: Callable[[], str]) -> None:
         if path is not None:
-            path.write_text(render(), "utf-8")
+            data = render().encode()
+            _require_report(path, _kinds_of(data))
+            path.write_bytes(data)
 
     return write
+
+
+def _kinds_of(data: bytes) -> list[bytes]:
+    return [start for start in _REPORT_STARTS if re.match(start, data[:_START_BYTES], re.DOTALL)]
+
+
+def _require_report(path: Path, kinds: Collection[bytes]) -> None:
+    """Only an empty file, a stream or an earlier report may be written over."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name the report's file")
+    if path.is_file() or path.is_block_device():
+        with path.open("rb") as stream:
+            start = stream.read(_START_BYTES)
+        if start and not set(_kinds_of(start)).intersection(kinds):
+            raise InputError(f"{path}: exists and is not such a report, so it is not replaced. Name another file.")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.plan.model import Output, Plan
 from weightsmith.support.folding import fold
+from weightsmith.support.text import as_lines
 
 
 def describe_plan(plan: Plan) -> str:
@@ -18,4 +19,4 @@ def _describe(output: Output, split: Parallelism) -> str:
     stage = f"  stage {output.ranks[0].stage}" if len(output.ranks) < split.tp * split.pp else ""
     node = output.nodes[0]
     origin = [f"    {line}" for line in output.origin() if line != output.name]
-    return "\n".join([f"{output.name}  {LONG_NAME[node.dtype]} {list(node.shape)}{stage}", *origin])
+    return as_lines([f"{output.name}  {LONG_NAME[node.dtype]} {list(node.shape)}{stage}", *origin])

@@ -23,11 +23,11 @@ class MisfitError(InputError):
     """A leg's inputs are not the `wanted` ones, which a change of prefix may put right."""
 
     def __init__(self, message: str, leg: Leg | None = None, wanted: Collection[str] = ()) -> None:
-        super().__init__(message)
+        super().__init__(*message.split("\n"))  # It is another InputError's text.
         self.leg, self.wanted = leg, wanted
 
-    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
-        return InputError, (str(self),)  # A caller's process pool must be able to pass it on.
+    def __reduce__(self) -> tuple[type[InputError], tuple[str, ...]]:
+        return InputError, self.args  # A caller's process pool must be able to pass it on.
 
 
 class Claims:
@@ -114,7 +114,7 @@ class Claims:
             text += [f"  {kind}: {line}{f' (x{count})' if count > 1 else ''}" for line, count in folded[:_MOST_LINES]]
             if len(folded) > _MOST_LINES:
                 text.append(f"  {kind}: and {sum(count for _, count in folded[_MOST_LINES:])} more")
-        return InputError("\n".join([*text, *advice]))
+        return InputError(*text, *advice)
 
 
 def _other_dtype(node: Node, dtypes: Collection[str], earlier_ranks: Sequence[Node]) -> str | None:

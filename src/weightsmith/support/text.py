@@ -1,7 +1,7 @@
 """Text for people: sizes, lists, and a checkpoint's or a user's own words made harmless."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from weightsmith.support.errors import InputError
 
@@ -12,8 +12,15 @@ _SPACES_AND_JOINERS = "\u00a0\u202f\u3000\u200c\u200d"  # Ordinary in many scrip
 
 def visible(text: str, keep: str = "") -> str:
     """`text` with control characters spelt out, so that it cannot move a cursor or break XML."""
+    if text.isprintable():
+        return text
     keep += _SPACES_AND_JOINERS
     return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def as_lines(lines: Iterable[str]) -> str:
+    """One line each, whatever names they hold."""
+    return "\n".join(map(visible, lines))
 
 
 def size_text(nbytes: int) -> str:
