@@ -7,12 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.support.errors import InputError
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+REFUSAL = {"X-Error-Message": "Invalid credentials in Authorization header", "Retry-After": "0"}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -20,6 +21,11 @@ class Hub(BaseHTTPRequestHandler):
         path = unquote(urlsplit(self.path).path)
         if "/acme/tiny" not in path:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        if self.server.refusals:
+            return self.reply(self.server.refusals.pop(), b"", REFUSAL)
+        if "/tree/" in path:
+            tree = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in self.server.files]
+            return self.reply(200, json.dumps(tree).encode(), {})
         if path.startswith("/api/"):
             revision, name = path.partition("/revision/")[2] or "main", None
         else:
@@ -62,7 +68,7 @@ def hub(tmp_path, save, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     server.files |= dict.fromkeys(["tokenizer.json", "pytorch_model.bin", "onnx/model.onnx"], b"{}")
-    server.downloaded = set()
+    server.downloaded, server.refusals = set(), []
     endpoint = f"http://127.0.0.1:{server.server_port}"
     for name, value in {
         "ENDPOINT": endpoint,
@@ -81,7 +87,7 @@ def hub(tmp_path, save, monkeypatch):
 
 def test_only_the_needed_files_are_fetched(hub, holds):
     checkpoint = open_checkpoint("acme/tiny", revision="v1")
-    assert holds(checkpoint) == "Ignored files: onnx/, pytorch_model.bin."
+    assert holds(checkpoint) == f"acme/tiny is read at commit {COMMITS['v1']}. Ignored files: onnx/, pytorch_model.bin."
     assert (checkpoint.location, checkpoint.revision) == ("acme/tiny", COMMITS["v1"])
     assert checkpoint.config.values["commit"] == COMMITS["v1"]
     assert list(checkpoint.side_files) == ["tokenizer.json"]
@@ -102,6 +108,24 @@ def test_the_cache_serves_when_offline(hub, holds, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     checkpoint = open_checkpoint("acme/tiny")
     assert "cached" in holds(checkpoint) and checkpoint.revision == COMMITS["main"]
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_hub_that_refuses_is_asked_again_and_the_cache_never_stands_in(hub, status):
+    hub.refusals += [status] * 3
+    assert open_checkpoint("acme/tiny").revision == COMMITS["main"]
+    hub.refusals += [status] * 4
+    with pytest.raises(InputError, match=rf"{status}.*HF_HUB_OFFLINE=1"):
+        open_checkpoint("acme/tiny")
+
+
+@pytest.mark.parametrize("settings", ["*.json", "*.index.json"])
+def test_a_part_of_a_model_serves_offline(hub, holds, monkeypatch, settings):
+    snapshot_download("acme/tiny", allow_patterns=["*.safetensors", settings])
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert ("tokenizer.json" in holds(open_checkpoint("acme/tiny"))) == (settings != "*.json")
+    with pytest.raises(InputError, match="no copy in the hub's cache"):
+        open_checkpoint("acme/tiny", revision="v1")
 
 
 def test_a_mistyped_path_or_revision(hub, tmp_path, monkeypatch):

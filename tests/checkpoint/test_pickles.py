@@ -2,15 +2,23 @@ import json
 import pickle
 import random
 import zipfile
+from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from folder_tools import assert_same_bits, load
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, WriteItem, WriteItemType
 
+from weightsmith import convert
+from weightsmith.checkpoint.containers.distributed import DistributedShards
+from weightsmith.checkpoint.folders import LocalFolder
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import FileStore
 from weightsmith.support.errors import InputError
 
@@ -80,6 +88,41 @@ def test_an_archive_that_was_packed_again(tmp_path, state, method):
     same(open_checkpoint(tmp_path / "b.pt"), state)
 
 
+@pytest.mark.parametrize("archive", [True, False])
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_later_pickle_protocols(tmp_path, state, protocol, archive):
+    if not archive:
+        del state["codes"]
+    state = OrderedDict(state, **{"long" * 99: state["rows"], "torch": state["half"]})
+    others = {"seed": b"\xff" * 300, "seen": {1, 2}, "frozen": frozenset("a"), "text": "x" * 70_000, "big": 1 << 80}
+    write = partial(torch.save, f=tmp_path / "a.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=archive)
+    write(state | (others if protocol > 3 else {"seed": b"1"}))
+    checkpoint = open_checkpoint(tmp_path)
+    same(checkpoint, state)
+    assert isinstance(checkpoint.tensors["rows"].store, FileStore) == archive and "seed" in checkpoint.notes[0]
+    write(state | {"hook": Touches(tmp_path / "ran")})
+    with pytest.raises(InputError, match="only weights are loaded"):
+        open_checkpoint(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_archive_saved_without_checksums(tmp_path, state, request):
+    request.addfinalizer(partial(torch.serialization.set_crc32_options, True))
+    torch.serialization.set_crc32_options(False)
+    torch.save(state, tmp_path / "a.pt")
+    assert zipfile.ZipFile(tmp_path / "a.pt").testzip()
+    same(open_checkpoint(tmp_path), state)
+
+
+def test_fnuz_floats_are_read_and_written(tmp_path, state):
+    codes = {"a": state["whole"].to(torch.float8_e4m3fnuz), "b": state["whole"].to(torch.float8_e5m2fnuz)}
+    torch.save(codes, tmp_path / "a.pt")
+    out = convert(tmp_path / "a.pt", tmp_path / "out", to="hf").out
+    assert_same_bits(load(out), codes)
+    for name, tensor in open_checkpoint(out).tensors.items():
+        assert tensor.read().astype("float32").tolist() == codes[name].float().tolist()
+
+
 def test_indexed_shards(tmp_path, state):
     for name in state:
         torch.save({name: state[name]}, tmp_path / f"{name}.bin")
@@ -121,20 +164,26 @@ def test_broken_pickles(tmp_path, state):
             open_checkpoint(file)
 
 
-def test_a_distributed_checkpoint_from_one_process(tmp_path, state):
-    dcp.save({**state, "train_state": {"step": 3}}, checkpoint_id=tmp_path, no_dist=True)
+@pytest.mark.parametrize("collectives", [True, False])
+@pytest.mark.parametrize("form", SerializationFormat)
+def test_a_distributed_checkpoint_from_one_process(tmp_path, state, form, collectives):
+    if form is SerializationFormat.SAFETENSORS:  # It takes neither views nor shared storage.
+        state = {name: tensor.detach().contiguous().clone() for name, tensor in state.items()}
+    writer = dcp.FileSystemWriter(tmp_path, serialization_format=form, sync_files=False)
+    dcp.save({**state, "train_state": {"step": 3}}, storage_writer=writer, no_dist=True, use_collectives=collectives)
     checkpoint = open_checkpoint(tmp_path)
     same(checkpoint, state)
-    assert checkpoint.notes == ("Ignored in .metadata, as they are not tensors: train_state.*.",)
+    metadata = ".metadata" if collectives else "__0.metadata"
+    assert checkpoint.notes == (f"Ignored in {metadata}, as they are not tensors: train_state.*.",)
 
 
-def save_chunks(folder, tensor, boxes):
-    """Drive torch's planner and writer as one rank per box would."""
+def save_chunks(folder, tensor, boxes, writer=None, rank=None):
+    """Drive torch's planner and writer as one rank per box would; or as `rank` does when it saves on its own."""
 
     class Planner(dcp.DefaultSavePlanner):
         def resolve_data(self, item):
             chunk = item.tensor_data.chunk
-            return tensor[tuple(slice(o, o + s) for o, s in zip(chunk.offsets, chunk.sizes, strict=True))]
+            return tensor[tuple(slice(o, o + s) for o, s in zip(chunk.offsets, chunk.sizes, strict=True))].clone()
 
     plans = []
     for corner, sizes in boxes:
@@ -142,7 +191,9 @@ def save_chunks(folder, tensor, boxes):
         data = TensorWriteData(chunk, TensorProperties(tensor.dtype), tensor.shape)
         plans.append(SavePlan([WriteItem(MetadataIndex("w", corner), WriteItemType.SHARD, tensor_data=data)]))
     plans, metadata = dcp.default_planner.create_default_global_save_plan(plans)
-    writer = dcp.FileSystemWriter(folder, sync_files=False)
+    writer = writer or dcp.FileSystemWriter(folder, sync_files=False)
+    writer.set_up_storage_writer(True, rank=rank, use_collectives=rank is None)
+    plans = [writer.prepare_local_plan(plan) for plan in plans]
     results = [writer.write_data(plan, Planner()).wait() for plan in writer.prepare_global_plan(plans)]
     writer.finish(metadata, results)
 
@@ -150,9 +201,32 @@ def save_chunks(folder, tensor, boxes):
 GRID = [((r, c, 0), (rows, columns, 4)) for r, rows in [(0, 4), (4, 2), (6, 0)] for c, columns in [(0, 3), (3, 2)]]
 
 
-def test_chunks_from_several_ranks(tmp_path, state):
-    save_chunks(tmp_path, state["whole"], GRID)
+@pytest.mark.parametrize("form", SerializationFormat)
+def test_chunks_from_several_ranks(tmp_path, state, form):
+    save_chunks(tmp_path, state["whole"], GRID, dcp.FileSystemWriter(tmp_path, serialization_format=form))
     same(open_checkpoint(tmp_path), {"w": state["whole"]})
+
+
+@pytest.mark.filterwarnings("ignore:Detected an existing checkpoint")
+def test_ranks_that_saved_on_their_own(tmp_path, state):
+    for rank, box in enumerate([*GRID, GRID[0]]):
+        save_chunks(tmp_path, state["whole"], [box], rank=rank)
+    same(open_checkpoint(tmp_path), {"w": state["whole"]})
+    (tmp_path / "__6.metadata").unlink()
+    with pytest.raises(InputError, match="metadata for rank 6"):
+        open_checkpoint(tmp_path)
+
+
+def test_safetensors_shards_that_were_not_consolidated(tmp_path, state):
+    def opened():
+        folder, container = LocalFolder(tmp_path), DistributedShards()
+        return container.open(folder, container.claims(folder.names, "")).ranks[ONLY_RANK]
+
+    save_chunks(tmp_path, state["whole"], GRID, dcp.HuggingFaceStorageWriter(str(tmp_path), save_distributed=True))
+    assert opened()["w"].read().tolist() == state["whole"].tolist()
+    min(tmp_path.iterdir()).unlink()
+    with pytest.raises(InputError, match="chunks of w do not cover"):
+        opened()
 
 
 @pytest.mark.parametrize("boxes", [GRID[1:], [GRID[0], ((1, 0, 0), (4, 2, 4)), *GRID[2:]]])

@@ -10,8 +10,8 @@ from weightsmith import convert
 # In a process of its own, as Ray reads its settings at import. The first task to reach a tensor of layer 2
 # kills its own worker between two pieces.
 DRIVER = """
-import json, os, signal, sys
-from weightsmith import convert
+import json, os, shutil, signal, sys
+from weightsmith import InputError, convert
 from weightsmith.conversion import cluster, jobs
 
 source, out, mark, others = sys.argv[1:]
@@ -32,6 +32,11 @@ with cluster._connected("local"):  # Starting Ray takes longer than all the conv
     convert(source, out, tp=2, ray="local")
     for options in json.loads(others):
         convert(**options, ray="local")
+    try:
+        copy = shutil.copytree(source, out + "-source")
+        convert(copy, out + "-mixed", ray="local", progress=lambda *_: os.utime(copy + "/model.safetensors"))
+    except InputError as error:
+        print(error)
 print(os.getpid())
 """
 
@@ -47,6 +52,7 @@ def test_ray_gives_the_same_bytes_though_a_worker_is_killed(tmp_path):
     command = [sys.executable, "-c", DRIVER, source, tmp_path / "ray", mark, json.dumps(others)]
     driver = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert driver.returncode == 0, driver.stderr
+    assert "model.safetensors: changed during the run" in driver.stdout and not (tmp_path / "ray-mixed").exists()
     assert json.loads(mark.read_text()) != int(driver.stdout.split()[-1])
     assert snapshot(tmp_path / "ray") == snapshot(convert(source, tmp_path / "threads", tp=2).out)
     for options in others:

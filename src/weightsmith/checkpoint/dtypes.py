@@ -35,6 +35,8 @@ _SAFETENSORS = (
     Encoding("BF16", "bfloat16", 2),
     Encoding("F8_E4M3", "float8_e4m3fn", 1),
     Encoding("F8_E5M2", "float8_e5m2", 1),
+    Encoding("F8_E4M3FNUZ", "float8_e4m3fnuz", 1),
+    Encoding("F8_E5M2FNUZ", "float8_e5m2fnuz", 1),
     Encoding("F8_E8M0", "float8_e8m0fnu", 1),
     Encoding("C64", "complex64", 8),
     Encoding("I64", "int64", 8),

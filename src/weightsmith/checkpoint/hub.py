@@ -1,9 +1,11 @@
 """A model on the Hugging Face hub, pinned to one commit. Only the files asked for are fetched."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -17,12 +19,17 @@ from weightsmith.support.errors import InputError
 
 _THREADS = 8
 _TIMEOUT_SECONDS = 30
+_WAIT_SECONDS = (0.5, 1.0, 2.0)
+_LONGEST_WAIT_SECONDS = 10
+_SETTINGS_AND_TOKENIZERS = ["*config.json", "tokenizer*", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 
 
 def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folder, str, list[str]]:
-    """The model's folder, its commit, and notes. Without the hub, a copy in the local cache serves."""
+    """The model's folder, its commit, and notes. A cached copy may be out of date, so it serves only offline."""
+    if constants.HF_HUB_OFFLINE:
+        return _open_cached(repo, revision)
     try:
-        info = hub.HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+        info = _ask(repo, revision)
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo}: the hub has no revision {revision!r} of this model.") from None
     except errors.RepositoryNotFoundError:
@@ -31,20 +38,47 @@ def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folde
             "Check the spelling; for a private or gated model, run `hf auth login`."
         ) from None
     except Exception as error:  # the hub client's transport errors share no base class across versions
-        try:
-            cached = Path(hub.snapshot_download(repo, revision=revision, local_files_only=True))
-        except (OSError, ValueError):
-            raise InputError(
-                f"{repo}: no such file or folder here, and asking the hub failed ({_brief(error)})."
-            ) from None
-        return LocalFolder(cached), cached.name, [f"The hub did not answer; using the cached {cached.name}."]
+        raise InputError(
+            f"{repo}: no such file or folder here, and asking the hub failed {len(_WAIT_SECONDS) + 1} times "
+            f"({_brief(error)}). Try later, or check your token; to use a cached copy, set HF_HUB_OFFLINE=1."
+        ) from None
     names = sorted(sibling.rfilename for sibling in info.siblings or ())
     folder = HubFolder(repo, str(info.sha), names, headers_only)
     if CONFIG_NAME in names:
         # One request by branch name lets the cache map it to the commit later, without the hub.
         with _reporting(f"{repo}/{CONFIG_NAME}"):
             hub.hf_hub_download(repo, CONFIG_NAME, revision=revision)
-    return folder, folder.commit, []
+    return folder, folder.commit, [f"{repo} is read at commit {folder.commit}."]
+
+
+def _ask(repo: str, revision: str | None) -> hub.ModelInfo:
+    ask = partial(hub.HfApi().model_info, repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+    for wait in _WAIT_SECONDS:
+        try:
+            return ask()
+        except (errors.RevisionNotFoundError, errors.RepositoryNotFoundError):
+            raise
+        except Exception as error:
+            asked = error.response.headers.get("retry-after", "") if isinstance(error, errors.HfHubHTTPError) else ""
+            time.sleep(min(int(asked), _LONGEST_WAIT_SECONDS) if asked.isdecimal() else wait)
+    return ask()
+
+
+def _open_cached(repo: str, revision: str | None) -> tuple[Folder, str, list[str]]:
+    """The copy may be a part of the model, as `hf download --include` leaves it. Missing weights show on opening."""
+    find = partial(hub.snapshot_download, repo, revision=revision, local_files_only=True)
+    try:
+        cached = Path(find(allow_patterns=[]))
+    except (OSError, ValueError):
+        raise InputError(
+            f"{repo}: no such file or folder here, and no copy in the hub's cache. To fetch it, unset HF_HUB_OFFLINE."
+        ) from None
+    notes = [f"Offline: {repo} is read at the cached commit {cached.name}."]
+    try:
+        find(allow_patterns=_SETTINGS_AND_TOKENIZERS, ignore_patterns=["*/*"])
+    except errors.LocalEntryNotFoundError as error:
+        notes.append(f"Some of its settings or tokenizer files are not cached, and so are left out. {error}")
+    return LocalFolder(cached), cached.name, notes
 
 
 class HubFolder:

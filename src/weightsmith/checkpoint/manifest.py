@@ -1,5 +1,6 @@
 """`weightsmith.json`: what a converted folder is, and where each tensor came from."""
 
+import codecs
 from pathlib import Path
 
 import msgspec
@@ -85,8 +86,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     check_limit(path, "bytes", path.stat().st_size, MAX_MANIFEST_BYTES)
     try:
-        text = path.read_text("utf-8-sig")
-        check_limit(path, "tensors", text.count('"digests"'), MAX_TENSORS)
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        check_limit(path, "tensors", text.count(b'"digests"'), MAX_TENSORS)
         require_readable(path, "manifest", version_of(text), MANIFEST_FORMAT)
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -9,7 +9,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def version_of(json: str) -> int:
+def version_of(json: str | bytes) -> int:
     """Read alone, since a later format may have changed every other field."""
     return msgspec.json.decode(json, type=_Versioned).format
 

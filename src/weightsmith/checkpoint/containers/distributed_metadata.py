@@ -1,24 +1,22 @@
 """Reads the pickled `.metadata` of a distributed checkpoint, and finds each chunk in the `*.distcp` files."""
 
 import io
-import itertools
 import math
 import operator
 import pickle
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, cast
-
-import numpy as np
+from typing import Any
 
 from weightsmith.checkpoint.containers.container import Opened, not_tensors
-from weightsmith.checkpoint.dtypes import ITEMSIZE, SHORT_NAME
+from weightsmith.checkpoint.containers.distributed_chunks import SavedChunk, from_chunks
+from weightsmith.checkpoint.dtypes import ENCODINGS, SHORT_NAME
 from weightsmith.checkpoint.files import inside_folder, read_limited, refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_DIMENSIONS, MAX_METADATA_BYTES, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.ranks import ONLY_RANK
-from weightsmith.checkpoint.strided import StridedStore, View
-from weightsmith.checkpoint.tensors import Shape, StoredTensor
+from weightsmith.checkpoint.tensors import Shape
+from weightsmith.support.boxes import Box
 from weightsmith.support.errors import InputError
 
 
@@ -60,69 +58,84 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[f"{module}.{name}"]
 
 
-@dataclass(frozen=True, slots=True)
-class _SavedChunk:
-    """One `torch.save` archive inside a data file. It is opened when first read."""
+@dataclass
+class _Item:
+    """One tensor, as far as the metadata read so far tell."""
 
-    corner: Shape
-    shape: Shape
-    name: str
     dtype: str
-    path: str
-    modified: int
-    offset: int
-    length: int
-
-    def view(self) -> View:
-        return _open_chunk(self)
+    shape: Shape
+    chunks: dict[Box, SavedChunk] = field(default_factory=dict)
+    """Ranks that save on their own each store what they share; one copy serves."""
 
 
-def read_distributed(metadata: Path) -> Opened:
-    data = read_limited(metadata, MAX_METADATA_BYTES)
-    try:
-        return _describe(_Unpickler(io.BytesIO(data)).load().state, metadata)
-    except (InputError, OSError):
-        raise
-    except Exception as error:  # a damaged pickle can raise almost anything
-        raise InputError(
-            f"{metadata}: not usable as torch.distributed.checkpoint metadata: {error!r:.200}. "
-            "Save it again with the default file system writer."
-        ) from None
+@dataclass
+class _Description:
+    items: dict[str, _Item] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    nests: set[str] = field(default_factory=set)
 
 
-def _describe(state: dict[str, Any], metadata: Path) -> Opened:
-    items = state["state_dict_metadata"]
-    check_limit(metadata, "tensors", len(items), MAX_TENSORS)
+def read_distributed(metadata_files: Sequence[Path]) -> Opened:
+    """There is one metadata file, or one for each rank."""
+    found = _Description()
+    for metadata in metadata_files:
+        data = read_limited(metadata, MAX_METADATA_BYTES)
+        try:
+            _describe(_Unpickler(io.BytesIO(data)).load().state, metadata, found)
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # a damaged pickle can raise almost anything
+            raise InputError(
+                f"{metadata}: not usable as torch.distributed.checkpoint metadata: {error!r:.200}. "
+                "Save it again with the default file system writer."
+            ) from None
+    first = metadata_files[0]
+    tensors = {
+        name: from_chunks(str(first), name, item.dtype, item.shape, list(item.chunks.values()))
+        for name, item in found.items.items()
+    }
+    return Opened({ONLY_RANK: tensors}, found.files, not_tensors(first.name, found.others), frozenset(found.nests))
+
+
+def _describe(state: dict[str, Any], metadata: Path, found: _Description) -> None:
+    entries = state["state_dict_metadata"]
+    check_limit(metadata, "tensors", len(entries.keys() | found.items.keys()), MAX_TENSORS)
     places = {(key.state["fqn"], key.state.get("offset")): at.state for key, at in state["storage_data"].items()}
     files = _data_files(list(places.values()), metadata)
-    tensors, others = {}, []
-    for name, item in items.items():
+    found.files += [metadata.name, *files]
+    for name, entry in entries.items():
         if not isinstance(name, str):
             raise TypeError(f"an item is named {name!r}")
-        if "chunks" not in getattr(item, "state", ()):
-            others.append(name)
+        if "chunks" not in getattr(entry, "state", ()):
+            found.others.append(name)
             continue
-        properties = item.state["properties"].state
-        dtype = properties["dtype"] if isinstance(properties, dict) else properties[0]
-        shape = _shape(item.state["size"])
-        check_limit(metadata, f"dimensions in {name}", len(shape), MAX_DIMENSIONS)
-        boxes = dict.fromkeys((_shape(c.state["offsets"]), _shape(c.state["sizes"])) for c in item.state["chunks"])
-        chunks = []
-        for corner, sizes in boxes:
-            if math.prod(sizes):
+        item = _item(name, entry.state, metadata, found)
+        for chunk in entry.state["chunks"]:
+            corner, sizes = _shape(chunk.state["offsets"]), _shape(chunk.state["sizes"])
+            if not len(corner) == len(sizes) == len(item.shape):
+                raise ValueError(f"a chunk of {name} has other axes than the whole")
+            if math.prod(sizes) and (corner, sizes) not in item.chunks:
                 at = places[name, corner]
-                path, modified = files[at["relative_path"]]
-                chunks.append(_SavedChunk(corner, sizes, name, dtype, path, modified, at["offset"], at["length"]))
-        if not _tiled(shape, chunks):
-            raise InputError(
-                f"{metadata}: the chunks of {name} do not cover its shape {list(shape)} exactly once. "
-                "The save may have lost a rank."
-            )
-        store = StridedStore(str(metadata), ITEMSIZE[dtype], shape, tuple(chunks))
-        tensors[name] = StoredTensor(name, dtype, shape, store, 0)
+                place = (*files[at["relative_path"]], at["offset"], at["length"])
+                item.chunks[corner, sizes] = SavedChunk(corner, sizes, name, item.dtype, *place)
     paths = state.get("planner_data")  # For each name, the keys that were joined to make it.
-    nests = {"".join(f"{key}." for key in path[:-1]) for path in paths.values()} if isinstance(paths, dict) else set()
-    return Opened({ONLY_RANK: tensors}, [metadata.name, *files], not_tensors(metadata.name, others), frozenset(nests))
+    if isinstance(paths, dict):
+        found.nests |= {"".join(f"{key}." for key in path[:-1]) for path in paths.values()}
+
+
+def _item(name: str, state: dict[str, Any], metadata: Path, found: _Description) -> _Item:
+    properties = state["properties"].state
+    dtype = ENCODINGS[properties["dtype"] if isinstance(properties, dict) else properties[0]].name
+    shape = _shape(state["size"])
+    check_limit(metadata, f"dimensions in {name}", len(shape), MAX_DIMENSIONS)
+    item = found.items.setdefault(name, _Item(dtype, shape))
+    if (item.dtype, item.shape) != (dtype, shape):
+        raise InputError(
+            f"{metadata}: has {name} as {dtype} {list(shape)}, and an earlier rank as {item.dtype} "
+            f"{list(item.shape)}. The files may come from different saves."
+        )
+    return item
 
 
 def _shape(values: Any) -> Shape:
@@ -157,71 +170,3 @@ def _data_files(places: list[dict[str, Any]], metadata: Path) -> dict[str, tuple
             )
         files[name] = str(path), status.st_mtime_ns
     return files
-
-
-def _tiled(shape: Shape, chunks: list[_SavedChunk]) -> bool:
-    """Whether every element is in exactly one chunk, judged on the grid that the chunks' faces make."""
-    if sum(math.prod(chunk.shape) for chunk in chunks) != math.prod(shape):
-        return False
-    spans = [[(low, low + size) for low, size in zip(c.corner, c.shape, strict=True)] for c in chunks]
-    if any(high > size for span in spans for (_, high), size in zip(span, shape, strict=True)):
-        return False
-    if len(chunks) <= 1:
-        return True
-    cuts = [sorted(set(itertools.chain(*axis))) for axis in zip(*spans, strict=True)]
-    cell = [{cut: index for index, cut in enumerate(axis)} for axis in cuts]
-    if math.prod(len(axis) - 1 for axis in cuts) > 1 << 26:
-        raise ValueError("too irregular a division into chunks")
-    taken = np.zeros([len(axis) - 1 for axis in cuts], bool)
-    for span in spans:
-        cells = taken[tuple(slice(at[low], at[high]) for at, (low, high) in zip(cell, span, strict=True))]
-        if cells.any():
-            return False
-        cells[...] = True
-    return True
-
-
-class _ByteRange(io.RawIOBase):
-    """A byte range of a file, as a file."""
-
-    def __init__(self, stream: io.BufferedReader, start: int, length: int) -> None:
-        self.stream, self.start, self.length, self.position = stream, start, length, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = max(0, (0, self.position, self.length)[whence] + offset)
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        self.stream.seek(self.start + self.position)
-        count = self.stream.readinto(memoryview(buffer)[: max(0, self.length - self.position)])
-        self.position += count
-        return count
-
-
-@lru_cache(maxsize=4096)
-def _open_chunk(chunk: _SavedChunk) -> View:
-    import torch
-
-    from weightsmith.checkpoint.containers import pickled
-
-    where = f"{chunk.path}: {chunk.name}"
-    with open(chunk.path, "rb") as stream:
-        window = cast(IO[bytes], _ByteRange(stream, chunk.offset, chunk.length))
-        records = pickled.stored_records(window, where)
-        tensor = pickled.load(window, where, "meta")
-    if (
-        isinstance(tensor, torch.Tensor)
-        and (pickled.stored_dtype(tensor.dtype, where), tuple(tensor.shape)) == (chunk.dtype, chunk.shape)
-        and (view := pickled.locate(tensor, records, chunk.path, chunk.offset))
-    ):
-        return view
-    raise InputError(
-        f"{where}: the data is not the {chunk.dtype} {list(chunk.shape)} chunk that .metadata describes. "
-        "The files may come from different saves."
-    )

@@ -13,13 +13,17 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
+from torch import _weights_only_unpickler
 
+from weightsmith.checkpoint.containers.pickle_protocols import in_protocol_2, is_later_protocol
 from weightsmith.checkpoint.dtypes import ITEMSIZE, SHORT_NAME
 from weightsmith.checkpoint.files import refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_DEPTH, MAX_DIMENSIONS, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.strided import StridedStore, View
 from weightsmith.checkpoint.tensors import FileStore, Shape, Store, StoredTensor
 from weightsmith.support.errors import InputError
+
+_PICKLES_BEFORE_DATA = 5  # In the format before zip archives.
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +80,7 @@ def load(stream: IO[bytes], where: str, device: str) -> Any:
     stream.seek(0)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return torch.load(stream, map_location=device, weights_only=True)
+            return _load_weights(stream, device)
     except Exception as error:  # a damaged pickle can raise almost anything
         needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if needed:
@@ -91,13 +95,34 @@ def load(stream: IO[bytes], where: str, device: str) -> Any:
         ) from None
 
 
+class _RespeltArchive(torch._C.PyTorchFileReader):
+    def get_record(self, name: str) -> bytes:
+        data = super().get_record(name)
+        return in_protocol_2(data) if name == "data.pkl" else data
+
+
+def _load_weights(stream: IO[bytes], device: str) -> Any:
+    start = stream.read(2)
+    stream.seek(0)
+    if is_later_protocol(start):
+        stream = io.BytesIO(in_protocol_2(stream.read(), _PICKLES_BEFORE_DATA))
+    elif start == b"PK":
+        respell = is_later_protocol(torch._C.PyTorchFileReader(stream).get_record("data.pkl"))
+        stream.seek(0)
+        if respell:  # What `torch.load` does for an archive. It has no way to be given another pickle.
+            load_archive: Any = torch.serialization._load
+            return load_archive(_RespeltArchive(stream), device, _weights_only_unpickler, encoding="utf-8")
+    return torch.load(stream, map_location=device, weights_only=True)
+
+
 def stored_records(stream: IO[bytes], where: str) -> dict[int, int]:
     """The size of each uncompressed storage in torch's zip archive, by the offset of its data."""
     records = {}
     try:
         with zipfile.ZipFile(stream) as archive:
             for member in archive.infolist():
-                if member.filename.endswith("/byteorder") and archive.read(member) != b"little":
+                # Told by its size, as zipfile reads no member that was saved without a checksum.
+                if member.filename.endswith("/byteorder") and member.file_size == len("big"):
                     raise InputError(f"{where}: saved on a big-endian machine, which is not supported.")
                 if "/data/" in member.filename and member.compress_type == zipfile.ZIP_STORED:
                     stream.seek(member.header_offset + 26)  # the lengths of the name and the extra field
