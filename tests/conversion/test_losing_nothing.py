@@ -34,7 +34,7 @@ MINE = {
     ".git/HEAD": b"ref",
     "notes.txt": b"mine",
     "vocab_ideas.txt": b"mine",
-    "evaluate.py": b"mine",
+    "modeling_draft.py": b"mine",
     "optimizer.pt": b"mine",
     "earlier/model.safetensors": b"mine",
     "additional_chat_templates/notes.md": b"mine",
@@ -52,7 +52,8 @@ def test_overwrite_replaces_the_checkpoint_and_keeps_the_rest(source, fresh, tmp
         synth(LLAMA, out, max_shard_size="100KB")
     else:
         index = json.dumps({"weight_map": {"a": "part-a.bin", "b": "notes.txt", "c": "../source/model.safetensors"}})
-        put(out, CARRIED | {"pytorch_model.bin.index.json": index.encode(), "part-a.bin": b"", "config.json": b"{"})
+        put(out, CARRIED | {"pytorch_model.bin.index.json": index.encode(), "part-a.bin": b""})
+        put(out, {"config.json": b'{"auto_map": {"AutoModel": "modeling_x.X"}}', "generation_config.json": b"{"})
     (put(out, MINE) / "link").symlink_to(source)
     done = convert(LLAMA, out, to="hf", overwrite=True)
     assert snapshot(out) == fresh | MINE and (out / "link/model.safetensors").exists()

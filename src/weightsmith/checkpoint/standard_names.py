@@ -15,7 +15,6 @@ LOADED_FILE = re.compile(
     r"|tokenizer\.(jsonl?|model(\.v\w+)?)|(spiece|spm|sentencepiece(\.bpe)?|tiktoken)\.model|(source|target)\.spm"
     r"|[^/]*\.tiktoken|(tekken|added_tokens|special_tokens_map)\.json|vocab\.(json|txt|bpe)|merges\.txt"
     rf"|chat_template\.(jinja|json)|({'|'.join(TEMPLATE_FOLDERS)})(/[^/]*\.jinja)?"
-    r"|(modeling|configuration|tokenization|(image_|video_)?processing)_\w+\.py"
 )
-"""Settings, tokenizers and a model's own code."""
+"""Settings, tokenizers and templates."""
 PAPER = re.compile(r"(readme|licen[sc]e|notice|copying|use_policy)[^/]*", re.IGNORECASE)

@@ -21,6 +21,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
 _SHARD = re.compile(r".*\.(safetensors|bin|pt|pth)")
+_MODULE = re.compile(r"'(\w+)\.\w+'")
 
 
 class Replacement(Struct, frozen=True):
@@ -53,7 +54,7 @@ def plan_replacement(
     rest = files - old
     withheld = {name for name in rest & others.keys() if PAPER.fullmatch(name)}
     blocking = {name for name in (*weight_files, *others) if name not in withheld and _is_taken(out, name, old)}
-    blocking |= {name for name in rest if LOADED_FILE.fullmatch(name) and not name.endswith(".py")}
+    blocking |= {name for name in rest if LOADED_FILE.fullmatch(name)}
     blocking |= set(_rival_weights(out, rest, weight_files, tensors))
     if blocking:
         raise InputError(
@@ -79,18 +80,24 @@ def _holds_checkpoint(path: Path) -> bool:
 
 
 def _old_checkpoint(out: Path, files: set[str], new_weight_files: Collection[str]) -> set[str]:
-    """The files under a loader's own names, the shards that an index lists, and what a conversion carried here."""
+    """The files under a loader's own names, the files that those name, and what a conversion carried here."""
     if not _is_checkpoint(files):
         return set()
     old = {name for name in files if WEIGHT_FILE.fullmatch(name) or LOADED_FILE.fullmatch(name)}
-    for index in [name for name in old if name.endswith(".index.json") and (out / name).is_file()]:
-        with suppress(InputError, KeyError, AttributeError):  # A damaged checkpoint must be replaceable too.
-            shards = parse_object(read_limited(out / index, MAX_INDEX_BYTES), index)["weight_map"].values()
-            old |= set(filter(_SHARD.fullmatch, map(str, shards)))
+    for path in [out / name for name in old if name.endswith((".index.json", "config.json"))]:
+        with suppress(InputError, AttributeError):  # A damaged checkpoint must be replaceable too.
+            old |= _named_in(path) if path.is_file() else set()
     with suppress(InputError):
         if manifest := read_manifest(out):
             old |= {name for name in files & manifest.files.keys() if _digest(out / name) == manifest.files[name]}
     return files & {*old, *new_weight_files, MANIFEST_NAME}
+
+
+def _named_in(path: Path) -> set[str]:
+    """An index's shards, or the code that a config has a loader import."""
+    content = parse_object(read_limited(path, MAX_INDEX_BYTES), path)
+    shards = filter(_SHARD.fullmatch, map(str, content.get("weight_map", {}).values()))
+    return {*shards, *(f"{module}.py" for module in _MODULE.findall(str(content.get("auto_map"))))}
 
 
 def _digest(path: Path) -> str | None:

@@ -135,7 +135,7 @@ class Staging:
 
     def _publish_by_file(self, replaced: Collection[str]) -> None:
         """The config is the first to leave and the last to come, so a mixture never loads."""
-        self._leaving.mkdir()
+        self._leaving.mkdir(mode=0o700)  # OUT may be private.
         try:
             moving.move_out(self.out, replaced, self._leaving)
             self._leaving.rename(self._old)
