@@ -11,7 +11,7 @@ from pathlib import Path
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
 from weightsmith.checkpoint.layout_names import HF
-from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
@@ -25,6 +25,7 @@ from weightsmith.verification.golden.files import read_golden
 from weightsmith.verification.judge import Request, judge
 from weightsmith.verification.report import Report
 from weightsmith.verification.sources import SourceFinder, layout_of
+from weightsmith.verification.waivers import Waivers
 
 
 @reporting_os_errors()
@@ -51,7 +52,7 @@ def verify(
     if golden is not None and (prompt is not None or tokens is not None):
         raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
     loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
-    checkpoint = open_checkpoint(folder, config=config)
+    checkpoint = open_as_it_is(folder, config=config)
     request = Request(
         loader=loader,
         checkpoint=checkpoint,
@@ -62,6 +63,7 @@ def verify(
         dtype=dtype,
         prompt=prompt,
         tokens=tokens,
+        waivers=Waivers.of(allow),
         progress=progress,
     )
     report, split = judge(request)

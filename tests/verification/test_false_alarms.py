@@ -39,7 +39,8 @@ def test_a_near_tie_follows_our_golden_and_is_inconclusive_with_logits(tmp_path)
     assert (logits_of(one) - logits_of(other)).abs().max() > 0.01
     for oracle in ("transformers", "reference"):
         record_golden(one, tmp_path / "ours", tokens=IDS[0].tolist(), oracle=oracle)
-        assert verify(other, golden=tmp_path / "ours").verdict == "pass"
+        report = verify(other, golden=tmp_path / "ours")
+        assert (report.suspects[0]["fault"], report.relative_error < 1e-5) == ("bits", True)
     save_file({"input_ids": IDS, "logits": logits_of(one)}, tmp_path / "logits")
     report = verify(other, golden=tmp_path / "logits")
     assert (report.exit_code, "near-tie" in report.reason) == (2, True)

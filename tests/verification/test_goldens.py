@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -87,13 +88,23 @@ def test_our_golden_is_refused_when_foreign_newer_or_damaged(tmp_path, workshop)
         facts = json.loads(file.metadata()["weightsmith"])
     assert facts["oracle"].startswith("transformers")
     for changes, dropped, message in [
-        ({"format": 2}, "", "upgrade"),
-        ({}, "weight/model.norm.weight", "missing"),
-        ({}, "sketch/head", "no logits"),
+        ({"format": 3}, [], "upgrade"),
+        ({}, ["checksum"], "checksum"),
+        ({"format": 1}, ["checksum", "weight/model.norm.weight"], "missing"),
+        ({"format": 1}, ["checksum", "sketch/head"], "no logits"),
     ]:
-        tensors = {name: values for name, values in load_file(workshop.golden("llama")).items() if name != dropped}
+        tensors = {name: values for name, values in load_file(workshop.golden("llama")).items() if name not in dropped}
         save_file(tensors, tmp_path / "golden", {"weightsmith": json.dumps(facts | changes)})
         with pytest.raises(InputError, match=message):
+            verify(source_of("llama"), golden=tmp_path / "golden")
+
+
+def test_a_flipped_bit_in_a_golden_never_blames_the_folder(tmp_path, workshop):
+    data, random = workshop.golden("llama").read_bytes(), Random(0)
+    header = 8 + int.from_bytes(data[:8], "little")
+    for at in [*random.sample(range(8, header - 8), 60), *random.sample(range(header, len(data)), 60)]:
+        (tmp_path / "golden").write_bytes(data[:at] + bytes([data[at] ^ 1 << random.randrange(8)]) + data[at + 1 :])
+        with pytest.raises(InputError, match="golden"):
             verify(source_of("llama"), golden=tmp_path / "golden")
 
 
@@ -152,7 +163,9 @@ def test_the_size_formula_bounds_a_real_file(tmp_path):
 def golden_size(raw, components):
     config = Config.of(raw, Path("config.json"))
     model = Registry().families[config.architecture].build(Settings(config))
-    weights = sum(4 * math.prod(fingerprint_shape(weight)) + 400 for weight in model.weights.values())
+    weights = sum(
+        4 * math.prod(fingerprint_shape(weight)) + 8 * weight.copies + 500 for weight in model.weights.values()
+    )
     per_token = len(model.steps) * (BLOCK_SKETCH + 1 + 5) + LOGITS_SKETCH + 3
     return components * weights + 4 * DEFAULT_TOKENS * per_token
 

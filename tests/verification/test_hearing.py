@@ -69,15 +69,25 @@ def test_the_verdict(goldens, tmp_path, golden, dtype, source, folder, verdict):
 
 
 @pytest.mark.parametrize(
-    ("golden", "named", "verdict"), [("logits", False, "pass"), ("logits", True, "fail"), ("narrow", False, "fail")]
+    ("golden", "removed", "named", "faults"),
+    [
+        ("logits", "out/weightsmith.json", False, []),
+        ("logits", "out/weightsmith.json", True, ["unknown"]),
+        ("logits", "source/model.safetensors", False, ["edited"]),
+        ("logits", None, False, ["unknown"]),
+        ("narrow", None, False, ["unknown"]),
+    ],
 )
-def test_a_row_that_logits_miss_is_found_if_the_source_is_named_or_the_golden_is_narrow(
-    goldens, tmp_path, golden, named, verdict
+def test_a_row_that_logits_miss_is_found_by_the_source_or_the_manifest(
+    goldens, tmp_path, golden, removed, named, faults
 ):
     out = converted(goldens, tmp_path, "right", None)
     assert 100 not in load_file(goldens / golden)["input_ids"] and EMBEDDING in load(out)
     rewrite(next(out.glob("*.safetensors")), lambda t: t[EMBEDDING][100].neg_())
-    assert verify(out, golden=goldens / golden, source=tmp_path / "source" if named else None).verdict == verdict
+    if removed:
+        (tmp_path / removed).unlink()
+    report = verify(out, golden=goldens / golden, source=tmp_path / "source" if named else None, layout="vllm")
+    assert (report.exit_code, [finding.fault for finding in report.findings]) == (len(faults), faults)
 
 
 def test_a_golden_cast_for_another_layout_is_bridged_by_the_source(tmp_path):

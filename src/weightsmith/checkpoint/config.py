@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -123,6 +124,14 @@ def read_config(path: Path) -> Config:
     return Config.of(parse_object(data, path), path, data.decode(json.detect_encoding(data)).encode())
 
 
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys joined by dots."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return flat
+
+
 def _normalise(raw: Mapping[str, Any], path: Path) -> ConfigValues:
     values: dict[str, Any] = _unwrap_floats(dict(raw), path, 0)
     _rename_dtype(values, path)
@@ -137,6 +146,8 @@ def _unwrap_floats(value: Any, path: Path, depth: int) -> Any:
     """A copy in which transformers' `{"__float__": "Infinity"}` is a float."""
     if depth > MAX_DEPTH:
         raise InputError(f"{path}: nested past the limit of {MAX_DEPTH} levels.")
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise InputError(f"{path}: holds a number of {len(str(value))} digits, which no float can hold. Correct it.")
     if isinstance(value, list):
         return [_unwrap_floats(item, path, depth + 1) for item in value]
     if not isinstance(value, dict):

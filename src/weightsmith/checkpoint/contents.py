@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.loading_rules import Rival
 from weightsmith.checkpoint.manifest import Manifest
 from weightsmith.checkpoint.ranks import Parallelism, Rank
 from weightsmith.checkpoint.side_files import SideFile
@@ -33,6 +34,15 @@ class Checkpoint:
     notes: tuple[str, ...] = ()
     """What was ignored or adjusted on opening."""
     revision: str | None = None
+    names: tuple[str, ...] = ()
+    """Every file of the folder, by relative name; none if a lone file was opened."""
+    is_whole_folder: bool = False
+    """Whether it is what a loader would be given: a folder, under its own config."""
+    renamed: bool = False
+    """Whether the tensors have other names here than in the files."""
+    unlisted: tuple[str, ...] = ()
+    """Tensors in its shards that the index does not name."""
+    rivals: tuple[Rival, ...] = ()
 
     @cached_property
     def tensors(self) -> Table:

@@ -41,3 +41,7 @@ ANY_LEFTOVER = any_of(pattern for patterns in LEFTOVERS.values() for pattern in 
 
 def is_trainer_state(name: str) -> bool:
     return bool(compiled(_TRAINER_STATE).fullmatch(name))
+
+
+def is_leftover(name: str) -> bool:
+    return bool(compiled(ANY_LEFTOVER).fullmatch(name))

@@ -12,7 +12,9 @@ from weightsmith.checkpoint.containers.rank_files import RANK_FILE
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.folders import Folder, LocalFolder
+from weightsmith.checkpoint.loading_rules import rivals
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, read_manifest
+from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.side_files import SideFile, select_side_files
 from weightsmith.checkpoint.tensors import FileStore
 from weightsmith.support.errors import InputError
@@ -26,6 +28,18 @@ def open_checkpoint(
     source: str | Path, *, config: str | Path | None = None, revision: str | None = None, headers_only: bool = False
 ) -> Checkpoint:
     """Read headers and config. With `headers_only`, a hub id's weights are not downloaded."""
+    checkpoint = open_as_it_is(source, config=config, revision=revision, headers_only=headers_only)
+    for rival in checkpoint.rivals[:1]:
+        raise InputError(
+            f"{checkpoint.location}: it is not clear which weights are meant. {rival.name} {rival.explanation}."
+        )
+    return checkpoint
+
+
+def open_as_it_is(
+    source: str | Path, *, config: str | Path | None = None, revision: str | None = None, headers_only: bool = False
+) -> Checkpoint:
+    """For a folder to be judged, in which rival weights are a finding."""
     text = str(source)
     if not text.strip() or "\0" in text:
         raise InputError(f"expected a checkpoint folder, a file or a hub id, found {text!r}.")
@@ -76,7 +90,7 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         container, files = selection.container_of_file(lone_file, location), [lone_file]
     opened = container.open(folder, files)
     _check_contents(opened, location)
-    config = config or opened.config
+    given, config = config, config or opened.config
     if config is None and CONFIG_NAME in folder.names:
         config = read_config(folder.fetch([CONFIG_NAME])[0])
     carried = select_side_files(folder.names, whole_folder=lone_file is None)
@@ -87,18 +101,28 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
             notes.append(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull` in the source.")
     if lone_file is None and (left := _ignored(folder.names, {*opened.files, *carried})):
         notes.append(f"Ignored files: {listing(left)}.")
+    rank_files = all(map(RANK_FILE.fullmatch, files))
     return Checkpoint(
         location=location,
         folder=folder.path,
         ranks=opened.ranks,
-        rank_files=all(map(RANK_FILE.fullmatch, files)),
+        rank_files=rank_files,
         optional_config=config,
         manifest=_manifest(folder, opened, whole_folder=lone_file is None),
         side_files={**side_files, **opened.side_files},
         weight_files=tuple(folder.path / name for name in opened.files),
         nested_under=opened.nested_under,
         notes=tuple(notes),
+        names=tuple(folder.names) if lone_file is None else (),
+        is_whole_folder=lone_file is None and config is not None and _is_its_own(given, folder),
+        unlisted=tuple(tensor.name for tensor in opened.strays if tensor.name not in opened.ranks[ONLY_RANK]),
+        rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
     )
+
+
+def _is_its_own(given: Config | None, folder: Folder) -> bool:
+    own = folder.path / CONFIG_NAME
+    return given is None or (own.is_file() and given.path.samefile(own))
 
 
 def _check_contents(opened: Opened, location: str) -> None:

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 
-from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
 from weightsmith.checkpoint.leftovers import is_trainer_state
 from weightsmith.checkpoint.tensors import Table
 
@@ -28,3 +29,13 @@ def commonest_dtype(tensors: Table) -> str:
         ):
             elements[tensor.dtype] += math.prod(tensor.shape)
     return max(sorted(elements), key=elements.__getitem__, default="F32")
+
+
+def stated_dtype(config: Config) -> object:
+    """As transformers picks it: the newer key, and the outer level."""
+    return config.raw.get("dtype") or config.raw.get("torch_dtype") or config.values.readable().get("dtype")
+
+
+def running_dtype(config: Config, tensors: Table) -> str:
+    """What a loader computes in, unless it is told otherwise."""
+    return SHORT_NAME.get(str(stated_dtype(config))) or commonest_dtype(tensors)

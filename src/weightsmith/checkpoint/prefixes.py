@@ -104,7 +104,7 @@ def _renamed(
     if added:
         changes.append(f"added the prefix {added!r}")
     note = f"Tensor names: {' and '.join(changes)}, so {old} is read as {new_names[old]}."
-    return replace(checkpoint, ranks=ranks, nested_under=frozenset(), notes=(*checkpoint.notes, note))
+    return replace(checkpoint, ranks=ranks, renamed=True, nested_under=frozenset(), notes=(*checkpoint.notes, note))
 
 
 def _root(name: str) -> str:

@@ -33,6 +33,7 @@ def verify(
     tokens: options.Tokens = None,
     plugin: options.Plugin = None,
     trust_remote_code: options.TrustRemoteCode = False,
+    allow: options.Allow = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as a page.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,6 +58,7 @@ def verify(
             tokens=options.parse_tokens(tokens),
             plugin=plugin,
             trust_remote_code=trust_remote_code,
+            allow=allow or (),
             progress=progress,
         )
     write_html(lambda: render_html(report))
@@ -110,6 +112,7 @@ def check(
     mutate: Annotated[bool, Option("--mutate", help="Plant faults, and report how many are caught.")] = False,
     device: options.Device = "auto",
     plugin: options.Plugin = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """The release gate: convert and verify every case."""
@@ -117,7 +120,9 @@ def check(
 
     write_junit, write_markdown = report_writer(junit), report_writer(markdown)
     with progress_bar() as progress:
-        result = weightsmith.check(path, mutate=mutate, device=device, plugin=plugin, progress=progress)
+        result = weightsmith.check(
+            path, mutate=mutate, device=device, plugin=plugin, allow=allow or (), progress=progress
+        )
     write_junit(lambda: render_junit(result))
     write_markdown(lambda: render_markdown(result))
     finish(as_json, result.to_json, lambda: render_text(result), result.exit_code)

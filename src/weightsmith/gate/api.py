@@ -1,5 +1,6 @@
 """`check`: the release gate."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ def check(
     mutate: bool = False,
     device: str = "auto",
     plugin: str | Path | None = None,
+    allow: Sequence[str] = (),
     progress: Progress = silent,
 ) -> CheckResult:
     """Convert and verify every case under a folder, or in a YAML release list.
@@ -32,11 +34,12 @@ def check(
 
     from weightsmith.gate.runner import Runner  # imports torch, which a mistyped path need not wait for
 
-    results = []
+    results, allowed = [], [allow] if isinstance(allow, str) else allow
     with TemporaryDirectory(prefix="weightsmith-check-") as scratch:
         runner = Runner(Path(scratch), device, mutate, progress)
         for done, case in enumerate(cases):
             progress("check", done, len(cases))
-            results.append(runner.run(replace(case, plugin=case.plugin or (Path(plugin) if plugin else None))))
+            case = replace(case, plugin=case.plugin or (Path(plugin) if plugin else None))
+            results.append(runner.run(replace(case, allow=(*case.allow, *allowed))))
     progress("check", len(cases), len(cases))
     return CheckResult(str(path), tuple(results))

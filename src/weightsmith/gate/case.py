@@ -25,6 +25,7 @@ class Case:
     parallelism: Parallelism = SINGLE
     dtype: str | None = None
     dequantize: bool = False
+    allow: tuple[str, ...] = ()
     target: Target | None = None
     """The parameters that the engine itself held."""
     notes: tuple[str, ...] = ()

@@ -42,6 +42,7 @@ class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     redundant_experts: Annotated[int, msgspec.Meta(ge=0)] = 0
     dtype: _Text = ""
     dequantize: bool = False
+    allow: _Text | tuple[_Text, ...] = ()
 
 
 def read_release(path: Path) -> list[Case]:
@@ -95,6 +96,7 @@ def _case(mapping: Located, folder: Path) -> Case:
         parallelism=parallelism,
         dtype=entry.dtype or None,
         dequantize=entry.dequantize,
+        allow=(entry.allow,) if isinstance(entry.allow, str) else entry.allow,
     )
 
 

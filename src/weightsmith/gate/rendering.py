@@ -115,6 +115,7 @@ def _caveats(cases: Iterable[CaseResult]) -> list[str]:
     for case in cases:
         passed = [report for report in case.reports if report.verdict == "pass"]
         texts = [*case.notes, *(warning for report in passed for warning in report.warnings)]
+        texts += [f"waived: {text}" for report in passed for text in report_text.waived(report)]
         if passed:  # the last golden is the fullest
             texts += [f"not exercised: {gap}" for gap in passed[-1].unexercised]
         for text in dict.fromkeys(texts):

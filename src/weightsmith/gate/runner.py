@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
-from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
@@ -65,7 +66,12 @@ class Runner:
 
     def _judge(self, case: Case, folder: Path, result: CaseResult) -> None:
         """Fills in `result` as it goes, so that an error later on hides no failure found earlier."""
-        checkpoint = open_checkpoint(folder)
+        checkpoint = open_as_it_is(folder)
+        if case.converted and case.source and _is_folder(case.source, checkpoint):
+            if case.golden is None:
+                raise InputError(f"{folder}: is its own source, which is no evidence. Give the case a `golden`.")
+            case = replace(case, source=None)
+            result.notes += ("the folder is its own source, so only the golden was used.",)
         if case.target is not None:
             result.engine, result.differences = case.target.engine, list(differences(checkpoint, case.target))
         manifest = checkpoint.manifest
@@ -73,10 +79,12 @@ class Runner:
         dtype = case.dtype or (manifest.dtype if manifest else None)
         split = case.parallelism if case.parallelism != SINGLE else checkpoint.parallelism
         judge = partial(verify, layout=layout, dtype=dtype, device=self.device, plugin=case.plugin)
-        judge = partial(judge, ep=split.ep, redundant_experts=split.redundant_experts)
+        judge = partial(judge, ep=split.ep, redundant_experts=split.redundant_experts, allow=case.allow)
         cast = dtype or (manifest and manifest.dequantized)
-        if case.converted and cast and not (case.revision or case.from_layout or case.config):
-            judge = partial(judge, source=case.source)  # An unrounded golden needs it to judge a cast.
+        if case.converted and (cast or case.allow) and not (case.revision or case.from_layout or case.config):
+            judge = partial(
+                judge, source=case.source
+            )  # An unrounded golden needs it to judge a cast, and logits a waiver.
         goldens = []
         for golden in self._goldens(replace(case, dtype=dtype)):
             goldens.append(golden)
@@ -94,8 +102,10 @@ class Runner:
         """The case's golden, then one from the source to cover whatever logits alone cannot."""
         if case.golden is not None:
             yield case.golden
-        if case.source is None or (case.golden is not None and isinstance(read_golden(case.golden), RecordedGolden)):
+        if case.source is None:
             return
+        if case.converted is None and case.golden is not None and isinstance(read_golden(case.golden), RecordedGolden):
+            return  # It covers everything, and the folder has just been made from the source.
         if case.converted is None and (case.dtype or case.dequantize):
             yield None  # verify records its own, rounding the source as the manifest says
             return
@@ -115,3 +125,7 @@ class Runner:
             )
             self._recorded[key] = file
         yield self._recorded[key]
+
+
+def _is_folder(source: str, checkpoint: Checkpoint) -> bool:
+    return Path(source).exists() and any(map(Path(source).samefile, (checkpoint.folder, *checkpoint.weight_files)))

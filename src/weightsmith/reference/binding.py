@@ -9,9 +9,14 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.ranks import ONLY_RANK, Parallelism, Rank
 from weightsmith.checkpoint.tensors import StoredTensor, Table
 from weightsmith.reference.model import Model
-from weightsmith.reference.settings import Settings
+from weightsmith.reference.settings import Settings, UnusableSetting
 from weightsmith.reference.stored import Buffer, Stored
 from weightsmith.reference.weight import Weight
+from weightsmith.support.text import size_text
+
+_FEW = 20_000
+_MOST_UNBACKED = 256
+"""A draft's folder may hold a sixtieth of the model that its config describes."""
 
 
 class Binding:
@@ -42,9 +47,12 @@ class Binding:
         """Whether a fused quantised tensor holds one per-tensor scale for each part and expert, none shared."""
         self.omits_on_purpose = False
         """Whether the weights left out are no loss, as another folder holds them."""
+        self.needs_rank_files = False
+        """Whether its loader finds only files that are named for a rank."""
 
     @staticmethod
     def of(model: Model, config: Settings, checkpoint: Checkpoint, stated: Parallelism | None) -> "Binding":
+        _require_backed(model, checkpoint)
         binding = Binding(model, config, checkpoint.tensors, 1)
         binding.tables, binding.rank_files = checkpoint.ranks, checkpoint.rank_files
         binding.parallelism, binding.experts_stated = stated or checkpoint.parallelism, stated is not None
@@ -122,3 +130,16 @@ class Binding:
 
 
 Layout = Callable[[Binding], None]
+
+
+def _require_backed(model: Model, checkpoint: Checkpoint) -> None:
+    """Naming each tensor that is missing would take time and memory that the config alone decides."""
+    weights = model.weights.values()
+    stored = sum(tensor.nbytes for table in checkpoint.ranks.values() for tensor in table.values())
+    count, elements = sum(w.copies for w in weights), sum(w.copies * w.rows * w.columns for w in weights)
+    longest = max((size for weight in weights for size in weight.shape), default=0)
+    if (count > _FEW and elements > _MOST_UNBACKED * stored) or longest > max(stored, 1 << 20):
+        raise UnusableSetting(
+            f"{checkpoint.config.path}: describes {count:,} weights of {elements:,} numbers in all, and the folder "
+            f"holds {size_text(stored)}. Check that this config belongs to these weights."
+        )

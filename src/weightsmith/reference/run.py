@@ -25,6 +25,8 @@ class Run:
     chosen: Tensor | None = None
     ties: Tensor | None = None
     """[tokens]: where the last expert chosen and the first one left out were within noise."""
+    peak: float | None = None
+    """The largest operand or result of a product so far. None to spare the work."""
 
     def tensor(self, weight: Weight) -> Tensor:
         """A whole weight. For small ones: matrices go through `linear` and `lookup`."""
@@ -58,6 +60,8 @@ class Run:
         return self.rounded(x).reshape(-1, x.shape[-1]).T.contiguous()
 
     def rounded(self, x: Tensor) -> Tensor:
+        if self.peak is not None and x.numel():
+            self.peak = max(self.peak, float(x.max()), -float(x.min()))
         return x if self.precision is None else x.to(self.precision).float()
 
     def route(self, scores: Tensor, count: int) -> Tensor:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.family import Family
-from weightsmith.reference.mistakes import Problem
+from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.model import Block, Model
 from weightsmith.reference.programs.program import Program
 from weightsmith.reference.reader import Reader
-from weightsmith.reference.stored import Stored
+from weightsmith.reference.stored import Buffer, Stored
 from weightsmith.reference.weight import Weight
 
 
@@ -25,6 +27,8 @@ class Subject:
     problems: Sequence[Problem]
     all_programs: Sequence[Program]
     """The model's own comes first. Any later one runs on what an earlier one hands on."""
+    skipped: Sequence[str] | None = None
+    """The tensors that went into no weight, where other code than the binding decides that."""
 
     @property
     def model(self) -> Model:
@@ -59,6 +63,31 @@ class Subject:
     def unreadable(self) -> set[str]:
         weights = [weight for problem in self.problems if problem.unreadable for weight in problem.weights]
         return {name for weight in weights for name in (weight.name, weight.owner)}
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """The checkpoint's tensors that no equation reads, but for what any trainer may leave behind."""
+        names = self.skipped
+        if names is None:
+            binding = self.binding
+            held: list[Stored | Buffer] = [*binding.tensors(), *binding.buffers]
+            known = {name for each in held for name in each.names()} | binding.copies.keys()
+            known |= {problem.tensor for problem in self.problems if problem.mistake is not Mistake.EXTRA}
+            names = [name for name in self.checkpoint.tensors if name not in known]
+        return [name for name in names if not is_leftover(name)]
+
+    def tolerates(self, name: str) -> bool:
+        """Whether the layout may hold this unread tensor, as it may a draft layer."""
+        return name not in self._extra
+
+    @cached_property
+    def _extra(self) -> set[str]:
+        return {problem.tensor for problem in self.problems if problem.mistake is Mistake.EXTRA}
+
+    @property
+    def has_known_loader(self) -> bool:
+        """Whether it is loaded by `from_pretrained`, or from rank files by an engine that reads the same config."""
+        return self.layout == HF or self.binding.needs_rank_files
 
     @cached_property
     def _first_blocks(self) -> dict[str, int]:

@@ -1,20 +1,31 @@
 """Loads an `hf` checkpoint into transformers, in float32. Imported only when that is needed."""
 
-import json
+import math
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import ITEMSIZE
+from weightsmith.checkpoint.loading_rules import entry_file, file_refusal
+from weightsmith.reference import transformers_config
 from weightsmith.reference.storage import read_tensor
+from weightsmith.reference.transformers_config import Refused, quietly, version
 from weightsmith.support.errors import InputError
+
+_OPTIONS = {
+    "dtype": torch.float32,
+    "output_loading_info": True,
+    "ignore_mismatched_sizes": True,
+    "experts_implementation": "eager",  # Its grouped products refuse widths that are no multiple of 4.
+}
+_MOST_MISSING = 1 << 26
+"""transformers fills a missing weight with random numbers."""
+
+
+class CannotLoad(InputError):
+    """transformers has the family, and refuses this checkpoint."""
 
 
 def fits_in_memory(checkpoint: Checkpoint) -> bool:
@@ -23,61 +34,59 @@ def fits_in_memory(checkpoint: Checkpoint) -> bool:
     limit = Path("/sys/fs/cgroup/memory.max")
     if limit.is_file() and (text := limit.read_text().strip()).isdigit():
         memory = min(memory, int(text))
-    return 4 * sum(t.nbytes // ITEMSIZE[t.dtype] for t in checkpoint.tensors.values()) <= memory // 2
-
-
-def version() -> str:
-    import transformers
-
-    return f"transformers {transformers.__version__}"
+    return 4 * _elements(checkpoint) <= memory // 2
 
 
 def load_model(checkpoint: Checkpoint, trust_remote_code: bool = False) -> tuple[Any, dict[str, Any]]:
     """The model, and transformers' account of missing, unexpected and mismatched tensors."""
+    try:
+        remote = trust_remote_code and "auto_map" in checkpoint.config.raw
+        model, info = _with_its_own_code(checkpoint) if remote else _native(checkpoint)
+    except Refused as refusal:
+        raise CannotLoad(f"{checkpoint.location}: {version()} cannot load it as a causal model ({refusal}).") from None
+    return model.eval(), info
+
+
+def _with_its_own_code(checkpoint: Checkpoint) -> Any:
     import transformers
 
-    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    options["experts_implementation"] = "eager"  # Its grouped products refuse widths that are no multiple of 4.
-    raw = checkpoint.config.raw
-    if trust_remote_code and "auto_map" in raw:
-        with _quietly(checkpoint):
-            auto: Any = transformers.AutoModelForCausalLM
-            model, info = auto.from_pretrained(checkpoint.folder, trust_remote_code=True, **options)
-        return model.eval(), info
+    transformers_config.require_bounded(checkpoint.config.raw)
+    with quietly():
+        auto: Any = transformers.AutoModelForCausalLM
+        return auto.from_pretrained(checkpoint.folder, trust_remote_code=True, **_OPTIONS)
+
+
+def _native(checkpoint: Checkpoint) -> Any:
+    import transformers
+
+    raw = dict(checkpoint.config.raw)
     named = getattr(transformers, checkpoint.config.architecture, None)
-    kind = raw.get("model_type") or (named and named.config_class.model_type)
-    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
+    raw["model_type"] = raw.get("model_type") or (named and named.config_class.model_type)
+    if not transformers_config.is_native(raw):
         remote = "run its own code with --trust-remote-code, or " if "auto_map" in raw else ""
         raise InputError(
             f"{checkpoint.location}: cannot judge it, as neither the reference nor {version()} has "
             f"{checkpoint.config.architecture}. To proceed, {remote}supply a family with --plugin FILE."
         )
-    with _quietly(checkpoint), tempfile.TemporaryDirectory() as folder:
-        # transformers reads the file's own keys, so that a mistake in our normalising cannot cancel itself.
-        Path(folder, CONFIG_NAME).write_text(json.dumps({**raw, "model_type": kind}))
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    count = transformers_config.parameter_count(transformers_config.read(raw))
+    if count > 2 * _elements(checkpoint) + _MOST_MISSING:
+        raise Refused(f"its config describes {count:,} numbers, and the folder holds {_elements(checkpoint):,}")
+    chosen, config = transformers_config.causal_class(transformers_config.read(raw))
+    with quietly():
+        unread: Any = transformers.GenerationConfig  # The folder's has a check of its own.
+        options = {"config": config, "generation_config": unread(), **_OPTIONS}
+        if _opens_the_same_files(checkpoint):  # So that a fault in our readers cannot cancel itself.
+            return chosen.from_pretrained(checkpoint.folder, **options)
         tensors = {name: read_tensor(tensor) for name, tensor in checkpoint.tensors.items()}
-        model_class: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        model, info = model_class.from_pretrained(None, config=config, state_dict=tensors, **options)
-    return model.eval(), info
+        return chosen.from_pretrained(None, state_dict=tensors, **options)
 
 
-@contextmanager
-def _quietly(checkpoint: Checkpoint) -> Iterator[None]:
-    import transformers
+def _opens_the_same_files(checkpoint: Checkpoint) -> bool:
+    entry, files = entry_file(checkpoint.names, checkpoint.config), checkpoint.weight_files
+    if entry is None or files[:1] != (checkpoint.folder / entry,) or checkpoint.renamed or checkpoint.unlisted:
+        return False
+    return not any(map(file_refusal, files)) and (entry.endswith(".json") or len(files) == 1)
 
-    log: Any = transformers.utils.logging
-    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise InputError(f"{checkpoint.location}: {version()} cannot load it as a causal model ({reason}).") from error
-    finally:
-        log.set_verbosity(verbosity)
-        if bars:
-            log.enable_progress_bar()
+
+def _elements(checkpoint: Checkpoint) -> int:
+    return sum(math.prod(tensor.shape) for tensor in checkpoint.tensors.values())

@@ -1,6 +1,8 @@
 """A Subject for a family that has no equations here: transformers loads it, and says what does not fit."""
 
 import json
+import re
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.checkpoint.ranks import SINGLE
-from weightsmith.reference import transformers_model
+from weightsmith.reference import drafts, transformers_model
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.family import Family
 from weightsmith.reference.mistakes import Mistake, Problem
@@ -20,6 +23,7 @@ from weightsmith.reference.settings import Settings
 from weightsmith.reference.storage import Storage, in_memory
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
+from weightsmith.reference.transformers_config import version
 from weightsmith.support.errors import InputError
 
 _WITHOUT_EFFECT = {"dtype", "transformers_version", "use_cache", "auto_map", "eos_token_id", "pad_token_id"}
@@ -48,9 +52,40 @@ def load_unbundled(checkpoint: Checkpoint, trust_remote_code: bool) -> Subject:
         binding.put(Stored(bare if bare in checkpoint.tensors else name, (weight,)))
     tensors = {binding.stored[name].name: in_memory(name, "F32", value) for name, value in values.items()}
     reader = Reader(Storage([tensors], torch.device("cpu")), binding.stored, {})
-    family = Family(lambda _: program.model, origin=f"{transformers_model.version()} in float32")
+    family = Family(lambda _: program.model, origin=f"{version()} in float32")
     binding.warnings.append(f"{checkpoint.config.architecture} is not bundled, so {family.origin} ran it.")
-    return Subject(checkpoint, HF, family, binding, reader, _problems(info, binding), [program])
+    skipped, unexpected = _skipped(network, values, checkpoint, info["unexpected_keys"])
+    problems = [
+        *_problems(info, binding),
+        *(Problem(n, Mistake.EXTRA, "is not a tensor of this model") for n in unexpected),
+    ]
+    return Subject(checkpoint, HF, family, binding, reader, problems, [program], skipped)
+
+
+def _skipped(
+    network: Any, values: dict[str, Tensor], checkpoint: Checkpoint, unexpected: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The file's tensors that are in none of `values`; and those that are no part of the model, nor a draft."""
+    state, config = network.state_dict(), checkpoint.config
+    modules = {name for name, _ in network.named_modules()}
+    foreign: set[str] = set()
+    for name in unexpected:  # transformers may have renamed or fused it, so the file's are found by their module.
+        outer = (name[: dot.end()] for dot in re.finditer(r"\.", name) if name[: dot.start()] not in modules)
+        prefix = next(outer, None)
+        found = (
+            [name] if name in checkpoint.tensors else [n for n in checkpoint.tensors if prefix and n.startswith(prefix)]
+        )
+        foreign.update(found or [name])
+    ignored = [re.compile(pattern) for pattern in network._keys_to_ignore_on_load_unexpected or ()]
+    tied = {name for name, parameter in network.named_parameters(remove_duplicate=False) if parameter.ndim}
+
+    def is_skipped(name: str) -> bool:
+        if name in state:
+            return name not in values and name not in tied
+        return name in foreign or any(pattern.search(name) for pattern in ignored)
+
+    extra = [name for name in foreign if not (drafts.announced(config) and drafts.is_draft(name, config))]
+    return list(filter(is_skipped, checkpoint.tensors)), sorted(name for name in extra if not is_leftover(name))
 
 
 def _distinct_values(network: Any) -> dict[str, Tensor]:
@@ -69,7 +104,8 @@ def _program(network: Any, values: dict[str, Tensor]) -> WholeProgram:
     text = network.config.get_text_config()
     depth = getattr(text, "num_hidden_layers", 0)
     lists = ((n, m) for n, m in network.named_modules() if isinstance(m, torch.nn.ModuleList) and len(m) == depth)
-    prefix, layers = next(lists, ("", torch.nn.ModuleList()))
+    decoder = set(network.get_decoder().modules())  # A tower may be as deep.
+    prefix, layers = max(lists, key=lambda found: found[1] in decoder, default=("", torch.nn.ModuleList()))
     model, names = Model(text.vocab_size, getattr(text, "max_position_embeddings", None)), list(values)
 
     def add_block(layer: int | None, block: str, own: list[str]) -> None:
@@ -95,5 +131,4 @@ def _problems(info: dict[str, Any], binding: Binding) -> list[Problem]:
             unreadable(name, Mistake.SHAPE, f"has shape {list(found)}, expected {list(wanted)}")
             for name, found, wanted in sorted(info["mismatched_keys"])
         ),
-        *(Problem(name, Mistake.EXTRA, "is not a tensor of this model") for name in sorted(info["unexpected_keys"])),
     ]

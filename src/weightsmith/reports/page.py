@@ -5,6 +5,7 @@ from html import escape
 from importlib.resources import files
 
 from weightsmith.reports.chart import render_chart
+from weightsmith.reports.text import waived
 from weightsmith.reports.wording import evidence, headline, number, outcome, place, statement
 from weightsmith.support.text import visible
 from weightsmith.verification.report import Finding, Report
@@ -25,8 +26,10 @@ def render_html(report: Report) -> str:
         f'<style>\n{style}</style>\n</head>\n<body class="{report.verdict}">',
         f"<h1><b>{verdict}</b> {_text(outcome(report))}</h1>",
         _element("p", report.reason) if report.reason else "",
+        _element("p", report.proves) if report.proves else "",
         *_section("Findings", (_finding(finding, report) for finding in report.findings)),
         *_section("Error by layer", _blocks(report)),
+        *_section("Waived", (_element("p", text) for text in waived(report))),
         *_section("Warnings", (_element("p", warning) for warning in report.warnings)),
         *_section("Not exercised", (_element("p", gap) for gap in report.unexercised)),
         *_section("This run", _run(report)),

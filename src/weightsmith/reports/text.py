@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from weightsmith.reports.wording import counted, evidence, headline, outcome, statement
+from weightsmith.support.folding import fold
 from weightsmith.support.text import visible
 from weightsmith.verification.report import Report
 
@@ -17,7 +18,7 @@ def render_text(report: Report) -> str:
     if (hidden := len(report.findings) - MOST_FINDINGS) > 0:
         lines += labelled(label, [f"and {counted(hidden, 'more finding')}: see --json or --html"])
     if not report.findings:
-        lines += labelled(label, [outcome(report), report.reason or ""])
+        lines += labelled(label, [outcome(report), report.reason or report.proves or ""])
     elif report.reason:
         lines += labelled(label, [report.reason])
 
@@ -25,9 +26,14 @@ def render_text(report: Report) -> str:
     if report.relative_error is not None:
         run = f"Ran {counted(report.tokens, 'token')} on {report.device} with {report.reference}"
         lines.append(visible(f"{run}; {outcome(report)}." if report.findings else f"{run}."))
+    lines += [visible(f"Waived: {text}") for text in waived(report)]
     lines += [visible(f"Warning: {warning}") for warning in report.warnings]
     lines += [visible(f"Not exercised: {gap}") for gap in report.unexercised]
     return "\n".join(lines)
+
+
+def waived(report: Report) -> list[str]:
+    return [text for text, _ in fold(map(statement, report.waived))]
 
 
 def labelled(label: str, texts: Iterable[str]) -> list[str]:

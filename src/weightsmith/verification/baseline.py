@@ -9,8 +9,10 @@ from torch import Tensor
 
 from weightsmith.reference.programs.program import TOKENS, Emitted, Program, state_after
 from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.expectations import Dense, Expectation
+from weightsmith.verification.evidence.unread import Unread
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import Facts, IntendedCast, RecordedGolden
@@ -28,6 +30,9 @@ class Baseline:
     """The experts of each token, by block."""
     fingerprints: Mapping[str, Tensor] = field(default_factory=dict)
     """By logical weight."""
+    digests: Mapping[str, Tensor] = field(default_factory=dict)
+    unread: Mapping[str, Unread] | None = None
+    """The source's tensors that no equation reads; None if the golden does not say."""
     facts: Facts | None = None
     precision: torch.dtype | None = None
     """The type that it was computed in, if narrower than float32."""
@@ -71,6 +76,11 @@ def shares_names(golden: RecordedGolden, subject: Subject) -> bool:
     return golden.facts.family == subject.main.naming
 
 
+def reshaped(subject: Subject, facts: Facts) -> dict[str, Weight]:
+    weights, theirs = subject.model.weights, facts.weights
+    return {name: own for name, own in weights.items() if name in theirs and tuple(theirs[name][0]) != own.shape}
+
+
 def refuse_as_another_models(name: str, reason: str) -> NoReturn:
     raise InputError(f"{name}: is another model's golden: {reason}.")
 
@@ -82,6 +92,7 @@ def _inputs(golden: Golden) -> dict[str, Tensor]:
 def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
     name, oracle, inputs, facts = golden.name, golden.oracle, _inputs(golden), golden.facts
     if shares_names(golden, subject):
+        other_shape = reshaped(subject, facts)
         return Baseline(
             name=name,
             oracle=oracle,
@@ -89,7 +100,9 @@ def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
             facts=facts,
             expected=golden.sketches,
             chosen=golden.chosen,
-            fingerprints=golden.fingerprints,
+            fingerprints={name: each for name, each in golden.fingerprints.items() if name not in other_shape},
+            digests={name: each for name, each in golden.digests.items() if name not in other_shape},
+            unread=facts.others,
             warnings=golden.warnings,
         )
     warning = "only the logits were compared: record the golden with the same --plugin to check every weight."

@@ -6,16 +6,22 @@ from functools import cached_property
 
 import torch
 
+from weightsmith.checkpoint.config import Config
+from weightsmith.reference import drafts
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
+from weightsmith.reference.weight import Weight
 from weightsmith.support.progress import Progress
 from weightsmith.verification.baseline import Baseline, baseline_for
-from weightsmith.verification.configs import settle_config
+from weightsmith.verification.config_keys import SCHEME
+from weightsmith.verification.configs import recorded_config, settle_config
 from weightsmith.verification.evidence.fingerprints import wrong_experts
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.observation import Observation, observe
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.report import Finding
+from weightsmith.verification.waivers import Waivers
 
 
 @dataclass(frozen=True)
@@ -28,23 +34,63 @@ class Comparison:
     config_changes: Sequence[Finding]
     baseline: Baseline
     observation: Observation
+    waivers: Waivers
 
     @cached_property
     def wrong(self) -> dict[str, list[int]]:
-        """The weights whose fingerprints differ, with the experts concerned."""
+        """The weights whose fingerprints differ, with the experts concerned, less those that are waived."""
+        weights = {weight.name: weight for weight in self.subject.weights}
+        left = {n: [e for e in experts if not self.waiver_for(weights[n], e)] for n, experts in self.changed.items()}
+        return {name: experts for name, experts in left.items() if experts}
+
+    def waiver_for(self, weight: Weight, expert: int) -> Finding | None:
+        """A weight may be named as the folder has it, or as it is published."""
+        names = self.subject.stored(weight).name_of(expert), weight.name.replace("{e}", str(expert))
+        findings = (Finding(name, Mistake.UNKNOWN, "differs from the source's") for name in names)
+        return next(filter(self.waivers.cover, findings), None) if self.waivers.patterns else None
+
+    @cached_property
+    def moved(self) -> dict[str, list[int]]:
+        """The weights that are stored in the source's form, with the experts whose bits differ from it."""
+        expected, found, facts = self.baseline.digests, self.observation.digests, self.baseline.facts
+        return {
+            name: (own != expected[name]).nonzero().flatten().tolist()
+            for name, own in found.items()
+            if facts and name in expected and facts.forms.get(name) == self.observation.forms.get(name)
+        }
+
+    @cached_property
+    def goldens_config(self) -> Config | None:
+        facts = self.baseline.facts
+        return recorded_config(self.baseline.name, facts, self.given.checkpoint) if facts else None
+
+    @property
+    def drafts_withdrawn(self) -> bool:
+        theirs = self.goldens_config
+        return bool(theirs and drafts.announced(theirs) and not drafts.announced(self.given.checkpoint.config))
+
+    @property
+    def dequantized(self) -> bool:
+        theirs = self.goldens_config
+        return bool(theirs and theirs.values.get(SCHEME) and not self.given.checkpoint.config.values.get(SCHEME))
+
+    @cached_property
+    def changed(self) -> dict[str, list[int]]:
+        """As `wrong`, but with those that are waived."""
         expected, tolerance = self.baseline.fingerprints, self.baseline.tolerances.weights
         found = self.observation.fingerprints.items()
         return {name: experts for name, own in found if (experts := wrong_experts(expected.get(name), own, tolerance))}
 
 
-def compare(loader: Loader, given: Subject, golden: Golden, progress: Progress) -> Comparison:
+def compare(loader: Loader, given: Subject, golden: Golden, waivers: Waivers, progress: Progress) -> Comparison:
     subject, changes = settle_config(loader, given, golden)
     baseline = baseline_for(golden, subject)
-    observation = observe(given, subject, baseline, progress)
+    meant = changes and all(map(waivers.cover, changes))  # Then the golden can speak only for its own config.
+    observation = observe(subject if meant else given, subject, baseline, progress)
     if baseline.precision and observation.logit_errors is not None:
         noise = measure_noise(subject, baseline, baseline.precision, observation.logit_errors)
         baseline = replace(baseline, tolerances=replace(baseline.tolerances, noise=noise))
-    return _without_normed_state(Comparison(loader, given, subject, changes, baseline, observation))
+    return _without_normed_state(Comparison(loader, given, subject, changes, baseline, observation, waivers))
 
 
 def _without_normed_state(comparison: Comparison) -> Comparison:

@@ -2,24 +2,22 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
-from weightsmith.checkpoint.config import CONFIG_NAME, Config
+from weightsmith.checkpoint.config import TEXT_CONFIG, Config, flattened
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
-from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.checkpoint.quantization import in_effect
 from weightsmith.reference.loader import Loader
-from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.settings import DROPPABLE_COUNTS
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
-from weightsmith.verification.baseline import Baseline, refuse_as_another_models, shares_names
+from weightsmith.verification.baseline import refuse_as_another_models, reshaped, shares_names
+from weightsmith.verification.config_keys import SCHEME, changed, is_set_aside
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import Facts, RecordedGolden
 from weightsmith.verification.report import Finding
-
-_SCHEME = "quantization_config"
-_JUDGED_ELSEWHERE = {_SCHEME, *DROPPABLE_COUNTS, "architectures", "dtype", "eos_token_id", "transformers_version"}
 
 
 def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subject, tuple[Finding, ...]]:
@@ -30,19 +28,20 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
     if not isinstance(golden, RecordedGolden):
         return given, ()
     facts, own = golden.facts, given.checkpoint.config
-    config = _config(golden.name, facts, given.checkpoint)
+    config = recorded_config(golden.name, facts, given.checkpoint)
     if not shares_names(golden, given) or not golden.fingerprints:  # Another architecture may be why.
         same = own.architecture == config.architecture
-        return given, () if same else (_changed("architectures", own.architecture, config.architecture),)
+        return given, () if same else (changed("architectures", own.architecture, config.architecture),)
     if all(tensor.dtype in FLOATS for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
-        config = config.assuming({_SCHEME: own.values.get(_SCHEME)})
+        config = config.assuming({SCHEME: own.values.get(SCHEME)})
     findings = _changes(given, config, facts)
     meant = _meant(loader, given, config, facts) if findings else given
     if difference := _difference(meant, facts):
         refuse_as_another_models(golden.name, difference)
+    other_shape = reshaped(meant, facts)
     for weight in meant.weights:
         expected = golden.fingerprints.get(weight.name)
-        if expected is not None and expected.shape != fingerprint_shape(weight):
+        if expected is not None and weight.name not in other_shape and expected.shape != fingerprint_shape(weight):
             refuse_as_another_models(golden.name, f"it has another number of {weight.name}")
     return meant, findings
 
@@ -51,25 +50,14 @@ def runnable_config(checkpoint: Checkpoint, golden: Golden | None, key: str) -> 
     """For a folder whose config cannot be run because of `key`: the golden's, and what differs, if any does."""
     if not isinstance(golden, RecordedGolden):
         return None
-    config = _config(golden.name, golden.facts, checkpoint)
+    config = recorded_config(golden.name, golden.facts, checkpoint)
     own, theirs = checkpoint.config.values.readable(), config.values.readable()
     # A value may be refused for what it is beside another key, as a head count is.
     suspects = [key.partition(".")[0], *golden.facts.settings]
     differing = next((name for name in suspects if own.get(name) != theirs.get(name)), None)
     if differing is None:
         return None
-    return config.assuming({_SCHEME: own.get(_SCHEME)}), _changed(differing, own.get(differing), theirs.get(differing))
-
-
-def other_changes(subject: Subject, baseline: Baseline) -> list[str]:
-    """Keys that differ and that the maths does not read. An engine may."""
-    if baseline.facts is None:
-        return []
-    own = subject.checkpoint.config.values.readable()
-    theirs = _config(baseline.name, baseline.facts, subject.checkpoint).values.readable()
-    judged = {key.partition(".")[0] for key in subject.binding.config.used} | _JUDGED_ELSEWHERE
-    given = [key for key in own.keys() - judged if own[key] is not None and theirs.get(key) is not None]
-    return sorted(key for key in given if own[key] != theirs[key])
+    return config.assuming({SCHEME: own.get(SCHEME)}), changed(differing, own.get(differing), theirs.get(differing))
 
 
 def _meant(loader: Loader, given: Subject, config: Config, facts: Facts) -> Subject:
@@ -88,27 +76,36 @@ def _meant(loader: Loader, given: Subject, config: Config, facts: Facts) -> Subj
 def _changes(subject: Subject, config: Config, facts: Facts) -> tuple[Finding, ...]:
     """Values are compared as they take effect, so that writing out a default changes nothing."""
     own, used = subject.checkpoint.config, json.loads(json.dumps(subject.binding.config.used))
-    changed = {
-        key: (value, facts.settings[key])
+    used, settings = (_by_key(each) for each in (used, facts.settings))
+    changes = {
+        key: (value, settings[key])
         for key, value in used.items()
-        if key in facts.settings and value != facts.settings[key] and not (key in DROPPABLE_COUNTS and not value)
+        if json.dumps(value) != json.dumps(settings.get(key, value)) and value != settings[key]
+        if not is_set_aside(key) and not (key in DROPPABLE_COUNTS and not value)
     }
-    # A default that follows from another key, as layer_types does, is not a second fault.
+    # A default that follows from another key, as layer_types does, is not a second fault. It is the only one where
+    # no key that we read was edited, as when a plugin or transformers has changed a default since the recording.
     ours, theirs = own.values.readable(), config.values.readable()
-    edited = {key for key in changed if ours.get(root := key.partition(".")[0]) != theirs.get(root)}
-    changed = {key: values for key, values in changed.items() if key in edited or not edited}
+    edited = {key for key in changes if ours.get(root := key.partition(".")[0]) != theirs.get(root)}
+    changes = {key: values for key, values in changes.items() if key in edited or not edited}
     if own.architecture != config.architecture:
-        changed["architectures"] = own.architecture, config.architecture
-    if config.values.get(_SCHEME) and read_quantization(own) != read_quantization(config):
-        changed[_SCHEME] = own.values.get(_SCHEME), config.values[_SCHEME]
-    return tuple(_changed(key, *values) for key, values in changed.items())
+        changes["architectures"] = own.architecture, config.architecture
+    if config.values.get(SCHEME) and own.values.get(SCHEME):
+        found, wanted = (flattened(in_effect(each), f"{SCHEME}.") for each in (own, config))
+        changes |= {
+            key: (found.get(key), wanted.get(key)) for key in wanted | found if found.get(key) != wanted.get(key)
+        }
+    elif config.values.get(SCHEME):
+        changes[SCHEME] = None, config.values[SCHEME]
+    return tuple(changed(key, *values) for key, values in changes.items())
 
 
-def _changed(key: str, found: object, wanted: object) -> Finding:
-    return Finding(CONFIG_NAME, Mistake.CONFIG, f"{key} is {_shown(found)}, where the golden's is {_shown(wanted)}")
+def _by_key(settings: dict[str, Any]) -> dict[str, Any]:
+    """A key of `text_config` goes by its own name, as it does in `Config.values`."""
+    return {key.removeprefix(f"{TEXT_CONFIG}."): value for key, value in flattened(settings).items()}
 
 
-def _config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
+def recorded_config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
     try:
         raw = dict(json.loads(facts.config))
     except (ValueError, TypeError):
@@ -124,12 +121,9 @@ def _difference(subject: Subject, facts: Facts) -> str | None:
     for theirs, ours in zip(facts.steps, blocks, strict=True):
         if theirs != ours:
             return f"it has the block {theirs} where this model has {ours}"
-    for name, weight in subject.model.weights.items():
-        if name in facts.weights and tuple(facts.weights[name][0]) != weight.shape:
-            return f"its {name} is {facts.weights[name][0]}, and this model's is {list(weight.shape)}"
+    for name, weight in reshaped(subject, facts).items():
+        theirs_shape = facts.weights[name][0]
+        # Rows for padding or for added tokens make a finding, and not another model.
+        if weight.rows != subject.model.vocabulary or tuple(theirs_shape[1:]) != weight.shape[1:]:
+            return f"its {name} is {theirs_shape}, and this model's is {list(weight.shape)}"
     return None
-
-
-def _shown(value: object) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= 160 else text[:157] + "..."

@@ -1,4 +1,4 @@
-"""What a golden of logits alone leaves untested."""
+"""What a pass proves, and what a golden leaves untested."""
 
 from collections.abc import Iterator
 
@@ -9,11 +9,40 @@ from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.expectations import Dense
 
 
+def is_bit_identical(comparison: Comparison) -> bool:
+    return _exact_weights(comparison) == len(comparison.subject.weights)
+
+
+def _exact_weights(comparison: Comparison) -> int:
+    return sum(not experts for experts in comparison.moved.values())
+
+
+def proves(lead: Comparison, fullest: Comparison) -> Iterator[str]:
+    exact, count, facts = _exact_weights(fullest), len(fullest.subject.weights), fullest.baseline.facts
+    source = "the source's, once cast" if facts and facts.cast and facts.cast.narrow_dtypes else "the source's"
+    if exact == count:
+        yield f"The weights are bit-identical to {source}."
+    elif fullest.baseline.fingerprints:
+        others = "were waived or agree" if fullest.waivers.patterns else "agree"
+        rest = f"{others} within {fullest.baseline.tolerances.weights:.0e}"
+        yield (
+            f"{exact} of {count} weights are bit-identical to {source}; the rest {rest}."
+            if exact
+            else f"The weights {rest}."
+        )
+    else:
+        yield "The outputs agree on this input; the golden holds no weights."
+    if lead.baseline.facts and lead.baseline.oracle.startswith(lead.subject.family.origin):
+        yield "The same code ran both sides: this shows a faithful copy, and not that its equations are right."
+
+
 def unexercised(comparison: Comparison) -> Iterator[str]:
     subject, baseline = comparison.subject, comparison.baseline
     read = {w.name for program in baseline.programs(subject) for block in program.blocks for w in block.weights}
     if idle := [w for w in subject.weights if w.name not in read and w.name not in baseline.fingerprints]:
         yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {subject.stored(idle[0]).name}"
+    if baseline.facts and baseline.facts.format == 1:
+        yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"
     if baseline.fingerprints:
         return
     yield from _experts(comparison)
@@ -22,7 +51,7 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
     for window in sorted(subject.model.windows):
         if window >= positions:
             yield f"the attention window of {window} keys, as the input has only {positions} tokens"
-    yield "config values that this input barely feels (epsilons, clamps, long-range RoPE), and the tokenizer files"
+    yield "config values that this input barely feels (epsilons, clamps, long-range RoPE) or that no equation reads"
 
 
 def _experts(comparison: Comparison) -> Iterator[str]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
@@ -12,21 +11,26 @@ from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import as_recorded, is_unrecorded, kept_by_an_export, rounded, wider_than
 from weightsmith.verification.checks.catalogue import Checked, check_all
 from weightsmith.verification.comparison import compare
-from weightsmith.verification.evidence.edits import edited_files
+from weightsmith.verification.evidence.edits import edits
 from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
 from weightsmith.verification.record import record
 from weightsmith.verification.report import Finding
-from weightsmith.verification.sources import SourceFinder
+from weightsmith.verification.sources import SourceFinder, same_weights
 from weightsmith.verification.verdict import Aspect, Outcome, Result, decide
+from weightsmith.verification.waivers import Waivers
 
-_EDITED = "was changed or removed after the conversion"
 _TWO_STEPS = (
     "the golden was not recorded for this cast, so the source was checked against the golden, and the folder "
     "against the source once cast."
 )
+_TWO_STEPS_FOR_WAIVERS = (
+    "logits cannot tell a waived change from a fault, so the source was checked against the golden, and the "
+    "folder against the source."
+)
+_OWN_SOURCE = "the folder is its own source, which is no evidence. Give a golden, or the checkpoint that it came from."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,8 @@ class Hearing:
     other_findings: Sequence[Finding] = ()
     """Those of `results` that `lead` does not have."""
     warnings: Sequence[str] = ()
+    fullest: Checked | None = None
+    """A comparison with the source that found nothing, and covers more than `lead`."""
 
     @staticmethod
     def of(lead: Checked) -> "Hearing":
@@ -53,12 +59,13 @@ class Hearing:
     def found_beside(self, source: Subject) -> "Hearing":
         return self.warned(f"the findings come from a comparison with {source.checkpoint.location}.")
 
-    def with_edits(self, names: Sequence[str]) -> "Hearing":
-        """Files that differ from their manifest, with nothing to compare them to. A run tests only the config."""
-        lost = [Finding(name, Mistake.TOKENIZER, _EDITED) for name in names if name != CONFIG_NAME]
-        results = [*self.results, *(Result(Aspect.SIDE_FILES, Outcome.DIFFERS, finding) for finding in lost)]
-        hearing = replace(self, results=results, other_findings=[*self.other_findings, *lost])
-        return hearing.warned(f"{CONFIG_NAME} {_EDITED}.") if CONFIG_NAME in names else hearing
+    def with_findings(self, findings: Sequence[Finding]) -> "Hearing":
+        results = [self.lead.comparison.waivers.applied(Result(Aspect.STRUCTURE, Outcome.DIFFERS, f)) for f in findings]
+        named = {result.finding.tensor for result in self.results if result.finding}
+        shown = [
+            r.finding for r in results if r.finding and r.outcome is Outcome.DIFFERS and r.finding.tensor not in named
+        ]
+        return replace(self, results=[*self.results, *results], other_findings=[*self.other_findings, *shown])
 
     def with_refused_key(self, finding: Finding) -> "Hearing":
         """What was heard is the folder with that key put right; as it is, it could not be run."""
@@ -74,55 +81,62 @@ class Examiner:
     subject: Subject
     source: SourceFinder
     cast: IntendedCast | None
+    waivers: Waivers
     progress: Progress
 
     def against_source(self, prompt: str | None, tokens: int | Sequence[int] | None) -> Hearing:
         source = self.source.required
         chosen = choose_input(source.checkpoint, source.model, prompt, tokens, self.loader.trust_remote_code)
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
-        own_source = source.checkpoint.location == self.subject.checkpoint.location
-        if own_source and hearing.oracle.startswith(self.subject.family.origin):
-            return hearing.warned("the folder is its own source, so only its structure was tested.")
-        return hearing
+        if not same_weights(source.checkpoint, self.subject.checkpoint):
+            return hearing
+        return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_OWN_SOURCE), *hearing.results])
 
     def against_golden(self, golden: Golden) -> Hearing:
         direct = self._check(self.subject, golden)
         if decide(direct.results) != "pass" and is_unrecorded(self.cast, self.subject, golden):
-            return self._across_a_cast(direct, golden)
-        if isinstance(golden, RecordedGolden):
-            return Hearing.of(direct)
+            return self._in_two_steps(self._allowing_for_the_cast(direct), golden, _TWO_STEPS)
+        if decide(direct.results) != "pass" and self.waivers.patterns and isinstance(golden, OutsideGolden):
+            return self._in_two_steps(Hearing.of(direct), golden, _TWO_STEPS_FOR_WAIVERS)
         return self._seconded(direct, golden)
 
     def rounded_source(self) -> Subject | None:
         source = self.source.if_there
         return source and self._rounded(source)
 
-    def _seconded(self, direct: Checked, golden: OutsideGolden) -> Hearing:
-        """The source gives what an outside golden lacks, fingerprints and a config. It can only add a failure."""
-        edited = edited_files(self.subject.checkpoint)
-        in_doubt = decide(direct.results) != "pass" or golden.precision or edited
+    def _seconded(self, direct: Checked, golden: Golden) -> Hearing:
+        """A source can only add a failure. It has what an outside golden lacks, and ours may be of an older one."""
+        hearing, edited = Hearing.of(direct), self._edits(golden)
+        in_doubt = isinstance(golden, OutsideGolden) and (
+            decide(direct.results) != "pass" or golden.precision or edited
+        )
         if not (source := self.source.if_there if in_doubt or self.source.named else None):
-            return Hearing.of(direct).with_edits(edited)
+            return hearing.with_findings(edited)
+        if isinstance(golden, RecordedGolden) and decide(direct.results) == "fail":
+            return hearing
         second = self._through(source, golden)
         if decide(second.results) == "fail":
-            return replace(second, relative_error=Hearing.of(direct).relative_error).found_beside(source)
-        return Hearing.of(direct)
+            return replace(second, relative_error=hearing.relative_error).found_beside(source)
+        return replace(hearing, results=[*hearing.results, *second.results], fullest=second.lead)
 
-    def _across_a_cast(self, direct: Checked, golden: Golden) -> Hearing:
-        """The folder was rounded on purpose and the golden was not, so that they differ proves nothing.
+    def _in_two_steps(self, direct: Hearing, golden: Golden, remark: str) -> Hearing:
+        """The folder was changed on purpose and the golden was not, so that they differ proves nothing.
 
-        It then takes two comparisons to pass: the source with the golden, and the folder with the rounded source.
-        Short of that, what the rounding could explain is unknown, and never agrees.
+        It then takes two comparisons to pass: the source with the golden, and the folder with the source.
         """
         if not (source := self.source.if_there):
-            edited = edited_files(self.subject.checkpoint) if isinstance(golden, OutsideGolden) else []
-            return self._allowing_for_the_cast(direct).with_edits(edited)
+            return direct.with_findings(self._edits(golden))
         second = self._through(source, golden)
         if decide(second.results) == "fail":
             return second.found_beside(source)
-        if decide(self._check(as_recorded(source, self._same_cast_in(golden)), golden).results) == "pass":
-            return second.warned(_TWO_STEPS)
-        return self._allowing_for_the_cast(direct)
+        # The source is no release, so no loader has to accept it.
+        first = self._check(as_recorded(source, self._same_cast_in(golden)), golden).results
+        if decide(each for each in first if not (each.finding and each.finding.fault == Mistake.UNLOADABLE)) == "pass":
+            return second.warned(remark)
+        return direct
+
+    def _edits(self, golden: Golden) -> list[Finding]:
+        return edits(self.subject.checkpoint) if isinstance(golden, OutsideGolden) else []
 
     def _same_cast_in(self, golden: Golden) -> IntendedCast | None:
         """The golden's cast, if it is to the folder's dtype but for another layout, which spares other weights."""
@@ -130,6 +144,7 @@ class Examiner:
         return recorded if recorded and self.cast and recorded.dtype == self.cast.dtype else None
 
     def _allowing_for_the_cast(self, direct: Checked) -> Hearing:
+        """What the rounding could explain is unknown, and never agrees."""
         allowing = replace(direct.comparison.baseline, unrecorded_cast=self.cast)
         return replace(Hearing.of(direct), results=check_all(replace(direct.comparison, baseline=allowing)).results)
 
@@ -139,12 +154,11 @@ class Examiner:
         return replace(Hearing.of(self._check(self.subject, recorded)), oracle=golden.oracle)
 
     def _check(self, subject: Subject, golden: Golden) -> Checked:
-        return check_all(compare(self.loader, subject, golden, self.progress))
+        waivers = self.waivers if subject is self.subject else Waivers()
+        return check_all(compare(self.loader, subject, golden, waivers, self.progress))
 
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
-        manifest = self.subject.checkpoint.manifest
-        dropped = manifest.dropped_names if manifest else ()
-        return record(self._rounded(source), chosen, self.cast, oracle, self.progress, dropped)
+        return record(self._rounded(source), chosen, self.cast, oracle, self.progress, self.loader.trust_remote_code)
 
     def _rounded(self, source: Subject) -> Subject:
         """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""

@@ -21,6 +21,7 @@ from weightsmith.verification.report import Finding, Report
 from weightsmith.verification.reporting import assemble
 from weightsmith.verification.sources import SourceFinder
 from weightsmith.verification.verdict import decide
+from weightsmith.verification.waivers import Waivers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Request:
     dtype: str | None
     prompt: str | None
     tokens: int | Sequence[int] | None
+    waivers: Waivers
     progress: Progress
 
 
@@ -42,7 +44,12 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
     with exact_float32(), keeping_files_open():
         subject, refused_key = _open(request)
         examiner = Examiner(
-            request.loader, subject, request.source, intended_cast(subject, request.dtype), request.progress
+            request.loader,
+            subject,
+            request.source,
+            intended_cast(subject, request.dtype),
+            request.waivers,
+            request.progress,
         )
         with blaming_plugins(subject.family):
             if request.golden is None:

@@ -7,11 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from weightsmith.checkpoint.precision import running_dtype
 from weightsmith.reference.model import Block
 from weightsmith.reference.programs.program import Conditions, Emitted
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
 from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.evidence.digests import exact_digests
 from weightsmith.verification.evidence.expectations import errors
 from weightsmith.verification.evidence.fingerprints import Fingerprints
 from weightsmith.verification.report import BlockError
@@ -27,11 +29,13 @@ class Measure:
     """[batch, positions]; None if the golden says nothing of this block."""
     chosen: Tensor | None
     ties: Tensor | None
+    peak: float | None = None
 
     @staticmethod
     def of(emitted: Emitted, baseline: Baseline) -> "Measure":
         residual = baseline.residual(emitted)
-        return Measure(emitted.block, None if residual is None else errors(residual), emitted.chosen, emitted.ties)
+        found = None if residual is None else errors(residual)
+        return Measure(emitted.block, found, emitted.chosen, emitted.ties, emitted.peak())
 
     @property
     def worst(self) -> float | None:
@@ -48,6 +52,8 @@ class Observation:
     logit_errors: Tensor | None
     """By position, of every program that ran."""
     fingerprints: Mapping[str, Tensor]
+    digests: Mapping[str, Tensor]
+    forms: Mapping[str, str]
 
     @property
     def relative_error(self) -> float | None:
@@ -67,12 +73,15 @@ def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progre
         measures.append(Measure.of(emitted, baseline))
         prints.of(emitted.block.weights if unchanged else ())
 
-    programs = baseline.programs(given)
+    programs, checkpoint = baseline.programs(given), given.checkpoint
+    in_float16 = running_dtype(checkpoint.config, checkpoint.tensors) == "F16"
     if not given.unreadable and [block.key for block in given.blocks] == [block.key for block in meant.blocks]:
-        run = Pass(given, programs, baseline.inputs, Conditions(baseline.chosen))
+        run = Pass(given, programs, baseline.inputs, Conditions(baseline.chosen, peaks=in_float16))
         run.run(prints.reader if unchanged else given.reader, note, "verifying", progress)
     ends = {program.blocks[-1].key for program in programs}
     found = [m.errors.flatten() for m in measures if m.block.key in ends and m.errors is not None]
     readable = [weight for weight in meant.weights if weight.name not in meant.unreadable]
     fingerprints = {name: values.cpu() for name, values in prints.of(readable).items()}
-    return Observation(measures, torch.cat(found) if found else None, fingerprints)
+    return Observation(
+        measures, torch.cat(found) if found else None, fingerprints, *exact_digests(meant, prints.digests)
+    )

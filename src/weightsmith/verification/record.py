@@ -1,7 +1,7 @@
 """`golden record`: what a source computes and holds, in a file small enough to commit."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.reference.devices import exact_float32, pick_device
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
-from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
@@ -23,10 +22,12 @@ from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import summary
 from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.casts import as_recorded
+from weightsmith.verification.evidence.digests import exact_digests
 from weightsmith.verification.evidence.fingerprints import Fingerprints
 from weightsmith.verification.evidence.oracle import compute
 from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.evidence.side_files import side_facts
+from weightsmith.verification.evidence.unread import unread_facts
 from weightsmith.verification.golden.files import is_golden
 from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, Facts, IntendedCast, RecordedGolden, write_golden
 from weightsmith.verification.sources import layout_of, load_source
@@ -73,12 +74,16 @@ def record_golden(
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
         checkpoint = open_checkpoint(source, config=config, revision=revision)
         subject = load_source(loader, checkpoint, layout_of(checkpoint, layout))
+        if path.exists() and any(map(path.samefile, checkpoint.weight_files)):
+            raise InputError(f"{path}: is a file of the source. Name another file.")
         if to not in (known := dict.fromkeys([HF, DEFAULT_TARGET, *subject.family.layouts])):
             raise InputError(f"--to: expected one of {', '.join(known)}, found {to}.")
         chosen = choose_input(checkpoint, subject.model, prompt, tokens, trust_remote_code)
-        golden = record(as_recorded(subject, cast), chosen, cast, oracle, progress)
+        golden = record(as_recorded(subject, cast), chosen, cast, oracle, progress, trust_remote_code)
     write_golden(golden, path)
-    warnings = (*subject.checkpoint.notes, *golden.warnings)
+    extra = [name for name in subject.unread if not subject.tolerates(name)]
+    unplaced = [f"the source's config has no place for its {summary(extra)}."] if extra else []
+    warnings = (*subject.checkpoint.notes, *golden.warnings, *unplaced)
     return Recording(str(path), golden.oracle, golden.tokens.numel(), path.stat().st_size, warnings)
 
 
@@ -88,9 +93,9 @@ def record(
     cast: IntendedCast | None,
     oracle: str,
     progress: Progress,
-    dropped: Collection[str] = (),
+    trust_remote_code: bool,
 ) -> RecordedGolden:
-    """`source` is already rounded for `cast`. `dropped` names its tensors that a recipe set aside with a reason."""
+    """`source` is already rounded for `cast`."""
     tokens, prints, location = torch.tensor(chosen.ids), Fingerprints(source.reader), source.checkpoint.location
     with blaming_plugins(source.family):
         found = compute(source, tokens, oracle, prints, progress)
@@ -100,7 +105,8 @@ def record(
     broken += [f"the output of {key}" for key, s in found.sketches.items() if not s.values.isfinite().all()][:1]
     if broken:
         raise InputError(f"{location}: has NaN or infinity{' once it is cast' if cast else ''} in {summary(broken)}.")
-    extra = [p.tensor for p in source.problems if p.mistake is Mistake.EXTRA and p.tensor not in dropped]
+    digests, forms = exact_digests(source, prints.digests)
+    extra = [name for name in source.unread if not source.tolerates(name)]
     modules = {name.rpartition(".")[0] for stored in source.binding.tensors() for name in stored.names()}
     facts = Facts(
         format=GOLDEN_FORMAT,
@@ -113,10 +119,12 @@ def record(
         steps=[block.key for block in source.main.blocks],
         weights={weight.name: (list(weight.shape), _dtype(source, weight)) for weight in weights},
         unread=[name for name in extra if name.rpartition(".")[0] in modules],
-        side=side_facts(source.checkpoint),
+        side=side_facts(source.checkpoint, trust_remote_code),
         cast=cast,
+        layout=source.layout,
+        others=unread_facts(source),
+        forms=forms,
     )
-    unplaced = [f"the source's config has no place for its {summary(extra)}."] if extra else []
     return RecordedGolden(
         name=location,
         tokens=tokens,
@@ -125,7 +133,8 @@ def record(
         sketches=found.sketches,
         chosen=found.chosen,
         fingerprints=fingerprints,
-        warnings=(*chosen.warnings, *unplaced),
+        warnings=(*chosen.warnings, *found.warnings),
+        digests=digests,
     )
 
 

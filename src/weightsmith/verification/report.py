@@ -79,6 +79,8 @@ class Report:
     """Differences that `allow` named, and that therefore do not count."""
     bit_identical: bool = False
     """Whether every weight has exactly the source's value, after any cast that was declared."""
+    proves: str | None = None
+    """What a pass shows, given who computed the golden and what it holds."""
 
     @property
     def exit_code(self) -> int:

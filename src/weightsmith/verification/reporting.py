@@ -1,15 +1,14 @@
 """Puts a decided verdict, its evidence and its diagnosis into a Report. Nothing here can change the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.comparison import Comparison
-from weightsmith.verification.configs import other_changes
-from weightsmith.verification.coverage import unexercised
+from weightsmith.verification.coverage import is_bit_identical, proves, unexercised
 from weightsmith.verification.diagnosis.engine import Diagnosis
 from weightsmith.verification.hearing import Hearing
 from weightsmith.verification.report import Report, Verdict
-from weightsmith.verification.verdict import Outcome
+from weightsmith.verification.verdict import Outcome, Result
 
 
 def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) -> Report:
@@ -18,8 +17,14 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
     diagnosis = diagnosis or Diagnosis((), comparison.observation.blocks)
     # A config that cannot be run comes before what it may have caused, and a lost file after the weights.
     before = [finding for finding in hearing.other_findings if finding.fault == Mistake.CONFIG]
-    after = [finding for finding in hearing.other_findings if finding.fault != Mistake.CONFIG]
+    diagnosed = {name for finding in diagnosis.findings for name in (finding.tensor, *finding.also)}
+    after = [f for f in hearing.other_findings if f.fault != Mistake.CONFIG and f.tensor not in diagnosed]
     agreeing = [block.error for block in diagnosis.blocks if block.error <= tolerances.outputs]
+    fullest = hearing.fullest or hearing.lead
+    waived = tuple(dict.fromkeys(r.finding for r in hearing.results if r.outcome is Outcome.WAIVED and r.finding))
+    idle = comparison.waivers.idle(waived) if verdict == "pass" else []
+    warnings = [*_warnings(comparison), *hearing.warnings, *_reasons(hearing.results, Outcome.WARNING)]
+    warnings += [f"--allow {pattern} names nothing that differs." for pattern in idle]
     return Report(
         verdict=verdict,
         folder=comparison.given.checkpoint.location,
@@ -30,21 +35,22 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         noise=tolerances.noise.worst if tolerances.noise else max(agreeing, default=None),
         findings=(*before, *diagnosis.findings, *after),
         blocks=tuple(diagnosis.blocks),
-        warnings=(*_warnings(comparison), *hearing.warnings, *_reasons(hearing, Outcome.WARNING)),
-        unexercised=(*unexercised(comparison), *_reasons(hearing, Outcome.UNCOMPARED)),
-        reason=next(iter(_reasons(hearing, Outcome.UNKNOWN)), None) if verdict == "inconclusive" else None,
+        warnings=tuple(dict.fromkeys(warnings)),
+        unexercised=(*unexercised(fullest.comparison), *_reasons(fullest.results, Outcome.UNCOMPARED)),
+        reason=next(iter(_reasons(hearing.results, Outcome.UNKNOWN)), None) if verdict == "inconclusive" else None,
         reference=comparison.subject.family.origin,
         device=comparison.subject.reader.device.type,
         prompt=baseline.facts.prompt if baseline.facts else None,
         tokens=baseline.tokens.numel(),
+        waived=waived,
+        bit_identical=verdict == "pass" and is_bit_identical(fullest.comparison),
+        proves=" ".join(proves(comparison, fullest.comparison)) if verdict == "pass" else None,
     )
 
 
 def _warnings(comparison: Comparison) -> Iterator[str]:
     given, baseline = comparison.given, comparison.baseline
     yield from (*given.checkpoint.notes, *baseline.warnings, *given.binding.warnings)
-    if keys := other_changes(given, baseline):
-        yield f"the config differs from the golden's in {', '.join(keys)}, which the reference does not compare."
     if baseline.precision:
         yield (
             f"the golden was computed in {str(baseline.precision).removeprefix('torch.')}, so this check is "
@@ -53,5 +59,5 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _reasons(hearing: Hearing, outcome: Outcome) -> list[str]:
-    return list(dict.fromkeys(each.reason for each in hearing.results if each.outcome is outcome and each.reason))
+def _reasons(results: Iterable[Result], outcome: Outcome) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in results if each.outcome is outcome and each.reason))

@@ -27,6 +27,12 @@ def layout_of(checkpoint: Checkpoint, given: str | None) -> str:
     return layout or HF
 
 
+def same_weights(one: Checkpoint, other: Checkpoint) -> bool:
+    """Whether both names lead to the same files. Two folders may rightly share a file by a link."""
+    ours, theirs = ({file.name for file in each.weight_files} for each in (one, other))
+    return one.folder.samefile(other.folder) and bool(ours & theirs)
+
+
 def load_source(loader: Loader, checkpoint: Checkpoint, layout: str) -> Subject:
     """A source is the measure of everything else, so it must be sound."""
     source = loader.load_source(checkpoint, layout)
@@ -76,11 +82,13 @@ class SourceFinder:
     @cached_property
     def if_there(self) -> Subject | None:
         """A source that the user named must be readable. The manifest's may be long gone, or far away."""
-        if self.named is not None:
-            return self.required
-        if self.folder.manifest is None or not Path(self.folder.manifest.source.location).is_absolute():
+        manifest = self.folder.manifest
+        if self.named is None and (manifest is None or not Path(manifest.source.location).is_absolute()):
             return None
         try:
-            return self.required
+            source = self.required
         except InputError:
+            if self.named is not None:
+                raise
             return None
+        return None if same_weights(source.checkpoint, self.folder) else source

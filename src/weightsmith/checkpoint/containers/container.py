@@ -9,7 +9,7 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.side_files import SideFile
-from weightsmith.checkpoint.tensors import Table
+from weightsmith.checkpoint.tensors import StoredTensor, Table
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
@@ -21,6 +21,8 @@ class Opened(Struct, frozen=True):
     """Every file that was used."""
     notes: Sequence[str] = ()
     nested_under: frozenset[str] = frozenset()
+    strays: Sequence[StoredTensor] = ()
+    """What the files hold besides `ranks`, where an index says otherwise."""
     config: Config | None = None
     """Only where the weight files hold it themselves; likewise `side_files`."""
     side_files: Mapping[str, SideFile] = {}

@@ -118,7 +118,8 @@ def _open_indexed(folder: Folder, index: str) -> Opened:
         found = [f"{file} lacks {summary(names)}" for file, names in lacking.items()]
         raise InputError(f"{where}: does not match its shards: {listing(found)}. The index may be stale.")
     table = {name: tables[file][name] for name, file in shard_of.items()}
-    return Opened({ONLY_RANK: table}, [index, *files], [*notes, *_strays(tables, shard_of)], nested_under)
+    strays = [tensor for file in files for name, tensor in tables[file].items() if shard_of.get(name) != file]
+    return Opened({ONLY_RANK: table}, [index, *files], [*notes, *_strays(tables, shard_of)], nested_under, strays)
 
 
 def _strays(tables: Mapping[str, Table], shard_of: Mapping[str, str]) -> Iterator[str]:

@@ -27,6 +27,8 @@ class Conditions:
     """By block: the experts to side with in a near-tie."""
     precision: torch.dtype | None = None
     """A narrower type to round to along the way, to measure its noise."""
+    peaks: bool = False
+    """Whether to note each block's largest activation."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Emitted:
     ties: Tensor | None = None
     replay: "Callable[[Reader], Emitted] | None" = None
     """Runs this block alone again, on the same input and other weights; None where that cannot be done."""
+    peak: Callable[[], float | None] = lambda: None
+    """To be asked once the output has been read."""
 
 
 class Program(Protocol):

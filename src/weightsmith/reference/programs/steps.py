@@ -52,14 +52,19 @@ def advance(step: Step, state: State, reader: Reader, conditions: Conditions) ->
     """The next state and what the step gave; `state` is left as it was. A head is read as the output is."""
     follow = conditions.follow.get(step.key)
     run, following = (
-        Run(reader, None if follow is None else follow.to(reader.device), conditions.precision),
+        Run(
+            reader,
+            None if follow is None else follow.to(reader.device),
+            conditions.precision,
+            peak=0.0 if conditions.peaks else None,
+        ),
         copy(state),
     )
     output = step.forward(run, following)
     following.hidden = run.rounded(following.hidden)
     pieces = run.products(output, step.head) if step.head else [(0, output)]
     replay = partial(_replay, step, state, conditions)
-    return following, Emitted(step, pieces, following.hidden, run.chosen, run.ties, replay)
+    return following, Emitted(step, pieces, following.hidden, run.chosen, run.ties, replay, lambda: run.peak)
 
 
 def _replay(step: Step, state: State, conditions: Conditions, reader: Reader) -> Emitted:

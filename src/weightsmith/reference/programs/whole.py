@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,5 +47,9 @@ class WholeProgram:
                 hook.remove()
         for block, output in zip(self.blocks[1:], (*outputs[: len(self.layers)], logits), strict=True):
             values = output.float().reshape(*tokens.shape, -1)
-            observe(Emitted(block, [(0, values)], values))
+            observe(Emitted(block, [(0, values)], values, peak=partial(_peak, values)))
         return {}
+
+
+def _peak(values: Tensor) -> float:
+    return float(values.abs().max())

@@ -3,24 +3,30 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from weightsmith.verification.checks.outputs import check_outputs
-from weightsmith.verification.checks.settings import check_config
-from weightsmith.verification.checks.side_files import check_side_files
-from weightsmith.verification.checks.structure import check_structure
-from weightsmith.verification.checks.weights import check_fingerprints, check_finite, check_nothing_lost
+from weightsmith.verification.checks import loading, outputs, settings, side_files, structure, unread, weights
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.verdict import Result
 
 Check = Callable[[Comparison], Iterable[Result]]
 
 CHECKS: tuple[Check, ...] = (
-    check_structure,
-    check_config,
-    check_finite,
-    check_nothing_lost,
-    check_fingerprints,
-    check_side_files,
-    check_outputs,
+    structure.check_structure,
+    settings.check_config,
+    settings.check_other_keys,
+    settings.check_dtype,
+    settings.check_config_loads,
+    loading.check_loading,
+    weights.check_finite,
+    weights.check_nothing_lost,
+    weights.check_vocabulary_rows,
+    weights.check_fingerprints,
+    weights.check_bits,
+    unread.check_unread,
+    unread.check_unread_kept,
+    unread.check_draft_numbers,
+    side_files.check_side_files,
+    outputs.check_outputs,
+    outputs.check_range,
 )
 
 
@@ -31,4 +37,4 @@ class Checked:
 
 
 def check_all(comparison: Comparison) -> Checked:
-    return Checked(comparison, [result for check in CHECKS for result in check(comparison)])
+    return Checked(comparison, [comparison.waivers.applied(result) for check in CHECKS for result in check(comparison)])

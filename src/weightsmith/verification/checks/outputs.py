@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from weightsmith.checkpoint.precision import running_dtype
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.weight import Weight
 from weightsmith.verification.checks.ties import divergence_at_tie
-from weightsmith.verification.checks.weights import CAST_UNRECORDED
+from weightsmith.verification.checks.weights import CAST_UNRECORDED, check_fingerprints, check_vocabulary_rows
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.precision import measure_noise
+from weightsmith.verification.sensitivity import float32_noise
 from weightsmith.verification.tolerances import Noise
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
@@ -18,6 +21,12 @@ _ONLY_OUTPUTS_DIFFER = (
     "another --prompt; or with --oracle reference, which tests the conversion and no longer the equations."
 )
 _WITHIN_ROUNDING = "the difference could be a fault or the golden's own rounding. Use a golden computed in float32."
+_AMPLIFIED = (
+    "this model amplifies float32's rounding past the tolerance. Its weights agree, and each block is within "
+    "what that rounding was measured to do."
+)
+_LARGEST_FLOAT16 = 65504
+_NOISE_MARGIN = 10
 _AGREES, _DIFFERS = Result(Aspect.OUTPUTS, Outcome.AGREES), Result(Aspect.OUTPUTS, Outcome.DIFFERS)
 
 
@@ -27,20 +36,58 @@ def check_outputs(comparison: Comparison) -> Iterator[Result]:
         yield _unknown("the folder could not be run.")
         return
     noise = comparison.baseline.tolerances.noise
-    result = _within(noise, errors) if noise else _in_float32(comparison, errors)
+    result, *remarks = [_within(noise, errors)] if noise else _in_float32(comparison, errors)
     yield _unknown(CAST_UNRECORDED) if result is not _AGREES and _could_be_the_cast(comparison, errors) else result
+    yield from remarks
 
 
-def _in_float32(comparison: Comparison, errors: Tensor) -> Result:
+def check_range(comparison: Comparison) -> Iterator[Result]:
+    """We compute in float32, so an overflow that an engine would meet does not show in the outputs."""
+    checkpoint, measures = comparison.given.checkpoint, comparison.observation.measures
+    over = next((measure for measure in measures if (measure.peak or 0) > _LARGEST_FLOAT16), None)
+    if over and running_dtype(checkpoint.config, checkpoint.tensors) == "F16":
+        where = over.block.name if over.block.layer is None else f"layer {over.block.layer}, {over.block.name}"
+        reason = (
+            f"{where} reaches {over.peak:.3g}, and float16 ends at 65,504: computed in float16, this model's "
+            "logits will not be finite. Use bfloat16."
+        )
+        yield Result(Aspect.OUTPUTS, Outcome.WARNING, reason=reason)
+
+
+def _in_float32(comparison: Comparison, errors: Tensor) -> list[Result]:
+    """The outcome, and then any remark on it."""
     baseline, measures = comparison.baseline, comparison.observation.measures
     tolerance = baseline.tolerances.outputs
-    if not any(measure.exceeds(tolerance) for measure in measures):
-        return _AGREES
+    over = [measure for measure in measures if measure.exceeds(tolerance)]
+    if not over:
+        return [_AGREES]
+    if errors.isfinite().all() and (waived := _first_waived(comparison)) is not None:
+        later = {block.key for block in comparison.subject.blocks[comparison.subject.position(waived) :]}
+        if over[0].block.key in later:
+            reason = f"the outputs from {comparison.subject.stored(waived).name} on, as its change was waived"
+            return [_AGREES, Result(Aspect.OUTPUTS, Outcome.UNCOMPARED, reason=reason)]
+    if baseline.fingerprints and errors.isfinite().all() and _all_else_agrees(comparison):
+        noise = float32_noise(comparison.subject, baseline)
+        if not any(measure.exceeds(_NOISE_MARGIN * noise[measure.block.key]) for measure in over):
+            return [_AGREES, Result(Aspect.OUTPUTS, Outcome.WARNING, reason=_AMPLIFIED)]
     # The weights and the config have checks of their own, which fail the folder if they are the cause.
     if baseline.fingerprints and errors.max() <= 100 * tolerance:
-        return _unknown(_ONLY_OUTPUTS_DIFFER)
+        return [_unknown(_ONLY_OUTPUTS_DIFFER)]
     tie = divergence_at_tie(measures, baseline.tokens, tolerance)
-    return _unknown(tie) if tie else _DIFFERS
+    return [_unknown(tie) if tie else _DIFFERS]
+
+
+def _all_else_agrees(comparison: Comparison) -> bool:
+    return not (comparison.changed or comparison.config_changes or comparison.subject.problems)
+
+
+def _first_waived(comparison: Comparison) -> Weight | None:
+    """Only where fingerprints vouch for every later weight, since the outputs no longer can."""
+    if not comparison.waivers.patterns or not comparison.baseline.fingerprints:
+        return None
+    results = map(comparison.waivers.applied, (*check_fingerprints(comparison), *check_vocabulary_rows(comparison)))
+    waived = [weight for result in results if result.outcome is Outcome.WAIVED for weight in result.weights]
+    return min(waived, key=comparison.subject.position, default=None)
 
 
 def _within(noise: Noise, errors: Tensor) -> Result:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Component, Weight
+from weightsmith.verification.baseline import reshaped
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.narrowing import rounded_to
 from weightsmith.verification.report import Finding
@@ -19,6 +22,9 @@ CAST_UNRECORDED = (
 def check_fingerprints(comparison: Comparison) -> Iterator[Result]:
     """What is wrong with such a weight is for the diagnosis to say."""
     for weight in comparison.subject.weights:
+        for expert in comparison.changed.get(weight.name, ()):
+            if waiver := comparison.waiver_for(weight, expert):
+                yield Result(Aspect.WEIGHTS, Outcome.WAIVED, waiver, (weight,))
         if weight.name not in comparison.wrong:
             continue
         if _is_the_cast(comparison, weight):
@@ -27,12 +33,50 @@ def check_fingerprints(comparison: Comparison) -> Iterator[Result]:
             yield Result(Aspect.WEIGHTS, Outcome.DIFFERS, weights=(weight,))
 
 
+def check_bits(comparison: Comparison) -> Iterator[Result]:
+    """What is too small for a fingerprint to show."""
+    subject, baseline, cast = comparison.subject, comparison.baseline, comparison.baseline.unrecorded_cast
+    for weight in subject.weights:
+        for expert in sorted({*comparison.moved.get(weight.name, ())} - {*comparison.changed.get(weight.name, ())}):
+            assert baseline.facts
+            found, original = subject.dtype(weight, expert), baseline.facts.weights[weight.name][1]
+            if cast and found != original and found in cast.narrow_dtypes:
+                yield Result(Aspect.WEIGHTS, Outcome.UNCOMPARED, reason="the last bits of the weights that were cast")
+            elif waiver := comparison.waiver_for(weight, expert):
+                yield Result(Aspect.WEIGHTS, Outcome.WAIVED, waiver, (weight,))
+            else:
+                yield Result(Aspect.WEIGHTS, Outcome.DIFFERS, _few_bits(subject, weight, expert, original), (weight,))
+
+
+def _few_bits(subject: Subject, weight: Weight, expert: int, original: str) -> Finding:
+    stored, found = subject.stored(weight), subject.dtype(weight, expert)
+    part = f" in {weight.name.replace('{e}', str(expert))}" if len(stored.parts) > 1 or weight.experts else ""
+    explanation = f"differs from the source's in a few bits{part}"
+    if found != original and found in ("F16", "BF16"):
+        explanation += f"; if the cast to {LONG_NAME[found]} was meant, say so with --dtype"
+    others = subject.reader.quantized.get(weight.name)
+    scales = (subject.stored(others.scale).name_of(expert),) if others else ()
+    return Finding(stored.name_of(expert), Mistake.BITS, explanation, alternatives=scales)
+
+
+def check_vocabulary_rows(comparison: Comparison) -> Iterator[Result]:
+    subject, facts = comparison.subject, comparison.baseline.facts
+    for name, weight in reshaped(subject, facts).items() if facts and comparison.baseline.fingerprints else ():
+        if facts and name in subject.binding.stored:
+            explanation = (
+                f"has {weight.rows} rows for the source's {facts.weights[name][0][0]}: padding, or other tokens"
+            )
+            finding = Finding(subject.stored(weight).name, Mistake.PADDING, explanation)
+            yield Result(Aspect.WEIGHTS, Outcome.DIFFERS, comparison.waiver_for(weight, 0) or finding, (weight,))
+
+
 def check_finite(comparison: Comparison) -> Iterator[Result]:
-    """For the weights that have no fingerprint to differ from."""
+    """For the weights that have no fingerprint to differ from, or that may."""
     subject = comparison.subject
     for weight in subject.weights:
         found = comparison.observation.fingerprints.get(weight.name)
-        if found is not None and weight.name not in comparison.baseline.fingerprints and not found.isfinite().all():
+        unchecked = weight.name not in comparison.baseline.fingerprints or weight.name not in comparison.wrong
+        if found is not None and unchecked and not found.isfinite().all():
             expert = int((~found.isfinite()).flatten(1).any(1).int().argmax())
             finding = Finding(subject.stored(weight).name_of(expert), Mistake.NAN, NOT_FINITE)
             yield Result(Aspect.WEIGHTS, Outcome.DIFFERS, finding, (weight,))
@@ -54,12 +98,6 @@ def _lost(comparison: Comparison) -> Iterator[Finding]:
     for name, quantized in subject.reader.quantized.items():
         if Component.INPUT_SCALE.of(name) in baseline.facts.weights and not quantized.input_scale:
             yield Finding(subject.stored(quantized.codes).name_of(0), Mistake.SCALE_LOST, "has lost its input scale")
-    manifest = subject.checkpoint.manifest
-    on_purpose = manifest.dropped_names if manifest else ()
-    for name in baseline.facts.unread:
-        if name not in subject.checkpoint.tensors and name not in on_purpose:
-            explanation = "is in the source, beside weights that the model reads, and was dropped without a reason"
-            yield Finding(name, Mistake.DROPPED, explanation)
 
 
 def _is_the_cast(comparison: Comparison, weight: Weight) -> bool:

@@ -14,7 +14,10 @@ from torch import Tensor
 
 from weightsmith.reference.reader import ROW_BLOCK, Reader
 from weightsmith.reference.weight import Weight
+from weightsmith.verification.evidence.digests import Digests
 from weightsmith.verification.evidence.projections import multipliers
+
+_LARGE = 2.0**80
 
 
 def block_rows(weight: Weight) -> int:
@@ -37,7 +40,11 @@ def summarise(weight: Weight, start: int, rows: Tensor) -> Tensor:
     blocks = rows.reshape(-1, height, weight.columns)
     projections = (torch.bmm(u, blocks) * _pair(weight.columns, 20, rows.device)).sum(-1)
     norms = torch.linalg.vector_norm(torch.linalg.vector_norm(blocks, dim=2), dim=1, keepdim=True)
-    return torch.cat([projections, norms], 1)
+    found = torch.cat([projections, norms], 1)
+    if found.isfinite().all() or not rows.isfinite().all():
+        return found
+    # The squares of finite weights have overflowed. Scaling by a power of two is exact.
+    return (summarise(weight, start, rows / _LARGE) * _LARGE).nan_to_num()
 
 
 @lru_cache(maxsize=64)
@@ -47,11 +54,11 @@ def _pair(count: int, seed: int, device: torch.device) -> Tensor:
 
 def mismatch(expected: Tensor, observed: Tensor) -> Tensor:
     """The relative difference of each block, infinite for NaN."""
-    size = expected[..., -1].abs()
+    size = expected[..., -1].abs().double()
     if expected.shape[-1] == 1:
         size = size + size.square().mean(-1, keepdim=True).sqrt()
     difference = (observed - expected).abs().amax(-1)
-    return (difference / size.clamp(min=1e-30)).nan_to_num(math.inf, math.inf)
+    return (difference / size.clamp(min=1e-30)).float().nan_to_num(math.inf, math.inf)
 
 
 def wrong_experts(expected: Tensor | None, observed: Tensor, tolerance: float) -> list[int]:
@@ -66,6 +73,7 @@ class Fingerprints:
 
     def __init__(self, reader: Reader) -> None:
         self.reader = replace(reader, watcher=self._watch)
+        self.digests = Digests()
         self._values: dict[str, Tensor] = {}
         self._done: set[tuple[str, int]] = set()
 
@@ -74,6 +82,7 @@ class Fingerprints:
             return
         if weight.name not in self._values:
             self._values[weight.name] = torch.empty(fingerprint_shape(weight), device=rows.device)
+        self.digests.watch(weight, expert, start, rows)
         blocks, first = summarise(weight, start, rows), start // block_rows(weight)
         self._values[weight.name][expert, first : first + len(blocks)] = blocks
         if start + len(rows) == weight.rows:

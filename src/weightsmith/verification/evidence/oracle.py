@@ -1,7 +1,7 @@
 """The two ways to compute a golden's activations: transformers, or the reference on the source."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 from weightsmith.checkpoint.config import TEXT_CONFIG
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference import transformers_model
+from weightsmith.reference.family import BUNDLED
 from weightsmith.reference.model import Step
 from weightsmith.reference.programs.program import TOKENS, Emitted, state_after
 from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.subject import Subject
+from weightsmith.reference.transformers_config import class_name_for, version
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
@@ -31,13 +33,31 @@ class Activations:
     sketches: dict[str, Sketch] = field(default_factory=dict)
     chosen: dict[str, Tensor] = field(default_factory=dict)
     hidden: dict[int, Tensor] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 def compute(source: Subject, tokens: Tensor, oracle: str, prints: Fingerprints, progress: Progress) -> Activations:
     """The reference takes the fingerprints in the same pass."""
-    if _uses_transformers(source, oracle):
+    if not _uses_transformers(source, oracle):
+        return _by_reference(source, tokens, prints, progress)
+    _require_one_class(source)
+    try:
         return _by_transformers(source, tokens, progress)
-    return _by_reference(source, tokens, prints, progress)
+    except transformers_model.CannotLoad as error:
+        if oracle != "auto":
+            raise
+        found = _by_reference(source, tokens, prints, progress)
+        return replace(found, warnings=(f"{error} The reference recorded the golden instead.",))
+
+
+def _require_one_class(source: Subject) -> None:
+    config = source.checkpoint.config
+    built = class_name_for(config.raw.get("model_type"))
+    if built not in (None, config.architecture) and source.family.origin == BUNDLED:
+        raise InputError(
+            f"{config.path}: its model_type makes transformers build {built}, and its architectures name "
+            f"{config.architecture}. Correct the one that is stale."
+        )
 
 
 def _uses_transformers(source: Subject, oracle: str) -> bool:
@@ -81,7 +101,7 @@ def _by_reference(source: Subject, tokens: Tensor, prints: Fingerprints, progres
 
 def _by_transformers(source: Subject, tokens: Tensor, progress: Progress) -> Activations:
     progress("recording with transformers", 0, 1)
-    found = Activations(f"{transformers_model.version()} in float32")
+    found = Activations(f"{version()} in float32")
     network, info = transformers_model.load_model(source.checkpoint)
     if unfilled := sorted({*info["missing_keys"], *(key[0] for key in info["mismatched_keys"])}):
         raise InputError(f"{source.checkpoint.location}: transformers finds no fitting tensor for {unfilled[0]}.")

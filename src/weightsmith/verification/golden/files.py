@@ -10,7 +10,7 @@ from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.reference.programs.program import TOKENS
 from weightsmith.support.errors import InputError
 from weightsmith.verification.golden.outside import OutsideGolden, per_position, read_outside
-from weightsmith.verification.golden.recorded import FACTS_KEY, RecordedGolden, read_recorded
+from weightsmith.verification.golden.recorded import FACTS_KEY, RecordedGolden, read_recorded, require_intact
 from weightsmith.verification.golden.refusal import refuse
 
 MOST_TOKENS = 32768
@@ -39,6 +39,8 @@ def read_golden(path: Path) -> Golden:
         with path.open("rb") as stream:
             pointer = stream.read(len(LFS_POINTER)) == LFS_POINTER
         refuse(path, "it is a Git LFS pointer; run `git lfs pull`" if pointer else f"it is not safetensors ({error})")
+    if FACTS_KEY in metadata:
+        require_intact(path, tensors, metadata[FACTS_KEY])
     tokens = tensors.pop(TOKENS)
     if tokens.is_floating_point() or tokens.ndim not in (1, 2) or not 0 < tokens.numel() <= MOST_TOKENS:
         refuse(path, f"input_ids must be 1 to {MOST_TOKENS} integers, as [batch, positions] or [positions]")

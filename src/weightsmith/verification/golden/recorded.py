@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import torch
+import xxhash
 from safetensors.torch import save
 from torch import Tensor
 
@@ -17,9 +18,11 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
 from weightsmith.verification.evidence.side_files import SideFacts
+from weightsmith.verification.evidence.unread import Unread
 from weightsmith.verification.golden.refusal import refuse
 
-GOLDEN_FORMAT = 1
+GOLDEN_FORMAT = 2
+_CHECKSUM = "checksum"
 FACTS_KEY = "weightsmith"
 
 
@@ -56,6 +59,12 @@ class Facts(msgspec.Struct, frozen=True):
     """Tensors inside the source's layers that its config has no place for."""
     side: SideFacts
     cast: IntendedCast | None
+    layout: str | None = None
+    """The source's. Format 1 has none of these last fields."""
+    others: dict[str, Unread] | None = None
+    """Every tensor that no equation reads."""
+    forms: dict[str, str] = {}
+    """For the weights with a digest that are not stored plainly."""
 
     @property
     def quantized(self) -> bool:
@@ -73,7 +82,8 @@ class RecordedGolden:
     """By block, as is `chosen`."""
     chosen: Mapping[str, Tensor]
     fingerprints: Mapping[str, Tensor]
-    """By logical weight."""
+    """By logical weight, as are `digests`."""
+    digests: Mapping[str, Tensor]
     warnings: tuple[str, ...] = ()
 
     @property
@@ -88,9 +98,11 @@ def write_golden(golden: RecordedGolden, path: Path) -> None:
         **{f"sketch/{block}": sketch.values for block, sketch in golden.sketches.items()},
         **{f"experts/{block}": chosen.int() for block, chosen in golden.chosen.items()},
         **{f"weight/{name}": values for name, values in golden.fingerprints.items()},
+        **{f"digest/{name}": values for name, values in golden.digests.items()},
     }
     facts = msgspec.json.encode(golden.facts, order="sorted").decode()
-    data = save({name: values.cpu().contiguous().clone() for name, values in tensors.items()}, {FACTS_KEY: facts})
+    tensors = {name: values.cpu().contiguous().clone() for name, values in tensors.items()}
+    data = save({**tensors, _CHECKSUM: _checksum(tensors, facts)}, {FACTS_KEY: facts})
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,15 +115,35 @@ def write_golden(golden: RecordedGolden, path: Path) -> None:
         raise InputError(f"{path}: cannot write the golden: {error.strerror}.") from None
 
 
+def require_intact(path: Path, tensors: dict[str, Tensor], text: str) -> None:
+    """Takes the checksum out of `tensors`. A damaged golden would blame a correct folder."""
+    try:
+        require_readable(path, "golden", found := version_of(text), GOLDEN_FORMAT)
+    except msgspec.DecodeError as error:
+        refuse(path, f"its description is damaged ({error})")
+    stated = tensors.pop(_CHECKSUM, None)
+    if stated is None and found == 1:
+        return
+    if stated is None or stated.dtype != torch.uint8 or not stated.equal(_checksum(tensors, text)):
+        refuse(path, "it is damaged, as its checksum shows. Copy or record it again")
+
+
+def _checksum(tensors: Mapping[str, Tensor], text: str) -> Tensor:
+    digest = xxhash.xxh3_128(text.encode())
+    for name, values in sorted(tensors.items()):
+        digest.update(f"{name} {str(values.dtype).removeprefix('torch.')} {list(values.shape)}".encode())
+        digest.update(values.reshape(-1).view(torch.uint8).numpy().data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
 def read_recorded(
     path: Path, tokens: Tensor, hidden: Mapping[int, Tensor], tensors: Mapping[str, Tensor], text: str
 ) -> RecordedGolden:
     try:
-        require_readable(path, "golden", version_of(text), GOLDEN_FORMAT)
         facts = msgspec.json.decode(text, type=Facts)
     except msgspec.DecodeError as error:
         refuse(path, f"its description is damaged ({error})")
-    sketches, chosen, fingerprints = {}, {}, {}
+    sketches, chosen, fingerprints, digests = {}, {}, {}, {}
     for name, values in tensors.items():
         kind, _, key = name.partition("/")
         numbers = values.dtype == torch.float32 and values.ndim == 3 and bool(values.isfinite().all())
@@ -119,6 +151,8 @@ def read_recorded(
             sketches[key] = Sketch(values)
         elif kind == "weight" and numbers:
             fingerprints[key] = values
+        elif kind == "digest" and values.dtype == torch.int64 and values.ndim == 1:
+            digests[key] = values
         elif kind == "experts" and values.dtype == torch.int32 and values.numel() and values.min() >= 0:
             chosen[key] = values.long()
         else:
@@ -133,4 +167,5 @@ def read_recorded(
         sketches=sketches,
         chosen=chosen,
         fingerprints=fingerprints,
+        digests=digests,
     )

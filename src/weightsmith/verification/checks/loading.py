@@ -1,0 +1,71 @@
+"""Whether the folder's loader would accept its files, and take from them the weights that were judged."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.containers.rank_files import rank_file_name
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.loading_rules import ENTRY_FILES, NAMED_WEIGHTS, entry_file, file_refusal, is_safetensors
+from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.support.folding import summary
+from weightsmith.support.text import listing
+from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.report import Finding
+from weightsmith.verification.verdict import Aspect, Outcome, Result
+
+
+def check_loading(comparison: Comparison) -> Iterator[Result]:
+    subject, checkpoint = comparison.given, comparison.given.checkpoint
+    findings = [Finding(rival.name, Mistake.OTHER_WEIGHTS, rival.explanation) for rival in checkpoint.rivals]
+    # A stray bias or an untied head takes effect once a loader finds it.
+    modules = {name.rpartition(".")[0] for name in subject.model.weights} | {"lm_head"}
+    for name in (name for name in checkpoint.unlisted if name.rpartition(".")[0] in modules):
+        findings.append(Finding(name, Mistake.OTHER_WEIGHTS, "is not in the index, but loaders read all of a shard"))
+    if not subject.has_known_loader or not checkpoint.is_whole_folder:
+        what = f"loader of the layout {subject.layout}" if checkpoint.is_whole_folder else "loader"
+        why = "" if checkpoint.is_whole_folder else ", as a lone file or --config was given"
+        yield Result(Aspect.STRUCTURE, Outcome.UNCOMPARED, reason=f"whether a {what} accepts the folder{why}")
+    else:
+        findings += _refused_files(checkpoint)
+        findings += _pretrained(checkpoint) if subject.layout == HF else _by_rank(checkpoint)
+    yield from (Result(Aspect.STRUCTURE, Outcome.DIFFERS, finding) for finding in findings)
+
+
+def _refused_files(checkpoint: Checkpoint) -> Iterator[Finding]:
+    for path in (checkpoint.folder / CONFIG_NAME, *checkpoint.weight_files):
+        if reason := file_refusal(path):
+            yield _unloadable(_name(checkpoint, path), f"would be refused by the loader: {reason}")
+
+
+def _by_rank(checkpoint: Checkpoint) -> Iterator[Finding]:
+    if not checkpoint.rank_files:
+        name, wanted = _name(checkpoint, checkpoint.weight_files[0]), rank_file_name(ONLY_RANK, False, 0)
+        yield _unloadable(name, f"would not be found: this layout's loader reads only files named like {wanted}")
+
+
+def _pretrained(checkpoint: Checkpoint) -> Iterator[Finding]:
+    entry = entry_file(checkpoint.names, checkpoint.config)
+    ours = [_name(checkpoint, path) for path in checkpoint.weight_files]
+    if entry is None:
+        yield _unloadable(ours[0], f"would not be found: transformers starts from {listing(ENTRY_FILES)}")
+    elif NAMED_WEIGHTS in checkpoint.config.raw and not (is_safetensors(entry) and entry in checkpoint.names):
+        explanation = f"gives {NAMED_WEIGHTS} as {entry}, which is no safetensors file of this folder"
+        yield Finding(CONFIG_NAME, Mistake.UNLOADABLE, explanation, key=NAMED_WEIGHTS)
+    elif entry not in ours and not is_safetensors(entry):
+        yield Finding(entry, Mistake.OTHER_WEIGHTS, f"is what transformers loads, in place of {ours[0]}")
+    elif entry in ours and not ours[0].endswith(".index.json") and len(ours) > 1:
+        others = summary(name for name in ours if name != entry)
+        yield _unloadable(entry, f"is all that transformers loads: there is no index to name {others}")
+    elif entry in ours[1:] and len(ours) > 2:
+        yield _unloadable(entry, f"is all that transformers loads, as it goes before {ours[0]}")
+
+
+def _name(checkpoint: Checkpoint, path: Path) -> str:
+    return path.relative_to(checkpoint.folder).as_posix()
+
+
+def _unloadable(name: str, explanation: str) -> Finding:
+    return Finding(name, Mistake.UNLOADABLE, explanation)

@@ -1,0 +1,40 @@
+"""Tensors that no equation reads, such as draft layers and towers. They are compared by name, and exactly."""
+
+import msgspec
+import torch
+import xxhash
+
+from weightsmith.checkpoint.comparing import flat_pieces
+from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.subject import Subject
+
+
+class Unread(msgspec.Struct, frozen=True, array_like=True):
+    dtype: str
+    shape: tuple[int, ...]
+    digests: list[str]
+    """Of its values and, if a cast was declared, of those rounded: a conversion may spare a tensor."""
+    finite: bool
+
+
+def unread_facts(source: Subject) -> dict[str, Unread]:
+    cast = source.reader.rounding.dtype if source.reader.rounding else None
+    return {name: describe(source.checkpoint.tensors[name], cast) for name in source.unread}
+
+
+def describe(tensor: StoredTensor, cast: str | None = None) -> Unread:
+    plain, rounded, finite = xxhash.xxh3_64(), xxhash.xxh3_64(), True
+    for piece in flat_pieces(tensor):
+        values = torch.from_numpy(piece.view("u1")).view(torch_dtype(tensor.dtype))
+        if not values.is_floating_point():
+            plain.update(piece.view("u1").data)
+            continue
+        values = values.double()
+        finite &= bool(values.isfinite().all())
+        plain.update(values.numpy().data)
+        if cast:
+            rounded.update(values.to(torch_dtype(cast)).double().numpy().data)
+    digests = [plain, rounded] if cast and tensor.dtype in FLOATS else [plain]
+    return Unread(tensor.dtype, tensor.shape, [each.hexdigest() for each in digests], finite)

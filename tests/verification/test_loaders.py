@@ -1,0 +1,207 @@
+"""A folder is judged as its loader reads it."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import transformers
+import yaml
+from folder_tools import GOLDEN, config_of, load, rewrite, save, source_of, variant
+from safetensors.torch import save_file
+
+from weightsmith import InputError, check, convert, record_golden, synth, verify
+from weightsmith.checkpoint.tensors import StoredTensor
+
+INDEX, NORM = "model.safetensors.index.json", "model.norm.weight"
+LOGITS = GOLDEN / "llama/expected.safetensors"
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    convert(source_of("llama"), tmp_path / "out", to="hf", max_shard_size="200KB")
+    (tmp_path / "out/weightsmith.json").unlink()
+    return tmp_path / "out"
+
+
+def shards(folder):
+    return sorted(folder.glob("model-*.safetensors"))
+
+
+def add_file(name, factor):
+    return lambda folder: save_file({n: t * factor for n, t in load(folder).items()}, folder / name)
+
+
+def edit_json(name, change):
+    return lambda folder: (folder / name).write_text(json.dumps(change(json.loads((folder / name).read_text()))))
+
+
+def name_other_weights(folder):
+    add_file("other.safetensors", 2)(folder)
+    edit_json("config.json", lambda config: config | {"transformers_weights": "other.safetensors"})(folder)
+
+
+def store_twice(folder):
+    stale = load(folder)[NORM] * 2
+    file = next(file for file in shards(folder) if NORM not in load(folder, file.name))
+    rewrite(file, lambda t: t.update({NORM: stale}))
+
+
+def hide_bias(folder):
+    rewrite(shards(folder)[0], lambda t: t.update({"lm_head.bias": torch.ones(300)}))
+
+
+def mark(name):
+    return lambda folder: (folder / name).write_text((folder / name).read_text(), "utf-8-sig")
+
+
+@pytest.mark.parametrize(
+    ("damage", "name", "fault"),
+    [
+        (add_file("model.safetensors", 1), None, None),
+        (add_file("unrelated.safetensors", 2), None, None),
+        (add_file("model.safetensors", 2), "model.safetensors", "other_weights"),
+        (name_other_weights, "other.safetensors", "other_weights"),
+        (store_twice, NORM, "other_weights"),
+        (hide_bias, "lm_head.bias", "other_weights"),
+        (lambda folder: (folder / INDEX).unlink(), "model-00001", "unloadable"),
+        (edit_json(INDEX, lambda index: {"weight_map": index["weight_map"]}), INDEX, "unloadable"),
+        (edit_json("config.json", lambda c: c | {"transformers_weights": "x.safetensors"}), "config", "unloadable"),
+        (mark("config.json"), "config.json", "unloadable"),
+        (mark(INDEX), INDEX, "unloadable"),
+    ],
+)
+def test_the_loaders_rules_pick_the_files(workshop, sharded, damage, name, fault):
+    damage(sharded)
+    for golden in (workshop.golden("llama"), LOGITS):
+        report = verify(sharded, golden=golden)
+        assert [(f.tensor[: len(name)], f.fault) for f in report.findings] == ([(name, fault)] if name else [])
+        assert report.exit_code == bool(name)
+
+
+def test_an_old_file_beside_shards_is_no_source(sharded, tmp_path):
+    add_file("model.safetensors", 2)(sharded)
+    with pytest.raises(InputError, match=rf"model\.safetensors is what transformers loads.*{INDEX}"):
+        convert(sharded, tmp_path / "again")
+
+
+def test_an_engine_finds_only_its_rank_files(workshop):
+    folder = workshop.copy("llama")
+    next(folder.glob("*.safetensors")).rename(folder / "model.safetensors")
+    assert verify(folder, golden=LOGITS, layout="vllm").suspects[0]["fault"] == "unloadable"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model_type": "gemma"},
+        {"model_type": None},
+        {"hidden_act": None},
+        {"pad_token_id": 999},
+        {"torch_dtype": "int8"},
+    ],
+)
+def test_a_config_that_would_not_load_fails_even_beside_logits(tmp_path, change):
+    assert verify(variant("llama", tmp_path, **change), golden=LOGITS).suspects[0]["tensor"] == "config.json"
+
+
+@pytest.mark.parametrize(
+    ("case", "change", "key"),
+    [
+        ("llama", {"use_cache": False, "transformers_version": "9", "mlp_bias": False, "id2label": None}, None),
+        ("plamo2", {"use_cache": False, "is_encoder_decoder": False}, None),
+        ("llama", {"sliding_window": 4}, "sliding_window"),
+        ("llama", {"llama_4_scaling": {"beta": 0.1}}, "llama_4_scaling.beta"),
+        ("llama", {"torch_dtype": "float16"}, "dtype"),
+        ("llama", {"attn_implementation": "eager"}, "attn_implementation"),
+        ("plamo2", {"something_new": 1}, "something_new"),
+        ("plamo2", {"auto_map": {"AutoConfig": "other.Config"}}, "auto_map.AutoConfig"),
+    ],
+)
+@pytest.mark.parametrize("layout", ["hf", "vllm"])
+def test_every_key_counts_but_the_inert(workshop, case, layout, change, key):
+    report = workshop.verify(case, layout=layout, config=change)
+    assert (report.exit_code, next((finding.key for finding in report.findings), None)) == (bool(key), key)
+
+
+def test_a_source_whose_two_class_names_disagree_is_refused(tmp_path):
+    with pytest.raises(InputError, match="model_type makes transformers build LlamaForCausalLM"):
+        record_golden(variant("qwen2", tmp_path, model_type="llama"), tmp_path / "golden")
+
+
+def test_the_oracle_does_not_share_our_readers(tmp_path, monkeypatch):
+    tensors, real = load(source_of("llama")), StoredTensor.read_into
+    source, folder = (variant("llama", tmp_path / name) for name in ("source", "folder"))
+
+    def misread(tensor, offset, buffer):
+        real(tensor, offset, buffer)
+        if tensor.name == NORM:
+            buffer[:] = tensors[NORM].flip(0).view(torch.uint8).numpy().data
+
+    monkeypatch.setattr(StoredTensor, "read_into", misread)
+    assert verify(folder, source=source, tokens=4).verdict != "pass"
+
+
+def test_the_reference_stands_in_where_transformers_refuses(tmp_path):
+    sizes = {"hidden_size": 100, "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16}
+    (tmp_path / "config.json").write_text(json.dumps(config_of(source_of("llama")) | sizes))
+    synth(tmp_path / "config.json", tmp_path / "source")
+    convert(tmp_path / "source", tmp_path / "out")
+    report = verify(tmp_path / "out", tokens=4)
+    assert report.verdict == "pass" and "The reference recorded the golden instead" in report.warnings[0]
+
+
+def test_a_folder_is_not_its_own_evidence(tmp_path):
+    folder = variant("llama", tmp_path / "folder")
+    (tmp_path / "link").symlink_to(folder)
+    assert "its own source" in verify(folder, source=tmp_path / "link", tokens=4).reason
+    (tmp_path / "list").write_text(yaml.safe_dump({"format": 1, "cases": [{"converted": "folder", "source": "link"}]}))
+    assert "its own source" in check(tmp_path / "list").cases[0].error
+
+
+def test_a_source_that_was_named_is_read_beside_our_golden(workshop, tmp_path):
+    newer, golden = variant("llama", tmp_path / "newer", lambda t: t[NORM].mul_(2)), workshop.golden("llama")
+    assert verify(source_of("llama"), golden=golden, source=newer).suspects[0]["tensor"] == NORM
+    case = {"converted": str(source_of("llama")), "golden": str(golden), "source": "newer"}
+    (tmp_path / "list").write_text(yaml.safe_dump({"format": 1, "cases": [case]}))
+    assert check(tmp_path / "list").status == "fail"
+    with pytest.raises(InputError, match="no such file"):
+        verify(source_of("llama"), golden=golden, source=tmp_path / "gone")
+
+
+def test_a_config_edited_since_the_conversion_fails_beside_logits(tmp_path):
+    convert(variant("llama", tmp_path / "source"), tmp_path / "out")
+    edit_json("config.json", lambda config: config | {"use_cache": False})(tmp_path / "out")
+    assert verify(tmp_path / "out", golden=LOGITS).verdict == "pass"
+    shutil.rmtree(tmp_path / "source")
+    assert verify(tmp_path / "out", golden=LOGITS).suspects[0]["fault"] == "edited"
+    assert verify(tmp_path / "out", golden=LOGITS, allow=["config.json"]).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("case", "change"),
+    [
+        ("qwen3-moe", {"num_experts": 65536, "num_hidden_layers": 4096}),
+        ("llama", {"hidden_size": 2**31}),
+        ("llama", {"rope_theta": 10**400}),
+        ("llama", {"architectures": ["GraniteForCausalLM"], "model_type": "granite", "num_hidden_layers": 10**5}),
+        ("llama", {"architectures": ["GraniteForCausalLM"], "model_type": "granite", "vocab_size": 10**9}),
+    ],
+)
+def test_sizes_that_no_tensor_backs_are_refused(tmp_path, case, change):
+    with pytest.raises(InputError, match=r"describes|past the limit|digits"):
+        verify(variant(case, tmp_path, **change), golden=GOLDEN / case / "expected.safetensors")
+
+
+def test_a_change_within_a_text_config_is_named_by_its_key(tmp_path):
+    text = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "head_dim": 8}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision | {"image_size": 32, "patch_size": 2})
+    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path / "saved")
+    tensors, config = load(tmp_path / "saved"), config_of(tmp_path / "saved")
+    record_golden(save(tmp_path / "source", tensors, config), tmp_path / "golden", tokens=4)
+    assert verify(tmp_path / "source", golden=tmp_path / "golden").verdict == "pass"
+    config["text_config"]["rms_norm_eps"] = 0.01
+    report = verify(save(tmp_path / "other", tensors, config), golden=tmp_path / "golden")
+    assert [finding.key for finding in report.findings] == ["rms_norm_eps"]
