@@ -3,7 +3,7 @@
     python benchmarks/faults.py [planted] [clean] [smollm2] [--seed N] [--only TEXT] [--json FILE]
 
 planted   every fault that fits, in each target of each golden case and in a model with idle experts
-clean     100 correct conversions of differently seeded checkpoints
+clean     100 correct folders: 80 conversions, 10 loaded and saved by transformers, 10 with another processor's golden
 smollm2   eight faults in layer 17 of SmolLM2-135M-Instruct (downloads 270 MB)
 
 Exits 1 if a target is missed.
@@ -11,6 +11,7 @@ Exits 1 if a target is missed.
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import string
@@ -70,6 +71,8 @@ def subjects(seed, work):
         if not source.exists():
             add_side_files(shutil.copytree(job.source, source))
         yield job.name, source, job.layout, job.parallelism, None
+    for name in ("llama", "step3p5", "aliceai", "step3p5-fp8"):
+        yield f"{name}/hf", work / name, "hf", SINGLE, None
     yield "llama/torchtitan", work / "llama", "torchtitan", SINGLE, None
     config = json.loads((GOLDEN / "qwen3-moe/source/config.json").read_text()) | {"num_experts": 128}
     (work / "config.json").write_text(json.dumps(config))
@@ -91,7 +94,7 @@ def planted(options, work):
         if not golden.exists():
             record_golden(source, golden, tokens=tokens and list(range(3, 3 + tokens)))
         convert(source, out, to=layout, overwrite=True, **asdict(split))
-        trial = Mutator(open_checkpoint(out), [golden], partial(verify, layout=layout), work)
+        trial = Mutator(open_checkpoint(out), [golden], partial(verify, layout=layout), work, layout)
         trial.control()
         with_source = replace(trial, verify=partial(verify, layout=layout, source=source))
         for fault in faults:
@@ -148,19 +151,45 @@ def reseed(source, out, seed):
     plant(checkpoint, subject.edit(checkpoint.tensors, lambda w: shuffle(w.ravel()).reshape(w.shape)), out)
 
 
+def converted(job, work, number):
+    dtype = [None, None, "float32", "bfloat16", "float16"][number % 5]
+    convert(work / "source", work / "out", to=job.layout, dtype=dtype, **asdict(job.parallelism))
+    return verify(work / "out")
+
+
+def saved_by_transformers(job, work, number):
+    import transformers
+
+    add_side_files(work / "source")
+    model = transformers.AutoModelForCausalLM.from_pretrained(work / "source")
+    model.save_pretrained(work / "out", max_shard_size=["200KB", "5GB"][number % 2])
+    transformers.AutoTokenizer.from_pretrained(work / "source").save_pretrained(work / "out")
+    return verify(work / "out", source=work / "source")
+
+
+def recorded_on_another_processor(job, work, number):
+    plain = {"ATEN_CPU_CAPABILITY": "default", "MKL_ENABLE_INSTRUCTIONS": "SSE4_2", "ONEDNN_MAX_CPU_ISA": "SSE41"}
+    command = [sys.executable, "-m", "weightsmith", "golden", "record", work / "source", work / "golden"]
+    subprocess.run(command, env=os.environ | plain, check=True, capture_output=True)
+    convert(work / "source", work / "out", to=job.layout, **asdict(job.parallelism))
+    return verify(work / "out", golden=work / "golden")
+
+
 def clean(options, work):
-    alarms, worst = 0, 0.0
-    for number, job in enumerate(islice(cycle(find_cases(GOLDEN)), 100)):
-        seed, dtype = 100 * options.seed + number, [None, None, "float32", "bfloat16", "float16"][number % 5]
-        shutil.rmtree(work / "source", ignore_errors=True)
-        reseed(job.source, work / "source", seed)
-        convert(work / "source", work / "out", to=job.layout, dtype=dtype, overwrite=True, **asdict(job.parallelism))
-        report = verify(work / "out")
+    cases, alarms, worst = find_cases(GOLDEN), 0, 0.0
+    native = [job for job in cases if Path(job.source).parent.name in ("llama", "qwen2", "qwen3-moe")]
+    trials = [(converted, job) for job in islice(cycle(cases), 80)]
+    trials += [(saved_by_transformers, job) for job in islice(cycle(native), 10)]
+    trials += [(recorded_on_another_processor, job) for job in Random(options.seed).sample(cases, 10)]
+    for number, (trial, job) in enumerate(trials):
+        with TemporaryDirectory(dir=work) as scratch:
+            reseed(job.source, Path(scratch, "source"), seed := 100 * options.seed + number)
+            report = trial(job, Path(scratch), number)
         worst = max(worst, report.relative_error or 0.0)
         if report.verdict != "pass":
             alarms += 1
-            print(f"{job.name}, seed {seed}, dtype {dtype}: {report.reason or report.findings[:1]}")
-    print(f"100 correct conversions: {alarms} alarms (target 0); largest error {worst:.1e}.")
+            print(f"{job.name}, {trial.__name__}, seed {seed}: {report.reason or report.findings[:1]}")
+    print(f"{len(trials)} correct folders: {alarms} alarms (target 0); largest error {worst:.1e}.")
     return alarms == 0
 
 

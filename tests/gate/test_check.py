@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from weightsmith.conversion.api import convert
-from weightsmith.gate import mutation
+from weightsmith.gate import mutation, runner
 from weightsmith.gate.api import check
 from weightsmith.gate.faults.kinds import FAULTS
 from weightsmith.gate.release import read_release
@@ -174,7 +174,7 @@ def test_mutate_catches_one_fault_of_each_kind(tmp_path, monkeypatch):
 
 
 def test_mutate_reports_what_a_weak_golden_misses(tmp_path, monkeypatch):
-    monkeypatch.setattr(mutation, "FAULTS", [fault for fault in FAULTS if fault.kind == "one row"])
+    monkeypatch.setattr(runner, "FORMAT_1_FAULTS", [fault for fault in FAULTS if fault.kind == "one row"])
     convert(GOLDEN / "qwen2/source", tmp_path / "shipped")
     entry = {"converted": "shipped", "golden": str(GOLDEN / "qwen2/expected.safetensors")}
     (tmp_path / "release.yaml").write_text(json.dumps({"format": 1, "cases": [entry]}))

@@ -1,12 +1,14 @@
 """Ties, casts and narrow goldens are not faults, and do not hide faults either."""
 
+import json
+
 import pytest
 import torch
 import transformers
-from folder_tools import GOLDEN, rewrite, source_of, variant
+from folder_tools import GOLDEN, config_of, rewrite, source_of, variant
 from safetensors.torch import load_file, save_file
 
-from weightsmith import verify
+from weightsmith import synth, verify
 from weightsmith.conversion.api import convert
 from weightsmith.verification.record import record_golden
 
@@ -112,3 +114,25 @@ def test_a_last_state_that_differs_only_where_no_logits_vouch_for_it_fails(tmp_p
     expected["hidden.1"][:, 5] *= 3
     save_file(expected, tmp_path / "golden")
     assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"
+
+
+def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp_path):
+    """transformers sums in another order than the reference does, as another processor would."""
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 32, "head_dim": 16, "rope_scaling": None}
+    (tmp_path / "config.json").write_text(json.dumps(config_of(source_of("llama")) | sizes))
+    synth(tmp_path / "config.json", tmp_path / "source", dtype="float32")
+    rewrite(
+        tmp_path / "source/model.safetensors", lambda t: [t[n].mul_(2.5) for n in t if "q_proj" in n or "k_proj" in n]
+    )
+    record_golden(tmp_path / "source", tmp_path / "golden", oracle="transformers")
+    report = verify(tmp_path / "source", golden=tmp_path / "golden")
+    assert (report.verdict, report.relative_error > report.tolerance) == ("pass", True)
+    assert "amplifies" in report.warnings[-1]
+
+
+def test_other_equations_are_not_taken_for_amplified_rounding(tmp_path, monkeypatch):
+    record_golden(source_of("llama"), tmp_path / "golden", oracle="transformers", tokens=16)
+    silu = torch.nn.functional.silu
+    monkeypatch.setattr(torch.nn.functional, "silu", lambda x, **options: silu(x) * 1.0005)
+    report = verify(source_of("llama"), golden=tmp_path / "golden")
+    assert (report.verdict, "from layer 0, mlp on" in report.reason) == ("inconclusive", True)

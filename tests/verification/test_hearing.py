@@ -1,14 +1,16 @@
 """Whose results count, for each kind of golden, cast and source. A wrong choice here is a false pass."""
 
 import shutil
+from functools import partial
 
 import pytest
 import torch
 import transformers
-from folder_tools import load, rewrite, source_of, variant
+from folder_tools import config_of, load, rewrite, save, source_of, variant
 from safetensors.torch import load_file, save_file
 
 from weightsmith import convert, record_golden, verify
+from weightsmith.reference.families import llama
 
 CASE, DOWN, EMBEDDING = "qwen2", "model.layers.1.mlp.down_proj.weight", "model.embed_tokens.weight"
 
@@ -110,3 +112,11 @@ def test_a_key_that_switches_weights_off_is_named_with_them(workshop):
 def with_biases(tensors):
     for name in [name for name in tensors if "self_attn" in name]:
         tensors[name.replace("weight", "bias")] = tensors[name][:, 0].clone()
+
+
+def test_a_default_that_has_changed_since_the_recording_is_a_finding(tmp_path, monkeypatch):
+    config = {key: value for key, value in config_of(source_of("llama")).items() if key != "rms_norm_eps"}
+    source = save(tmp_path / "source", load(source_of("llama")), config)
+    record_golden(source, tmp_path / "golden", tokens=4, oracle="reference")
+    monkeypatch.setattr(llama, "Defaults", partial(llama.Defaults, eps=2e-6))
+    assert [finding.key for finding in verify(source, golden=tmp_path / "golden").findings] == ["rms_norm_eps"]

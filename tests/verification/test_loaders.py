@@ -64,7 +64,7 @@ def mark(name):
         (name_other_weights, "other.safetensors", "other_weights"),
         (store_twice, NORM, "other_weights"),
         (hide_bias, "lm_head.bias", "other_weights"),
-        (lambda folder: (folder / INDEX).unlink(), "model-00001", "unloadable"),
+        (lambda folder: (folder / INDEX).unlink(), INDEX, "unloadable"),
         (edit_json(INDEX, lambda index: {"weight_map": index["weight_map"]}), INDEX, "unloadable"),
         (edit_json("config.json", lambda c: c | {"transformers_weights": "x.safetensors"}), "config", "unloadable"),
         (mark("config.json"), "config.json", "unloadable"),

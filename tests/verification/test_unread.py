@@ -3,9 +3,10 @@
 import pytest
 import torch
 import transformers
-from folder_tools import GOLDEN, config_of, load, save, source_of, variant
+import yaml
+from folder_tools import GOLDEN, config_of, load, save, variant
 
-from weightsmith import convert, record_golden, verify
+from weightsmith import convert, record_golden, show_recipe, verify
 
 DRAFT, TOWER = "model.layers.2.eh_proj.weight", "vision_tower.proj.weight"
 LOGITS = GOLDEN / "llama/expected.safetensors"
@@ -68,13 +69,15 @@ def test_a_cast_rounds_them_too_and_a_manifest_excuses_nothing_silently(tmp_path
     source = folder(tmp_path / "source", lambda t: t.pop(TOWER))
     convert(source, tmp_path / "narrow", to="hf", dtype="float16")
     assert verify(tmp_path / "narrow", tokens=4).verdict == "pass"
-    late = f"model.layers.{config_of(source_of('qwen3-moe'))['num_hidden_layers']}.eh_proj.weight"
     source = variant(
-        "qwen3-moe", tmp_path / "moe", lambda t: t.update({late: torch.ones(2)}), num_nextn_predict_layers=1
+        "llama", tmp_path / "biased", lambda t: t.update({"model.layers.0.self_attn.q_proj.bias": torch.ones(2)})
     )
-    convert(source, tmp_path / "engine")
+    recipe = yaml.safe_load(show_recipe("llama-vllm")["text"])
+    recipe["rules"].append({"drop": "**.q_proj.bias", "why": "unused"})
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    convert(source, tmp_path / "engine", recipe=tmp_path / "recipe.yaml")
     report = verify(tmp_path / "engine", tokens=4)
-    assert report.verdict == "pass" and any(late in warning for warning in report.warnings)
+    assert report.verdict == "pass" and any("q_proj.bias" in warning for warning in report.warnings)
 
 
 def test_what_transformers_passes_over_is_compared(tmp_path):

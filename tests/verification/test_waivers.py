@@ -34,8 +34,8 @@ def more_tokens(tensors):
         (None, {"rope_theta": 5.0, "custom": {"a": 1}}, ["custom"], ["rope_theta"]),
         (None, {"rope_theta": 5.0, "custom": {"a": 1}}, ["rope_theta"], ["custom.a"]),
         (doubled(UP), {"rope_theta": 5.0}, ["rope_theta"], [UP]),
-        (more_tokens, {"vocab_size": 500}, ["vocab_size", "model.embed_tokens.weight", "lm_head.weight"], []),
-        (more_tokens, {"vocab_size": 500}, ["vocab_size", "model.embed_tokens.weight"], ["lm_head.weight"]),
+        (more_tokens, {"vocab_size": 520}, ["vocab_size", "model.embed_tokens.weight", "lm_head.weight"], []),
+        (more_tokens, {"vocab_size": 520}, ["vocab_size", "model.embed_tokens.weight"], ["lm_head.weight"]),
     ],
 )
 def test_only_what_is_named_is_waived(workshop, tmp_path, edit, config, allow, left):

@@ -27,15 +27,16 @@ class Mutator:
     verify: Callable[..., Report]
     """Called as verify(folder, golden=file)."""
     scratch: Path
+    layout: str | None = None
 
-    def every_fault(self, seed: str, progress: Progress) -> list[Mutant]:
+    def every_fault(self, seed: str, progress: Progress, faults: Sequence[Plantable] = FAULTS) -> list[Mutant]:
         """Each fault that the folder can take, once."""
         self.control()
         mutants = []
-        for done, fault in enumerate(FAULTS, 1):
+        for done, fault in enumerate(faults, 1):
             if mutant := self.attempt(fault, seed):
                 mutants.append(mutant)
-            progress("plant faults", done, len(FAULTS))
+            progress("plant faults", done, len(faults))
         return mutants
 
     def control(self) -> None:
@@ -50,7 +51,7 @@ class Mutator:
 
     def attempt(self, fault: Plantable, seed: object) -> Mutant | None:
         """None if the folder has no place for this fault, or if planting it changed nothing."""
-        specimen = Specimen(self.checkpoint, Random(f"{seed} {fault.description}"), self._prompt_ids)
+        specimen = Specimen(self.checkpoint, Random(f"{seed} {fault.description}"), self._prompt_ids, self.layout)
         try:
             damage = fault.damage(specimen)
         except NotApplicable:

@@ -14,6 +14,7 @@ from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
+from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
 from weightsmith.gate.targets import differences
@@ -21,7 +22,7 @@ from weightsmith.judging import verify
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.golden.files import read_golden
-from weightsmith.verification.golden.recorded import RecordedGolden
+from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, RecordedGolden
 from weightsmith.verification.record import record_golden
 
 _PART_SIZE = "500MB"  # planting a fault rewrites one part, in memory
@@ -95,8 +96,11 @@ class Runner:
         if self.mutate and result.status == "pass":
             if manifest and None in goldens:  # a damaged copy has no manifest to say this
                 judge = partial(judge, source=case.source, dtype=dtype or manifest.dequantized)
-            mutator = Mutator(checkpoint, goldens[::-1], judge, self.scratch)
-            result.mutants = mutator.every_fault(case.name, self.progress)
+            mutator = Mutator(checkpoint, goldens[::-1], judge, self.scratch, result.reports[0].layout)
+            current = any(golden is None or _is_current(golden) for golden in goldens)
+            result.mutants = mutator.every_fault(case.name, self.progress, FAULTS if current else FORMAT_1_FAULTS)
+            if not current:
+                result.notes += ("last bits and unread keys were not planted: they need a source or a new golden.",)
 
     def _goldens(self, case: Case) -> Iterator[Path | None]:
         """The case's golden, then one from the source to cover whatever logits alone cannot."""
@@ -104,7 +108,7 @@ class Runner:
             yield case.golden
         if case.source is None:
             return
-        if case.converted is None and case.golden is not None and isinstance(read_golden(case.golden), RecordedGolden):
+        if case.converted is None and case.golden is not None and _is_current(case.golden):
             return  # It covers everything, and the folder has just been made from the source.
         if case.converted is None and (case.dtype or case.dequantize):
             yield None  # verify records its own, rounding the source as the manifest says
@@ -125,6 +129,11 @@ class Runner:
             )
             self._recorded[key] = file
         yield self._recorded[key]
+
+
+def _is_current(file: Path) -> bool:
+    golden = read_golden(file)
+    return isinstance(golden, RecordedGolden) and golden.facts.format == GOLDEN_FORMAT
 
 
 def _is_folder(source: str, checkpoint: Checkpoint) -> bool:

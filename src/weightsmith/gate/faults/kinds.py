@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from weightsmith.gate.faults import order, placement, ranks, settings, values
+from weightsmith.gate.faults import loading, order, placement, ranks, settings, subtle, values
 from weightsmith.gate.faults.specimen import Damage, Specimen
 
 
@@ -141,4 +141,36 @@ _KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
     },
 }
 
-FAULTS = tuple(Plantable(kind, *entry) for kind, entries in _KINDS.items() for entry in entries.items())
+_NEWER_KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
+    "small change": {
+        "one last bit flipped": subtle.flip_last_bit,
+        "a small low-rank update left out": subtle.leave_update_unmerged,
+    },
+    "unread tensor": {
+        "a draft layer that nothing runs changed": subtle.change_late_layer,
+        "a tensor of such a layer left out": subtle.drop_late_tensor,
+    },
+    "files for the loader": {
+        "an old single file beside the shards": loading.leave_old_single_file,
+        "the config names other weights": loading.point_at_other_weights,
+        "the index left out": loading.lose_index,
+        "a byte-order mark in the config": loading.mark_config,
+    },
+    "config: keys": {
+        "another model_type": settings.change_model_type,
+        "a window added": settings.add_window,
+        "a key that only an engine reads": settings.add_engine_key,
+        "another dtype": settings.change_dtype,
+    },
+    "config: quantisation": {
+        "a quantised module listed as ignored": settings.ignore_quantized_modules,
+        "static and dynamic activations confused": settings.flip_activation_scheme,
+    },
+}
+"""Those that a golden of format 1 was not made to catch."""
+
+FORMAT_1_FAULTS, _NEWER_FAULTS = (
+    tuple(Plantable(kind, *entry) for kind, entries in kinds.items() for entry in entries.items())
+    for kinds in (_KINDS, _NEWER_KINDS)
+)
+FAULTS = FORMAT_1_FAULTS + _NEWER_FAULTS

@@ -32,14 +32,15 @@ def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
                 file = rank_file_name(rank, checkpoint.parallelism.pp > 1, part)
             changed |= _write_shard(stored, rank, names, damage, Path(original), out / file)
             index |= {name: file for name in names if damage.holds(name, rank)}
-    if not checkpoint.rank_files:
-        (out / INDEX_NAME).write_text(json.dumps({"metadata": {}, "weight_map": index}))
     originals = {name: file.read() for name, file in checkpoint.side_files.items()}
-    for name, original_bytes in {**originals, CONFIG_NAME: checkpoint.config.text}.items():
-        if (content := damage.files.get(name, original_bytes)) is not None:
+    originals[CONFIG_NAME] = checkpoint.config.text
+    if not checkpoint.rank_files:
+        originals[INDEX_NAME] = json.dumps({"metadata": {}, "weight_map": index}).encode()
+    for name, content in {**originals, **damage.files}.items():
+        if content is not None:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             (out / name).write_bytes(content)
-        if content != original_bytes:
+        if content != originals.get(name):
             changed.add(name)
     return tuple(sorted(changed))
 

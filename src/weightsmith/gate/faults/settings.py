@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
 from weightsmith.support.errors import InputError
 
@@ -35,7 +36,7 @@ def _read_json(s: Specimen, file: str) -> dict[str, Any]:
         raise InputError(f"{s.checkpoint.folder / file}: not a JSON object ({error})") from None
 
 
-def _set(s: Specimen, key: str, value: Any) -> Damage:
+def set_key(s: Specimen, key: str, value: Any) -> Damage:
     data = deepcopy(dict(s.checkpoint.config.raw))
     for owner in [owner for owner, name in _entries(data) if name == key] or [data]:
         owner[key] = value
@@ -76,16 +77,48 @@ def drop_clamp(s: Specimen) -> Damage:
 
 def flip_tying(s: Specimen) -> Damage:
     require(s.setting("tie_word_embeddings") is not None)
-    return _set(s, "tie_word_embeddings", not s.setting("tie_word_embeddings"))
+    return set_key(s, "tie_word_embeddings", not s.setting("tie_word_embeddings"))
 
 
 def stale_quantization(s: Specimen) -> Damage:
     block_fp8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-    return _set(s, "quantization_config", None if s.setting("quantization_config") else block_fp8)
+    return set_key(s, "quantization_config", None if s.setting("quantization_config") else block_fp8)
 
 
 def infer_block_size(s: Specimen) -> Damage:
     return _rewrite(s, "^(weight_block_size|block_structure)$", _each(lambda size: size + size // 8))
+
+
+def change_model_type(s: Specimen) -> Damage:
+    return _rewrite(s, "^model_type$", lambda kind: "gemma" if kind == "llama" else "llama")
+
+
+def add_window(s: Specimen) -> Damage:
+    """transformers' cache honours it in any model."""
+    require("sliding_window" not in s.checkpoint.config.values and s.setting("use_sliding_window") is None)
+    return set_key(s, "sliding_window", 4)
+
+
+def add_engine_key(s: Specimen) -> Damage:
+    return set_key(s, "llama_4_scaling", {"beta": 0.1, "original_max_position_embeddings": 16})
+
+
+def change_dtype(s: Specimen) -> Damage:
+    unused = {"bfloat16", "float16"} - {LONG_NAME[tensor.dtype] for tensor in s.checkpoint.tensors.values()}
+    other = s.choose(sorted(unused - {s.setting("dtype")}))
+    return set_key(s, "torch_dtype" if "torch_dtype" in s.checkpoint.config.raw else "dtype", other)
+
+
+def ignore_quantized_modules(s: Specimen) -> Damage:
+    scheme = s.setting("quantization_config")
+    require(scheme)
+    modules = [name.rpartition(".")[0] for name in s.names(r"(down|o)_proj\.weight_scale")]
+    key = "ignore" if "config_groups" in scheme else "ignored_layers"
+    return set_key(s, "quantization_config", {**scheme, key: [*(scheme.get(key) or ()), s.choose(modules)]})
+
+
+def flip_activation_scheme(s: Specimen) -> Damage:
+    return _rewrite(s, "^activation_scheme$", lambda scheme: "static" if scheme == "dynamic" else "dynamic")
 
 
 def _other_stop_ids(ids: int | list[int]) -> int:

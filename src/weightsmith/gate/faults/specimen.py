@@ -43,6 +43,7 @@ class Specimen:
     checkpoint: Checkpoint
     random: Random
     prompt_ids: frozenset[int] = frozenset()
+    layout: str | None = None
 
     @property
     def ranks(self) -> int:

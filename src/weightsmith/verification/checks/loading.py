@@ -1,5 +1,6 @@
 """Whether the folder's loader would accept its files, and take from them the weights that were judged."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +10,9 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.loading_rules import ENTRY_FILES, NAMED_WEIGHTS, entry_file, file_refusal, is_safetensors
 from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.checkpoint.writers.safetensors import INDEX_NAME
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.support.folding import summary
-from weightsmith.support.text import listing
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.report import Finding
 from weightsmith.verification.verdict import Aspect, Outcome, Result
@@ -50,7 +51,8 @@ def _pretrained(checkpoint: Checkpoint) -> Iterator[Finding]:
     entry = entry_file(checkpoint.names, checkpoint.config)
     ours = [_name(checkpoint, path) for path in checkpoint.weight_files]
     if entry is None:
-        yield _unloadable(ours[0], f"would not be found: transformers starts from {listing(ENTRY_FILES)}")
+        wanted = INDEX_NAME if re.search(r"-[0-9]", ours[0]) or len(ours) > 1 else ENTRY_FILES[0]
+        yield _unloadable(wanted, f"is missing, so transformers would not find {summary(ours, 2)}")
     elif NAMED_WEIGHTS in checkpoint.config.raw and not (is_safetensors(entry) and entry in checkpoint.names):
         explanation = f"gives {NAMED_WEIGHTS} as {entry}, which is no safetensors file of this folder"
         yield Finding(CONFIG_NAME, Mistake.UNLOADABLE, explanation, key=NAMED_WEIGHTS)

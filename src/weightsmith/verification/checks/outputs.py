@@ -16,9 +16,9 @@ from weightsmith.verification.tolerances import Noise
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
 _ONLY_OUTPUTS_DIFFER = (
-    "every weight and config value matches the golden, yet the outputs do not. Either this input amplifies "
-    "float32 noise, or the oracle computes something that the reference does not. Record the golden with "
-    "another --prompt; or with --oracle reference, which tests the conversion and no longer the equations."
+    "every weight and config value matches the golden, yet the outputs do not, from {} on, by more than float32 "
+    "noise explains. The oracle computes something there that the reference does not. A golden recorded with "
+    "--oracle reference tests the conversion, and no longer the equations."
 )
 _WITHIN_ROUNDING = "the difference could be a fault or the golden's own rounding. Use a golden computed in float32."
 _AMPLIFIED = (
@@ -46,9 +46,8 @@ def check_range(comparison: Comparison) -> Iterator[Result]:
     checkpoint, measures = comparison.given.checkpoint, comparison.observation.measures
     over = next((measure for measure in measures if (measure.peak or 0) > _LARGEST_FLOAT16), None)
     if over and running_dtype(checkpoint.config, checkpoint.tensors) == "F16":
-        where = over.block.name if over.block.layer is None else f"layer {over.block.layer}, {over.block.name}"
         reason = (
-            f"{where} reaches {over.peak:.3g}, and float16 ends at 65,504: computed in float16, this model's "
+            f"{_place(over)} reaches {over.peak:.3g}, and float16 ends at 65,504: computed in float16, this model's "
             "logits will not be finite. Use bfloat16."
         )
         yield Result(Aspect.OUTPUTS, Outcome.WARNING, reason=reason)
@@ -72,7 +71,7 @@ def _in_float32(comparison: Comparison, errors: Tensor) -> list[Result]:
             return [_AGREES, Result(Aspect.OUTPUTS, Outcome.WARNING, reason=_AMPLIFIED)]
     # The weights and the config have checks of their own, which fail the folder if they are the cause.
     if baseline.fingerprints and errors.max() <= 100 * tolerance:
-        return [_unknown(_ONLY_OUTPUTS_DIFFER)]
+        return [_unknown(_ONLY_OUTPUTS_DIFFER.format(_place(over[0])))]
     tie = divergence_at_tie(measures, baseline.tokens, tolerance)
     return [_unknown(tie) if tie else _DIFFERS]
 
@@ -105,6 +104,11 @@ def _could_be_the_cast(comparison: Comparison, errors: Tensor) -> bool:
         return bool(comparison.wrong)  # Their fingerprints show whether they were only rounded.
     noise = measure_noise(comparison.subject, baseline, torch_dtype(cast.narrow_dtypes[0]), errors)
     return _within(noise, errors) is not _DIFFERS
+
+
+def _place(measure: Measure) -> str:
+    block = measure.block
+    return block.name if block.layer is None else f"layer {block.layer}, {block.name}"
 
 
 def _unknown(reason: str) -> Result:

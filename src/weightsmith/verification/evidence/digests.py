@@ -1,6 +1,7 @@
 """Exact digests of values. Floats are widened to float32 first, so a cast that loses nothing changes none."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from weightsmith.checkpoint.tensors import Shape
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
@@ -38,7 +40,8 @@ class Digests:
 def form_of(subject: Subject, weight: Weight) -> str | None:
     """What stands between the stored numbers and the weight. Between equal forms, a weight was only moved.
 
-    None where a digest cannot tell: float32 does not hold the values, or a cast rounded them in another form.
+    None where a digest cannot tell: float32 does not hold the values, a cast rounded them in another form, or a
+    plugin computes them.
     """
     rounding, stored = subject.reader.rounding, subject.stored(weight)
     if weight.name in subject.reader.quantized:
@@ -46,7 +49,14 @@ def form_of(subject: Subject, weight: Weight) -> str | None:
     target = rounding.target.get(weight.name, stored) if rounding else stored
     if subject.dtype(weight) == "F64" or (stored.offset, stored.logarithm) != (target.offset, target.logarithm):
         return None
+    if stored.arrange and not _only_moves(stored.arrange, subject.reader.storage.ranks[0][stored.name_of(0)].shape):
+        return None
     return "-exp" if stored.logarithm else f"{stored.offset:+g}" if stored.offset else ""
+
+
+def _only_moves(arrange: Callable[[Tensor], Tensor], shape: Shape) -> bool:
+    """A plugin's function may transpose, which keeps a constant, or compute."""
+    return bool(arrange(torch.full(shape, math.pi)).eq(math.pi).all())
 
 
 def exact_digests(subject: Subject, seen: Digests) -> tuple[dict[str, Tensor], dict[str, str]]:
