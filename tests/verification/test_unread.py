@@ -72,7 +72,7 @@ def test_a_cast_rounds_them_too_and_a_manifest_excuses_nothing_silently(tmp_path
     source = variant(
         "llama", tmp_path / "biased", lambda t: t.update({"model.layers.0.self_attn.q_proj.bias": torch.ones(2)})
     )
-    recipe = yaml.safe_load(show_recipe("llama-vllm")["text"])
+    recipe = yaml.safe_load(next(iter(show_recipe("llama-vllm").values())))
     recipe["rules"].append({"drop": "**.q_proj.bias", "why": "unused"})
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
     convert(source, tmp_path / "engine", recipe=tmp_path / "recipe.yaml")

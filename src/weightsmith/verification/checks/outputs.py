@@ -10,6 +10,7 @@ from weightsmith.reference.weight import Weight
 from weightsmith.verification.checks.ties import divergence_at_tie
 from weightsmith.verification.checks.weights import CAST_UNRECORDED, check_fingerprints, check_vocabulary_rows
 from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.observation import Measure
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.sensitivity import float32_noise
 from weightsmith.verification.tolerances import Noise
