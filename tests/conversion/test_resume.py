@@ -13,7 +13,7 @@ import pytest
 from folder_tools import RELEASED, load, rewrite, snapshot, source_of
 
 from weightsmith import InputError, convert
-from weightsmith.conversion import jobs, moving
+from weightsmith.conversion import jobs, moving, threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 OPTIONS = {"tp": 2, "max_shard_size": "100KB", "fsync": True}
@@ -83,6 +83,7 @@ def test_a_run_stopped_anywhere_resumes_to_the_same_bytes(clean, tmp_path, monke
 
 def test_a_resumed_run_writes_only_what_is_missing_or_damaged(clean, tmp_path, monkeypatch):
     source, finished, _ = clean
+    monkeypatch.setattr(threads, "_thread_count", lambda: 1)  # Or the file to damage may not have been reached.
     stopped_run(source, tmp_path / "out", "kill", 30, {"pwrite"})
     assert not list(tmp_path.rglob("*.safetensors")) and not list(tmp_path.rglob("config.json"))
     journaled = len((tmp_path / ".out.partial/journal").read_text().splitlines()) - 1
