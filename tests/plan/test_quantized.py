@@ -3,60 +3,25 @@
 from contextlib import nullcontext
 
 import pytest
+import quantized_tools
 import torch
 from folder_tools import assert_same_bits, config_of, load, save, source_of, variant
+from quantized_tools import compressed, fp8, random_module
 
 from weightsmith import InputError, convert, verify
 
-FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 MLP = "model.layers.0.mlp."
-
-
-def compressed(form, **weights):
-    group = {"targets": ["Linear"], "weights": {"type": "float", "symmetric": True, **weights}}
-    return {"quant_method": "compressed-tensors", "format": form, "config_groups": {"group_0": group}}
-
-
 SCHEMES = {
-    "block": {"quant_method": "fp8", "weight_block_size": [8, 40], "activation_scheme": "dynamic"},
-    "channel": compressed("float-quantized", num_bits=8, strategy="channel"),
-    "tensor": compressed("float-quantized", num_bits=8, strategy="tensor"),
-    "nvfp4": compressed("nvfp4-pack-quantized", num_bits=4, strategy="tensor_group", group_size=16),
+    "block": fp8(block=(8, 40)),
+    "whole": fp8(static=True),
+    "channel": compressed("channel"),
+    "tensor": compressed("tensor", static=True),
+    "nvfp4": compressed("tensor_group"),
 }
 
 
-def random_module(scheme, rows, columns):
-    """The stored tensors by suffix, and the weight that they stand for."""
-    if scheme == "nvfp4":
-        codes = torch.randint(16, (rows, columns))
-        scale = (torch.rand(rows, columns // 16) + 0.5).to(torch.float8_e4m3fn)
-        weight = FP4[codes % 8] * (1 - 2 * (codes // 8)) * scale.float().repeat_interleave(16, 1) / 37
-        packed = (codes[:, ::2] + 16 * codes[:, 1::2]).to(torch.uint8)
-        return {"weight_packed": packed, "weight_scale": scale, "weight_global_scale": torch.tensor([37.0])}, weight
-    codes = torch.randn(rows, columns).to(torch.float8_e4m3fn)
-    if scheme == "block":
-        scale = (torch.rand(-(-rows // 8), -(-columns // 40)) + 0.5) / 10
-        spread = scale.repeat_interleave(8, 0).repeat_interleave(40, 1)[:rows, :columns]
-        return {"weight": codes, "weight_scale_inv": scale}, codes.float() * spread
-    scale = ((torch.rand((rows, 1) if scheme == "channel" else (1,)) + 0.5) / 10).bfloat16()
-    return {
-        "weight": codes,
-        "weight_scale": scale,
-        "input_scale": torch.ones(1).bfloat16(),
-    }, codes.float() * scale.float()
-
-
-def quantized(folder, scheme, case="llama", marker="_proj."):
-    """A quantised copy of a golden source, and its plain twin in float32."""
-    torch.manual_seed(0)
-    plain, stored = load(source_of(case)), {}
-    for name, tensor in list(plain.items()):
-        if marker in name:
-            parts, plain[name] = random_module(scheme, *tensor.shape)
-            stored |= {name.removesuffix("weight") + suffix: part for suffix, part in parts.items()}
-        else:
-            stored[name] = tensor
-    return save(folder, stored, config_of(source_of(case)) | {"quantization_config": SCHEMES[scheme]}), plain
+def quantized(folder, scheme, case="llama", modules=r"_proj$"):
+    return quantized_tools.quantized(source_of(case), folder, SCHEMES[scheme], modules)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -93,7 +58,7 @@ def test_dequantize_writes_plain_weights_and_a_config_to_match(tmp_path, scheme)
 
 @pytest.mark.parametrize("scheme", ["channel", "tensor", "nvfp4"])
 def test_experts_stored_one_by_one_are_gathered_over_ranks(tmp_path, scheme):
-    source, _ = quantized(tmp_path / "source", scheme, "step3p5-per-expert", ".experts.")
+    source, _ = quantized(tmp_path / "source", scheme, "step3p5-per-expert", r"\.experts\.")
     convert(source, tmp_path / "out", tp=2)
     stored, rank = load(source), load(tmp_path / "out", "model-rank-1-*")
     suffix = "weight_global_scale" if scheme == "nvfp4" else "weight_scale"
@@ -126,6 +91,14 @@ def make_plain(tensors):
         ("block", None, {"weight_block_size": [32, 40]}, {}, "176 rows, which is not whole blocks of 32"),
         ("block", None, {}, {"tp": 2}, "can take are 1$"),
         ("block", None, {"quant_method": "awq"}, {}, "quant_method 'awq' is not supported"),
+        (
+            "channel",
+            None,
+            {"sparsity_config": {"format": "sparse-24-bitmask"}},
+            {},
+            "format 'sparse-24-bitmask' is not",
+        ),
+        ("channel", None, {"kv_cache_scheme": {"type": "float", "strategy": "attn_head"}}, {}, "'attn_head' is not"),
         ("block", None, None, {}, "codes need a scheme in quantization_config"),
         ("nvfp4", lambda t: t[MLP + "up_proj.weight_global_scale"].mul_(2), {}, {}, "must be equal.*requantising"),
     ],
@@ -147,7 +120,7 @@ def test_a_stale_quantization_config_is_refused(tmp_path):
 
 
 def test_a_fused_sources_one_scale_fills_the_slot_of_each_part(tmp_path):
-    source, _ = quantized(tmp_path / "source", "tensor", "plamo2", "qkv_proj.")
+    source, _ = quantized(tmp_path / "source", "tensor", "plamo2", "qkv_proj")
     name = "model.layers.layers.1.mixer.qkv_proj.weight_scale"
     out = convert(source, tmp_path / "out", tp=2).out
     assert torch.equal(load(out, "model-rank-1-*")[name], load(source)[name].float().repeat(3))
@@ -160,7 +133,7 @@ def test_a_fused_sources_one_scale_fills_the_slot_of_each_part(tmp_path):
 )
 def test_no_block_is_cut_between_ranks(tmp_path, parts, rows, accepted):
     """Blocks have 8 rows. In the second case one spans two parts, and in the third the last is partial."""
-    stored, _ = random_module("block", rows, 40)
+    stored, _ = random_module(SCHEMES["block"], (rows, 40))
     source = save(
         tmp_path / "source", {f"w.{k}": t for k, t in stored.items()}, {"quantization_config": SCHEMES["block"]}
     )

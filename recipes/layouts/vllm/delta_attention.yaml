@@ -1,5 +1,7 @@
 # Kimi Delta Attention with n heads of size d and a convolution of K taps.
 format: 2
+quantized:
+  partial_blocks: {fp8: [in_proj_qkvgfab.weight]} # b has one row for each head.
 let: {W: n * d}
 rules:
   # Despite its name the target holds no g, and b comes before f_a, which every rank holds whole.

@@ -10,4 +10,4 @@ rules:
   - {from: o_proj.weight, shape: [H, Q * P], shard: 1}
   - {from: q_weight, shape: [Q, P], to: "q{head_gain}", shard: 0, init: [1, 0.1]}
   - {from: k_weight, shape: [G, P], to: "k{head_gain}", shard: {axis: 0, parts: [replicate: true]}, init: [1, 0.1]}
-  - block: attention_buffers
+  - {block: attention_buffers, let: {with_attention_scales: false}}

@@ -1,5 +1,6 @@
 # What a Mamba mixer publishes head by head.
 format: 2
+quantized: {reorder_rows: true}
 rules:
   # Each head's gate and input rows alternate; vLLM wants all gates, then all inputs.
   - from: in_proj.weight

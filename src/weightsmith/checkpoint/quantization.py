@@ -1,5 +1,6 @@
-"""Reads `quantization_config`: which schemes a checkpoint may use. Tensors decide which modules do."""
+"""Reads `quantization_config`: which schemes a checkpoint may use, and which modules it says that they are for."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -7,6 +8,13 @@ from msgspec import Struct
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.quantization_effect import effective_settings
 from weightsmith.support.errors import InputError
+
+SCHEME_KEY = "quantization_config"
+SUPPORTED = (
+    "Supported are the fp8 method, and compressed-tensors FP8 and NVFP4; "
+    "start from a checkpoint in one of those or from plain weights."
+)
+_CACHE_SCHEME = {"type": "float", "num_bits": 8, "strategy": "tensor", "symmetric": True, "dynamic": False}
 
 
 class Fp8Scheme(Struct, frozen=True):
@@ -18,63 +26,121 @@ class Fp8Scheme(Struct, frozen=True):
     """Output rows and input columns per scale, for the block strategy."""
 
 
+class Nvfp4Scheme(Struct, frozen=True):
+    """`weight_packed` x `weight_scale` (one per 16 columns) / `weight_global_scale`."""
+
+
+WeightScheme = Fp8Scheme | Nvfp4Scheme
+
+
+class ModuleGroup(Struct, frozen=True):
+    """Modules that are quantised alike."""
+
+    weights: WeightScheme
+    input_scales: bool
+    """Whether each holds a calibrated scale for its input."""
+    inputs_key: str
+    """The setting that says so."""
+    targets: tuple[str, ...] = ()
+    """Empty where the method takes every linear layer that is not ignored."""
+    targets_key: str = ""
+
+
 class Quantization(Struct, frozen=True):
     method: Literal["fp8", "compressed-tensors"]
-    fp8: Fp8Scheme | None
-    nvfp4: bool
-    """`weight_packed` x `weight_scale` (one per 16 columns) / `weight_global_scale`."""
-    nvfp4_inputs: bool = False
-    """Whether NVFP4 modules quantise their inputs too, and so hold an `input_global_scale`."""
+    groups: tuple[ModuleGroup, ...]
+    ignored: Mapping[str, tuple[str, ...]]
+    """The lists of modules left plain, by key. Loaders differ in which they read, and in how they match names."""
+    cache_scales: bool
+    """Whether each attention layer holds a `k_scale` and a `v_scale`, for an FP8 key-value cache."""
+
+    @property
+    def fp8(self) -> Fp8Scheme | None:
+        return next((group.weights for group in self.groups if isinstance(group.weights, Fp8Scheme)), None)
+
+    @property
+    def nvfp4(self) -> bool:
+        return any(isinstance(group.weights, Nvfp4Scheme) for group in self.groups)
+
+    @property
+    def nvfp4_inputs(self) -> bool:
+        return any(isinstance(group.weights, Nvfp4Scheme) and group.input_scales for group in self.groups)
 
 
 def read_quantization(config: Config) -> Quantization | None:
     """None for a plain model. A scheme that is not implemented is refused by name."""
-    settings = config.values.get("quantization_config")
+    settings = config.values.get(SCHEME_KEY)
     if settings is None:
         return None
     try:
-        return _parse(settings)
+        method = _mapping(settings, "the value").get("quant_method")
+        if method not in ("fp8", "compressed-tensors"):
+            raise ValueError(f"quant_method {method!r}")
+        return _fp8(settings) if method == "fp8" else _compressed(settings)
     except ValueError as error:
-        raise InputError(
-            f"{config.path}: quantization_config: {error} is not supported. Supported are block FP8, and "
-            "compressed-tensors FP8 and NVFP4; start from a checkpoint in one of those or from plain weights."
-        ) from None
+        raise InputError(f"{config.path}: {SCHEME_KEY}: {error} is not supported. {SUPPORTED}") from None
 
 
-def _parse(settings: Any) -> Quantization:
-    method = _mapping(settings, "the value").get("quant_method")
-    if method == "fp8":
-        if settings.get("fmt", "e4m3") != "e4m3":
-            raise ValueError(f"fmt {settings['fmt']!r}")
-        block = _block(settings, "weight_block_size")
-        return Quantization("fp8", Fp8Scheme("block", "weight_scale_inv", block), nvfp4=False)
-    if method != "compressed-tensors":
-        raise ValueError(f"quant_method {method!r}")
-    for key in ("kv_cache_scheme", "sparsity_config", "transform_config"):
-        if settings.get(key):
-            raise ValueError(key)
-    groups = _mapping(settings.get("config_groups"), "config_groups").values()
-    schemes = [_group_scheme(_mapping(group, "a config group"), settings.get("format")) for group in groups]
-    fp8 = list({scheme for scheme in schemes if isinstance(scheme, Fp8Scheme)})
-    nvfp4 = [group for group, scheme in zip(groups, schemes, strict=True) if scheme == "nvfp4"]
-    if len(fp8) > 1:
+def stated_method(config: Config | None) -> str:
+    """The `quant_method`, whether or not it is supported; empty for a plain model."""
+    settings = config.values.readable().get(SCHEME_KEY) if config and SCHEME_KEY in config.values else None
+    return str(settings.get("quant_method") or "") if isinstance(settings, dict) else ""
+
+
+def in_effect(config: Config) -> dict[str, Any]:
+    """The quantization_config as it takes effect, by dotted key; empty for a plain model. It takes any scheme.
+
+    Defaults are filled in. Nulls and bookkeeping are left out, and so are lists of modules, which tensors decide.
+    """
+    return effective_settings(config.values.readable().get(SCHEME_KEY))
+
+
+def _fp8(settings: dict[str, Any]) -> Quantization:
+    _one_of(settings, "fmt", "e4m3")
+    _one_of(settings, "expert_dtype", "fp8")
+    _one_of(settings, "store_dtype", "fp8")
+    static = _one_of(settings, "activation_scheme", "dynamic", "static") == "static"
+    weights = Fp8Scheme("tensor", "weight_scale")
+    if settings.get("weight_block_size") is not None:
+        weights = Fp8Scheme("block", "weight_scale_inv", _block(settings, "weight_block_size"))
+    ignored = _lists(settings, "modules_to_not_convert", "ignored_layers")
+    cache = _one_of(settings, "kv_cache_scheme", "static") is not None
+    return Quantization("fp8", (ModuleGroup(weights, static, "activation_scheme"),), ignored, cache)
+
+
+def _compressed(settings: dict[str, Any]) -> Quantization:
+    if settings.get("transform_config"):
+        raise ValueError("transform_config")
+    sparsity = settings.get("sparsity_config")  # The format `dense` only notes that many values are zero.
+    if sparsity and (form := _mapping(sparsity, "sparsity_config").get("format")) != "dense":
+        raise ValueError(f"a sparsity_config of format {form!r}")
+    if cache := settings.get("kv_cache_scheme"):
+        given = {"type": "int"} | _mapping(cache, "kv_cache_scheme")
+        if other := next((key for key, known in _CACHE_SCHEME.items() if given.get(key) not in (None, known)), None):
+            raise ValueError(f"a kv_cache_scheme with {other} {given[other]!r:.80}")
+    groups = tuple(
+        _group(f"config_groups.{name}", _mapping(group, "a config group"), settings.get("format"))
+        for name, group in _mapping(settings.get("config_groups"), "config_groups").items()
+    )
+    if len({group.weights for group in groups if isinstance(group.weights, Fp8Scheme)}) > 1:
         raise ValueError("more than one FP8 strategy in a model")
-    inputs = any(group.get("input_activations") for group in nvfp4)
-    return Quantization("compressed-tensors", fp8[0] if fp8 else None, bool(nvfp4), inputs)
+    return Quantization("compressed-tensors", groups, _lists(settings, "ignore"), bool(cache))
 
 
-def _group_scheme(group: dict[str, Any], default_format: Any) -> Fp8Scheme | Literal["nvfp4"]:
-    weights = _mapping(group.get("weights"), "weights")
-    form = group.get("format") or default_format
+def _group(key: str, group: dict[str, Any], default_format: Any) -> ModuleGroup:
+    weights = _weights(_mapping(group.get("weights"), "weights"), group.get("format") or default_format)
+    inputs = group.get("input_activations")
+    # With `dynamic: local`, as NVFP4 has it, the groups' scales are found at run time and the global one is stored.
+    stored = bool(inputs) and _mapping(inputs, "input_activations").get("dynamic") is not True
+    targets = _lists(group, "targets").get("targets", ())
+    return ModuleGroup(weights, stored, f"{key}.input_activations", targets, f"{key}.targets")
+
+
+def _weights(weights: dict[str, Any], form: Any) -> WeightScheme:
     kind, bits, strategy = weights.get("type"), weights.get("num_bits"), weights.get("strategy")
     if weights.get("symmetric", True) and kind == "float":
-        if (form, bits, strategy, weights.get("group_size")) == (
-            "nvfp4-pack-quantized",
-            4,
-            "tensor_group",
-            16,
-        ):
-            return "nvfp4"
+        if (form, bits, strategy, weights.get("group_size")) == ("nvfp4-pack-quantized", 4, "tensor_group", 16):
+            return Nvfp4Scheme()
         if form in ("float-quantized", "naive-quantized") and bits == 8:
             if strategy == "block":
                 return Fp8Scheme("block", "weight_scale", _block(weights, "block_structure"))
@@ -86,8 +152,23 @@ def _group_scheme(group: dict[str, Any], default_format: Any) -> Fp8Scheme | Lit
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, dict) or not value:
-        raise ValueError(f"{what} being {value!r}")
+        raise ValueError(f"{what} being {value!r:.80}")
     return value
+
+
+def _one_of(settings: dict[str, Any], key: str, *known: Any) -> Any:
+    """None if it is not given."""
+    if (value := settings.get(key)) is not None and value not in known:
+        raise ValueError(f"{key} {value!r:.80}")
+    return value
+
+
+def _lists(settings: dict[str, Any], *keys: str) -> dict[str, tuple[str, ...]]:
+    given = {key: settings[key] for key in keys if settings.get(key) is not None}
+    for key, names in given.items():
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{key} being {names!r:.80}, and no list of names,")
+    return {key: tuple(names) for key, names in given.items()}
 
 
 def _block(settings: dict[str, Any], key: str) -> tuple[int, int]:
@@ -96,11 +177,3 @@ def _block(settings: dict[str, Any], key: str) -> tuple[int, int]:
             return rows, columns
         case other:
             raise ValueError(f"{key} {other!r}")
-
-
-def in_effect(config: Config) -> dict[str, Any]:
-    """The quantization_config as it takes effect, by dotted key; empty for a plain model. It takes any scheme.
-
-    Defaults are filled in. Nulls and bookkeeping are left out, and so are lists of modules, which tensors decide.
-    """
-    return effective_settings(config.values.readable().get("quantization_config"))

@@ -20,6 +20,7 @@ def serve_command(checkpoint: Checkpoint, plan: Plan, out: Path) -> str | None:
         options = [
             scope.text(text, at) for text, wanted in recipe.spec.serve_options.items() if scope.holds(wanted, at)
         ]
+        options += plan.account.serve_options
         return " ".join([scope.text(recipe.spec.serve, where), *options]) if recipe.spec.serve else None
     servable = not legs[-1].recipe.spec.partial if legs else bundled_family(checkpoint) is not None
     return SERVE_HF.format(out=folder) if plan.route.target == HF and servable else None

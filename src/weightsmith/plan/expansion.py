@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
+from weightsmith.checkpoint.quantization import stated_method
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.moves import MoveReader
@@ -22,7 +23,10 @@ from weightsmith.recipe.patterns import NamePattern, compile_pattern
 from weightsmith.recipe.scope import Scope
 from weightsmith.support.errors import InputError
 
-BUILTINS = ("ranks", "quantization", "model_dtype", "stages", "expert_parallel", "redundant_experts")
+BUILTINS = (
+    *("ranks", "quantization", "model_dtype"),
+    *("stages", "expert_parallel", "redundant_experts", "quantized_experts"),
+)
 """What `root_scope` defines. They hide config keys of the same names."""
 
 
@@ -47,6 +51,7 @@ class Expansion(Struct):
     fills: list[Filled] = field(default_factory=list)
     drops: list[Dropping] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    serve_options: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     forms: list[tuple[str, str]] = field(default_factory=list)
     """(the first tensor that a form writes, the form's name)."""
@@ -62,11 +67,14 @@ ChooseForm = Callable[[str, Alternatives], tuple[str, Expansion]]
 
 
 def root_scope(
-    recipe: Recipe, config: Config | None, model_dtype: str, split: Parallelism = SINGLE, quantization: str = ""
+    recipe: Recipe, config: Config | None, model_dtype: str, split: Parallelism = SINGLE, plain_experts: bool = False
 ) -> Scope:
+    """A quantised model's experts count as quantised, unless its tensors have shown them to be `plain_experts`."""
+    quantization = stated_method(config)
     builtins = {"ranks": split.tp, "quantization": quantization, "model_dtype": LONG_NAME[model_dtype]}
     if recipe.spec.format > 1:  # In format 1 these names were free for a config to use.
         builtins |= {"stages": split.pp, "expert_parallel": split.ep, "redundant_experts": split.redundant_experts}
+        builtins["quantized_experts"] = bool(quantization) and not plain_experts
     return Scope(config, builtins)
 
 
@@ -140,6 +148,7 @@ class _Expander:
                 found.refusals.append(f"{where}: {scope.text(spec.why, where)}{scope.config_values(spec.require)}")
             case schema.Warn():
                 found.warnings.append(scope.text(spec.warn, where))
+                found.serve_options += [scope.text(spec.serve, where)] if spec.serve else []
             case schema.Forms():
                 self._forms(rule, scope, context)
             case schema.Group() | schema.Include() if loop:

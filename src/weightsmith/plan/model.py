@@ -97,6 +97,8 @@ class Account(Struct):
     forms: dict[str, list[str]] = field(default_factory=dict)
     source_dtypes: dict[str, str] = field(default_factory=dict)
     """This and `forms` are what undoing the last leg needs."""
+    serve_options: list[str] = field(default_factory=list)
+    """What the last leg's warnings add to the command that serves the output."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -1,7 +1,7 @@
 """Edits that keep a config true to a plan's output. Each key is changed where, and as, the file spells it."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config
@@ -30,6 +30,14 @@ def without_quantization(config: Config) -> Config:
     raw = copy.deepcopy(dict(config.raw))
     for level in _text_levels(raw):
         level.pop("quantization_config", None)
+    return _edited(config, raw)
+
+
+def without_quantization_settings(config: Config, keys: Collection[str]) -> Config:
+    raw = copy.deepcopy(dict(config.raw))
+    for level in _text_levels(raw):
+        if isinstance(settings := level.get("quantization_config"), dict):
+            level["quantization_config"] = {k: value for k, value in settings.items() if not (value and k in keys)}
     return _edited(config, raw)
 
 

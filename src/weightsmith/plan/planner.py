@@ -6,6 +6,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.checkpoint.prefixes import align_names
+from weightsmith.checkpoint.quantization_signs import refuse_other_dialects, stray_scheme
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
 from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
@@ -53,6 +54,10 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     config = checkpoint.optional_config
     if config and route.legs:
         config.values.require_sound()
+    if route.legs or options.dequantize:
+        refuse_other_dialects(checkpoint)
+        if stray := stray_scheme(checkpoint):
+            account.warnings.append(f"{stray}, but no weight is quantised; remove it")
     if config and (stated := config.values.get("dtype")) not in (None, "auto", LONG_NAME[stored_dtype]):
         account.notes.append(
             f"the config says {stated}, but the weights are {LONG_NAME[stored_dtype]}; the headers decide"

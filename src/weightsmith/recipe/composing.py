@@ -47,6 +47,8 @@ def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Pa
     for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
         if merged := _merged(key, holders):
             recipe.adopt(key, merged, family.documents[-1])
+    if adding := [block for block in inliner.blocks.values() if "quantized" in block]:
+        recipe.adopt("quantized", _merged("quantized", [recipe, *adding]), adding[0])
     recipe["rules"] = rules
     files = (*family.paths, *(folder / LAYOUT_FILE for folder in layout.folders), *overrides, *inliner.blocks)
     return recipe, files

@@ -48,13 +48,15 @@ class FamilySpec(OverrideSpec, frozen=True, kw_only=True):
 class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
     """How a layout holds one kind of block: under `name`, if not the published one. `omit` says why it does not.
 
-    `switches` are names that a family may set. Unlike `defaults`, no config key can.
+    `switches` are names that a family may set. Unlike `defaults`, no config key can. `quantized` adds to the
+    layout's, for the families that have this block.
     """
 
     switches: dict[str, Value] = {}
     name: str | None = None
     omit: str = ""
     place: PlaceSpec | None = None
+    quantized: QuantizedSpec = QuantizedSpec()
 
 
 class LayoutSpec(OverrideSpec, frozen=True, kw_only=True):

@@ -149,6 +149,7 @@ class Warn(RuleSpec, frozen=True, kw_only=True):
     """A warning about the target engine."""
 
     warn: Text
+    serve: str = ""
 
 
 class Group(RuleSpec, frozen=True, kw_only=True):
@@ -197,6 +198,11 @@ class QuantizedSpec(Strict, frozen=True, kw_only=True):
 
     scale_dtype: str | None = None
     expert_input_scale: float | None = None
+    joint_expert_inputs: bool = False
+    reorder_rows: bool = False
+    finest_expert_block: dict[str, Annotated[int, Meta(gt=0)]] = {}
+    partial_blocks: dict[str, list[str]] = {}
+    drop_settings: list[str] = []
 
 
 class RecipeSpec(PieceSpec, frozen=True, kw_only=True):

@@ -8,11 +8,21 @@ from weightsmith.checkpoint.config import CONFIG_NAME, Config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.prefixes import align_names, unwrap
-from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.checkpoint.quantization import SCHEME_KEY, read_quantization
+from weightsmith.checkpoint.quantization_signs import (
+    announces_codes,
+    as_plain,
+    holds_codes,
+    refuse_other_dialects,
+    stray_scheme,
+)
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.cache import bind_cache_scales
 from weightsmith.reference.codecs.catalogue import bind_quantized
+from weightsmith.reference.codecs.regridding import coarsen
 from weightsmith.reference.family import Family, blaming_plugins
+from weightsmith.reference.layouts._quantized_loaders import scheme_problems
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.placement import gather
 from weightsmith.reference.programs.steps import programs_of
@@ -34,7 +44,17 @@ class Loader:
 
     def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
         """`split` is None where nothing states how the experts are placed."""
+        refuse_other_dialects(checkpoint)
         family = self._family(checkpoint, layout)
+        if announces_codes(checkpoint.config) and not holds_codes(checkpoint.tensors):
+            return self._unquantized(checkpoint, family, layout, split)
+        subject = self._load(checkpoint, family, layout, split)
+        if stray := stray_scheme(checkpoint):
+            stale = f"does not agree with the folder: {stray}, but no tensor is quantised. Remove that"
+            return _with(subject, Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale, key=stray.key))
+        return subject
+
+    def _load(self, checkpoint: Checkpoint, family: Family | None, layout: str, split: Parallelism | None) -> Subject:
         if family is None:
             return load_unbundled(checkpoint, self.trust_remote_code)
         checkpoint.config.values.require_sound()
@@ -42,15 +62,18 @@ class Loader:
         _check_split(checkpoint, layout, binding)
         scheme = read_quantization(checkpoint.config)
         quantized = bind_quantized(binding, scheme) if scheme else {}
-        ranks, problems = inspect_structure(binding, quantized, gather(checkpoint, binding, quantized))
+        homeless = bind_cache_scales(binding) if scheme and scheme.cache_scales else []
+        gathered = gather(checkpoint, binding, quantized)
+        coarsen(binding, quantized, gathered)
+        ranks, problems = inspect_structure(binding, quantized, gathered)
         if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
             lost = "has no quantization_config, but the folder holds quantised tensors"
-            problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, lost), *problems]
+            problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, lost, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
         subject = Subject(checkpoint, layout, family, binding, reader, problems, programs_of(binding.model))
         if not subject.programs:
             raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
-        return self._unquantized(subject) if scheme and not quantized else subject
+        return _with(subject, *scheme_problems(subject, scheme), *homeless) if scheme else subject
 
     def load_source(self, checkpoint: Checkpoint, layout: str) -> Subject:
         """Only a source may have its names put right: a folder under judgement is taken as it is."""
@@ -79,13 +102,21 @@ class Loader:
             f"of {architecture}{known}. Supply one with --plugin FILE; see docs/adding-a-model.md."
         )
 
-    def _unquantized(self, subject: Subject) -> Subject:
-        """For a folder whose config announces a quantisation that none of its tensors has."""
-        plain = self.under(subject, subject.checkpoint.config.assuming({"quantization_config": None}))
-        if not subject.stands_alone and len(subject.problems) <= len(plain.problems):
-            return subject  # The config is the main model's, which may well be quantised.
+    def _unquantized(
+        self, checkpoint: Checkpoint, family: Family | None, layout: str, split: Parallelism | None
+    ) -> Subject:
+        """For a folder whose config announces a quantisation, of any scheme, that none of its tensors has."""
+        plain = self._load(replace(checkpoint, optional_config=as_plain(checkpoint.config)), family, layout, split)
+        if not plain.stands_alone:  # The config is the main model's, which may well be quantised.
+            subject = self._load(checkpoint, family, layout, split)
+            if sum(problem.tensor != CONFIG_NAME for problem in subject.problems) <= len(plain.problems):
+                return subject
         stale = "has a quantization_config, but no tensor is quantised: it describes the input"
-        return replace(plain, problems=[Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale), *plain.problems])
+        return _with(plain, Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale, key=SCHEME_KEY))
+
+
+def _with(subject: Subject, *problems: Problem) -> Subject:
+    return replace(subject, problems=[*problems, *subject.problems])
 
 
 def bind(checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Binding:

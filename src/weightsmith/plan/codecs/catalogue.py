@@ -6,6 +6,7 @@ from typing import Protocol
 
 from weightsmith.checkpoint.quantization import Quantization
 from weightsmith.plan.codecs.following import WAY_OUT, Following
+from weightsmith.plan.codecs.grids import reorders_rows
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.nodes import Node
 
@@ -41,18 +42,18 @@ def codecs_for(quantization: Quantization | None) -> list[Codec]:
     return codecs
 
 
-def follow_codes(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> bool:
-    """Adds the mapping to `following`, through its codec if it has one, and says whether it has."""
+def follow_codes(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> None:
+    """Adds the mapping to `following`, through its codec if it has one."""
     codec = _codec_of(mapping, codecs, following)
     if codec is None:
         following.found.mappings.append(mapping)
-        return False
-    if mapping.ops or mapping.split is not None or mapping.unstacked or any(part.ops for part in mapping.sources):
+        return
+    ops = mapping.ops and not (following.spec.reorder_rows and reorders_rows(mapping))
+    if ops or mapping.split is not None or mapping.unstacked or any(part.ops for part in mapping.sources):
         raise ValueError(f"it is quantised, and the rule does more than join and stack it. {WAY_OUT}")
     if len(mapping.sources) > 1 and mapping.concat != len(mapping.targets[0].shape) - 2:
         raise ValueError(f"it is quantised, and is joined on another axis than its outputs. {WAY_OUT}")
     codec.follow(mapping, following)
-    return True
 
 
 def _codec_of(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> Codec | None:

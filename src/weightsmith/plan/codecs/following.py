@@ -7,16 +7,15 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.expansion import Expansion
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.nodes import Node
 from weightsmith.plan.ops import Op, Rearrange, Repeat
-from weightsmith.plan.rearrange import Pattern
-from weightsmith.plan.sharding import Shard, ShardPart
+from weightsmith.plan.rearrange import Pattern, Rearranged
 from weightsmith.recipe.schema import QuantizedSpec
 
-WHOLE_AXIS = 0  # As a block size: the whole axis shares one scale.
 WAY_OUT = "That would need requantising; use --dequantize to write plain weights."
 
 
@@ -25,10 +24,24 @@ def sibling(name: str, suffix: str) -> str:
     return name.removesuffix("weight") + suffix
 
 
+class _FirstPart(Op):
+    """[experts, parts] to [experts], where the parts agree."""
+
+    __slots__ = ()
+
+    def apply(self, node: Node) -> Node:
+        return Rearranged(node, Pattern.parse("e p -> e"), dict(zip("ep", node.shape, strict=True)))
+
+    def invert(self, node: Node, shape: Shape) -> Node:
+        return Rearranged(node, Pattern.parse("e -> e p"), dict(zip("ep", shape, strict=True)))
+
+
 class Following(Struct):
     """Collects the mappings in `found`. `tensors` are the leg's inputs: the targets, if it runs `backwards`."""
 
     spec: QuantizedSpec
+    method: str
+    split: Parallelism
     tensors: ByName[str, Node]
     backwards: bool
     recorded_forms: Callable[[str], Sequence[str]]
@@ -54,6 +67,18 @@ class Following(Struct):
         moving = Mapping(mapping.where, tuple(sources), targets, mapping.stacked, len(experts), ops, quantized=FLOATS)
         return replace(moving, experts=mapping.experts if experts else None)
 
+    def input_scales(self, mapping: Mapping, suffix: str, ops: tuple[Op, ...]) -> Mapping:
+        """As `scalars`; but with `joint_expert_inputs` an expert's parts share one, which gives [experts]."""
+        each = self.scalars(mapping, suffix, ops)
+        name, shape = each.targets[0].names[0], each.targets[0].shape
+        # Our first release wrote one for each part, and such a folder still converts back.
+        written_apart = self.backwards and name in self.tensors and len(self.tensors[name].shape) == 2
+        if len(shape) == 1 or not self.spec.joint_expert_inputs or written_apart:
+            return each
+        targets = tuple(replace(target, shape=shape[:1]) for target in each.targets)
+        agree = "the input scales of an expert's fused parts must be equal, as the engine holds one."
+        return replace(each, ops=(*each.ops, _FirstPart()), targets=targets, agree=f"{agree} {WAY_OUT}")
+
     def _scalar_source(self, part: Part, mapping: Mapping, suffix: str) -> Part:
         """Brings a stored [], [1] or [experts] to [1], or to [experts, 1] where the experts are packed."""
         names = tuple(sibling(name, suffix) for name in part.names)
@@ -70,43 +95,3 @@ class Following(Struct):
         left = {"each": "e" if packed else "1", "one": "1", "scalar": ""}[form]
         spread = Repeat(Pattern.parse(f"{left} -> {'e 1' if packed else '1'}"), {"e": packed[0]} if packed else {})
         return Part(names, shapes[form], (spread,) if packed or form == "scalar" else ())
-
-
-def gridded(mapping: Mapping, suffix: str, block: tuple[int, int], dtypes: tuple[str, ...]) -> Mapping:
-    """The mapping of a tensor that has one element for each `block` of the weight."""
-    # Experts' kernels want whole blocks in every part; a dense layer may end on a partial one.
-    experts = len(mapping.targets[0].shape) > 2
-    for part in mapping.sources if experts and len(mapping.sources) > 1 else mapping.sources[:-1]:
-        if part.shape[-2] % block[0]:
-            raise ValueError(
-                f"{part.names[0]} has {part.shape[-2]} rows, which is not whole blocks of {block[0]}, "
-                f"so one block would need two scales. {WAY_OUT}"
-            )
-
-    def shrink(part: Part) -> Part:
-        grid = (-(-size // step) if step else 1 for size, step in zip(part.shape[-2:], block, strict=True))
-        return Part(tuple(sibling(name, suffix) for name in part.names), (*part.shape[:-2], *grid), stage=part.stage)
-
-    shard = mapping.shard
-    if shard and (axis := shard.axis - len(mapping.targets[0].shape)) >= -2:
-        step = block[axis]
-        shard = Shard(shard.axis, _in_blocks(shard.parts, step)) if step else None
-    sources, targets = tuple(map(shrink, mapping.sources)), tuple(map(shrink, mapping.targets))
-    return replace(mapping, sources=sources, targets=targets, shard=shard, quantized=dtypes)
-
-
-def _in_blocks(parts: Sequence[ShardPart], step: int) -> tuple[ShardPart, ...]:
-    """Each rank's piece must be whole blocks, which narrows the rank counts that fit.
-
-    A part of one unit cannot be cut, so that stands for "one rank only": where a block spans two parts, or is partial.
-    """
-    if any(part.size % step for part in parts[:-1]):
-        return (ShardPart(-(-sum(part.size for part in parts) // step), 1),)
-    shrunk = []
-    for part in parts:
-        blocks = -(-part.size // step)
-        if part.replicate and (part.units == 1 or part.size // part.units % step == 0):
-            shrunk.append(ShardPart(blocks, part.units, replicate=True))
-        else:
-            shrunk.append(ShardPart(blocks, 1 if part.size % step else blocks))
-    return tuple(shrunk)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from weightsmith.checkpoint.dtypes import FLOATS, numpy_dtype, parse_dtype
 from weightsmith.checkpoint.quantization import Fp8Scheme
 from weightsmith.checkpoint.tensors import Array, Shape
-from weightsmith.plan.codecs.following import WHOLE_AXIS, Following, gridded, sibling
+from weightsmith.plan.codecs.following import Following, sibling
+from weightsmith.plan.codecs.grids import WHOLE_AXIS, gridded, refined
 from weightsmith.plan.codecs.scaling import by_blocks, by_module, codes_of, part_of
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.nodes import Derived, Node
@@ -46,8 +47,10 @@ class Fp8Codec:
                 )
         else:
             block = scheme.block if scheme.strategy == "block" else (1, WHOLE_AXIS)
-            found.mappings.append(replace(gridded(mapping, scheme.scale, block, FLOATS), ops=widen))
-        found.mappings.append(replace(following.scalars(mapping, "input_scale", widen), optional=True))
+            scales = gridded(mapping, scheme.scale, block, FLOATS, following)
+            scales = refined(mapping, scales, block, following) if scheme.strategy == "block" else scales
+            found.mappings.append(replace(scales, ops=(*widen, *scales.ops)))
+        found.mappings.append(replace(following.input_scales(mapping, "input_scale", widen), optional=True))
 
 
 class _Fp8Values(Derived):

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.tensors import Array, Shape
-from weightsmith.plan.codecs.following import WAY_OUT, Following, gridded, sibling
+from weightsmith.plan.codecs.following import WAY_OUT, Following, sibling
+from weightsmith.plan.codecs.grids import gridded
 from weightsmith.plan.codecs.scaling import by_blocks, by_module, codes_of, part_of
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.nodes import Derived, Node
@@ -37,8 +38,8 @@ class Nvfp4Codec:
         found, unused_scale = following.found, following.spec.expert_input_scale
         agree = f"the global scales of fused parts must be equal, as the kernel takes one. {WAY_OUT}"
         found.mappings += [
-            gridded(mapping, "weight_packed", (1, 2), ("U8",)),
-            gridded(mapping, "weight_scale", (1, _GROUP), ("F8_E4M3",)),
+            gridded(mapping, "weight_packed", (1, 2), ("U8",), following),
+            gridded(mapping, "weight_scale", (1, _GROUP), ("F8_E4M3",), following),
             replace(following.scalars(mapping, "weight_global_scale", ()), agree=agree),
         ]
         inputs = following.scalars(mapping, "input_global_scale", ())

@@ -1,9 +1,10 @@
 """The stage that replaces each quantised module's codes and scales by one plain weight, computed in float32."""
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.checkpoint.quantization import read_quantization
+from weightsmith.checkpoint.quantization import Quantization, read_quantization
 from weightsmith.plan.codecs.catalogue import codecs_for
 from weightsmith.plan.codecs.following import sibling
+from weightsmith.plan.nodes import Node
 from weightsmith.plan.ops import cast
 from weightsmith.plan.outconfig import with_dtype, without_quantization
 from weightsmith.plan.problems import Claims
@@ -11,6 +12,7 @@ from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.support.errors import InputError
 
 _DECODED = Traits("--dequantize")
+_CACHE_REASON = "a plain model has no scales for its key-value cache"
 
 
 def decode(flow: Flow, planning: Planning) -> Flow:
@@ -20,7 +22,7 @@ def decode(flow: Flow, planning: Planning) -> Flow:
     if len(flow.ranks) > 1:
         raise InputError(f"{location}: holds {len(flow.ranks)} ranks, which its layout never has")
     codecs, problems = codecs_for(quantization), Claims(flow.ranks, {})
-    tensors, traits = dict(flow.tensors), dict(flow.traits)
+    tensors, traits = _without_cache_scales(flow, quantization, planning), dict(flow.traits)
     for name in dict.fromkeys(n.removesuffix("_packed") for n in tensors if n.endswith(("weight", "weight_packed"))):
         if codec := next((codec for codec in codecs if codec.holds(name, flow.tensors)), None):
             for suffix in codec.suffixes:
@@ -38,3 +40,10 @@ def decode(flow: Flow, planning: Planning) -> Flow:
         raise problems.error(f"{location}: its quantised weights cannot be converted:", ())
     planning.account.notes.append(f"dequantised in float32 and stored as {LONG_NAME[dtype]}")
     return Flow.of(tensors, with_dtype(without_quantization(flow.config), dtype), traits)
+
+
+def _without_cache_scales(flow: Flow, quantization: Quantization, planning: Planning) -> dict[str, Node]:
+    endings = (".k_scale", ".v_scale") if quantization.cache_scales else ()
+    if dropped := [name for name in flow.tensors if name.endswith(endings)]:
+        planning.account.dropped[_CACHE_REASON] = dropped
+    return {name: node for name, node in flow.tensors.items() if not name.endswith(endings)}

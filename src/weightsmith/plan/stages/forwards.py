@@ -1,10 +1,12 @@
 """The stage that runs a recipe as it is written."""
 
+from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.plan.forms import best_fit
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.model import Assertion, Leg
 from weightsmith.plan.nodes import Constant
+from weightsmith.plan.outconfig import without_quantization_settings
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.plan.stages.rules import RuleRun, grouped
 from weightsmith.support.errors import InputError
@@ -30,8 +32,19 @@ def apply_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
         run.write(filled.name, node, Traits(filled.where, True, filled.placement))
     if last:
         planning.account.forms, planning.account.source_dtypes = dict(grouped(expansion.forms)), source_dtypes
+        planning.account.serve_options = list(dict.fromkeys(expansion.serve_options))
     planning.account.warnings += expansion.warnings
-    return run.finish(expansion, flow.config)
+    return run.finish(expansion, _config(run))
+
+
+def _config(run: RuleRun) -> Config | None:
+    config, refused = run.flow.config, run.leg.recipe.spec.quantized.drop_settings
+    if not (config and run.quantization and refused):
+        return config
+    edited = without_quantization_settings(config, refused)
+    if edited is not config:
+        run.account.notes.append(f"left out of quantization_config, as the engine refuses it: {', '.join(refused)}")
+    return edited
 
 
 def _move(run: RuleRun, mapping: Mapping) -> dict[str, str]:

@@ -34,10 +34,11 @@ class RuleRun:
         self.tensors: dict[str, Node] = {}
         self.traits: dict[str, Traits] = {}
         self._widened: list[str] = []
+        self._plain_experts = False
 
     def scope(self, split: Parallelism) -> Scope:
-        method = self.quantization.method if self.quantization else ""
-        return root_scope(self.leg.recipe, self.flow.config, self.planning.model_dtype, split, method)
+        config, dtype = self.flow.config, self.planning.model_dtype
+        return root_scope(self.leg.recipe, config, dtype, split, self._plain_experts)
 
     def recorded_forms(self, key: str) -> Sequence[str]:
         return self.manifest.forms.get(key, ()) if self.manifest else ()
@@ -48,16 +49,19 @@ class RuleRun:
         if not self.quantization:
             return expansion
         tensors, spec = self.flow.tensors, self.leg.recipe.spec.quantized
-        following = Following(spec, tensors, self.leg.backwards, self.recorded_forms)
-        any_coded = any(node.dtype.startswith("F8") for node in tensors.values())
+        following = Following(spec, self.quantization.method, split, tensors, self.leg.backwards, self.recorded_forms)
         for mapping in expansion.mappings:
             try:
-                any_coded |= follow_codes(mapping, self.codecs, following)
+                follow_codes(mapping, self.codecs, following)
             except ValueError as error:
                 self.cannot_write(mapping, error)
         if self.claims.failed:
             raise self.claims.error(f"{self._location}: its quantised weights cannot be converted:", ())
-        if not any_coded:
+        followed = following.found.mappings
+        if not self._plain_experts and any(m.experts is not None and not m.quantized for m in followed):
+            self._plain_experts = True  # The rules may ask.
+            return self.expand(split, choose)
+        if not any(m.quantized for m in followed) and not any(n.dtype.startswith("F8") for n in tensors.values()):
             self.claims.report("stale config", "it has a quantization_config, but no weight is quantised; remove it")
         expansion.mappings = []
         expansion.extend(following.found)

@@ -9,10 +9,16 @@ from torch import Tensor
 from weightsmith.checkpoint.comparing import unequal
 from weightsmith.checkpoint.tensors import Table
 from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.holding import holding
 from weightsmith.reference.codecs.quantized import Quantized
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Component, Weight
+
+_SHIFTED = (
+    "the parts of {} are not whole blocks of {} rows. Each was judged with its own scales, but the engine's kernel "
+    "applies the wrong ones after a partial block, as it does with the source. Convert with --dequantize."
+)
 
 
 def holds(binding: Binding, stored: Stored, suffix: str) -> bool:
@@ -29,10 +35,11 @@ def bind_grid(
     binding: Binding, stored: Stored, component: Component, suffix: str, block: tuple[int, int], dtypes: tuple[str, ...]
 ) -> list[Weight]:
     """A tensor with one entry for each block of the weight."""
+    regridded = component is Component.SCALE and holding(stored).finer_block  # Ranks then get it whole.
     parts = [
         replace(
             _component(part, component, (math.ceil(part.rows / block[0]), math.ceil(part.columns / block[1]))),
-            split=None if part.split == "columns" and block[1] >= part.columns else part.split,
+            split=None if regridded or (part.split == "columns" and block[1] >= part.columns) else part.split,
             heads=part.heads if block[0] == 1 or part.split == "shared heads" else 0,
             rotary=part.rotary if block[0] == 1 else 0,
         )
@@ -57,6 +64,8 @@ def bind_scalars(binding: Binding, stored: Stored, component: Component, suffix:
     """A tensor with one entry for each part and expert. A published one may share an entry between them."""
     name, parts = component_name(stored, suffix), [_component(part, component, (1,)) for part in stored.parts]
     experts, shape = 0 if stored.per_expert else parts[0].experts, stored.scalars_shape
+    if holding(stored).one_module or (holding(stored).joint_input and suffix == "input_scale"):
+        shape = (experts or 1,)
     header = binding.headers.get(name.replace("{e}", "0"))
     if header and not binding.scale_for_each_part and header.shape in ((), (1,), shape[:1], (*shape[:1], 1)):
         shape = header.shape
@@ -86,7 +95,12 @@ def scale_problems(
         found = quantized.get(stored.parts[0].name)
         if found is None or any(weight.name in unreadable for weight in found.components):
             continue
-        if len(found.scale.shape) == 2 and _cuts_blocks(stored, found, stored.over(binding.ranks)):
+        ranks = stored.over(binding.ranks)
+        cut = len(found.scale.shape) == 2 and not holding(stored).finer_block and _cuts_blocks(stored, found, ranks)
+        if cut and holding(stored).partial_blocks and ranks == 1 and _has_room(stored, found.block[0]):
+            warning = _SHIFTED.format(stored.name.split(".")[-2], found.block[0])
+            binding.warnings += [] if warning in binding.warnings else [warning]
+        elif cut:
             scales, (height, width) = binding.stored[found.scale.name], found.block
             explanation = f"has blocks of {height} x {width}, which do not line up with the parts or ranks"
             yield Problem(scales.name_of(0), Mistake.SCALE_BLOCKS, explanation, scales.parts)
@@ -96,6 +110,12 @@ def scale_problems(
             if unequal(values, values[..., :1].repeat(values.shape[-1], -1)).any():
                 explanation = "differs between the fused parts, and the engine applies one value to all of them"
                 yield Problem(divisors.name, Mistake.UNEQUAL_SCALES, explanation, divisors.parts)
+
+
+def _has_room(stored: Stored, height: int) -> bool:
+    """Whether the whole has as many blocks as its parts have between them."""
+    rows = [part.rows for part in stored.parts]
+    return sum(math.ceil(count / height) for count in rows) == math.ceil(sum(rows) / height)
 
 
 def _cuts_blocks(stored: Stored, quantized: Quantized, ranks: int) -> bool:

@@ -1,10 +1,10 @@
 """FP8 codes, times one scale for the tensor, for each row, or for each block."""
 
-from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.quantization import Quantization
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.components import bind_grid, bind_input_scales, bind_scalars, holds
 from weightsmith.reference.codecs.quantized import Quantized
+from weightsmith.reference.codecs.regridding import bind_blocks_of_scales
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Component
 
@@ -19,7 +19,7 @@ def bind_fp8(binding: Binding, stored: Stored, quantization: Quantization) -> li
         blocks = [(part.rows, part.columns) for part in stored.parts]
     else:
         block = scheme.block if scheme.strategy == "block" else (1, stored.parts[0].columns)
-        scales = bind_grid(binding, stored, Component.SCALE, scheme.scale, block, FLOATS)
+        scales, block = bind_blocks_of_scales(binding, stored, scheme.scale, block)
         blocks = [block] * len(scales)
     inputs = bind_input_scales(binding, stored, "input_scale")
-    return [Quantized(*each) for each in zip(codes, scales, blocks, inputs, strict=True)]
+    return [Quantized(scheme, *each) for each in zip(codes, scales, blocks, inputs, strict=True)]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.quantization import Quantization
+from weightsmith.checkpoint.quantization import Nvfp4Scheme, Quantization
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.components import bind_grid, bind_input_scales, bind_scalars, holds
 from weightsmith.reference.codecs.quantized import Quantized
@@ -23,7 +23,7 @@ def bind_nvfp4(binding: Binding, stored: Stored, quantization: Quantization) -> 
     divisors = bind_scalars(binding, stored, Component.GLOBAL_SCALE, "weight_global_scale")
     inputs = bind_input_scales(binding, stored, "input_global_scale")
     return [
-        Quantized(own_codes, scale, _GROUP, input_scale, divisor, _unpack)
+        Quantized(Nvfp4Scheme(), own_codes, scale, _GROUP, input_scale, divisor, _unpack)
         for own_codes, scale, input_scale, divisor in zip(codes, scales, inputs, divisors, strict=True)
     ]
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from weightsmith.checkpoint.quantization import WeightScheme
 from weightsmith.reference.weight import Weight
 
 
 @dataclass(frozen=True)
 class Quantized:
+    scheme: WeightScheme
     codes: Weight
     scale: Weight
     block: tuple[int, int]

@@ -8,6 +8,7 @@ from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.by_role import BindBlock, Members, as_published, module_of
 from weightsmith.reference.codecs.components import component_name, holds
+from weightsmith.reference.codecs.holding import ScaledOtherwise
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.stored import Buffer
 from weightsmith.reference.weight import Weight
@@ -42,7 +43,9 @@ def _bare_attention(binding: Binding, members: Members) -> None:
 def _attention(binding: Binding, members: Members) -> None:
     _bare_attention(binding, members)
     quantization, at = read_quantization(binding.config.config), module_of(members["q"], 2)
-    for buffer in _BUFFERS + (_QUANTIZED_BUFFERS[quantization.method] if quantization else []):
+    # PLaMo 2, whose attention has a gain for each head, gives the layer inside no quantisation settings.
+    bare = any(weight.role.startswith("head_gains.") for weight in members.block.own)
+    for buffer in _BUFFERS + (_QUANTIZED_BUFFERS[quantization.method] if quantization and not bare else []):
         binding.buffers.append(replace(buffer, name=f"{at}.attn.{buffer.name}", beside=members["q"]))
 
 
@@ -69,7 +72,8 @@ def _router(binding: Binding, members: Members) -> None:
 def _experts(binding: Binding, members: Members) -> None:
     at, quantization = f"{_mixture(members)}.experts.routed_experts", read_quantization(binding.config.config)
     for name, parts in (("w13_weight", members.all("gate", "up")), ("w2_weight", members.all("down"))):
-        stored = binding.hold(f"{at}.{name}", *parts)
+        stored = ScaledOtherwise(f"{at}.{name}", tuple(parts), joint_input=True)
+        binding.put(stored)
         if quantization and not quantization.nvfp4_inputs and holds(binding, stored, "weight_global_scale"):
             # vLLM registers these for weight-only NVFP4 too, and never fills or reads them.
             unused = component_name(stored, "input_global_scale")
@@ -86,7 +90,9 @@ def _shared_expert(binding: Binding, members: Members) -> None:
 
 def _delta_attention(binding: Binding, members: Members) -> None:
     at = module_of(members["q"], 2)
-    binding.hold(f"{at}.in_proj_qkvgfab.weight", *members.all("q", "k", "v", "beta", "f_a"))
+    parts, quantization = members.all("q", "k", "v", "beta", "f_a"), read_quantization(binding.config.config)
+    partial_blocks = quantization is not None and quantization.method == "fp8"
+    binding.put(ScaledOtherwise(f"{at}.in_proj_qkvgfab.weight", tuple(parts), partial_blocks=partial_blocks))
     binding.hold(f"{at}.conv1d.weight", *members.all("q_conv", "k_conv", "v_conv"), float32="required")
     binding.hold(f"{at}.A_log", members["log_rate"], float32="required")
     binding.hold(f"{at}.dt_bias", members["step_bias"], float32="required")
@@ -94,7 +100,7 @@ def _delta_attention(binding: Binding, members: Members) -> None:
 
 def _mamba_selectors(binding: Binding, members: Members) -> str:
     at = module_of(members["z"], 2)
-    binding.hold(f"{at}.bcdt_proj.weight", *members.all("B", "C", "dt"))
+    binding.put(ScaledOtherwise(f"{at}.bcdt_proj.weight", tuple(members.all("B", "C", "dt")), one_module=True))
     for name in ("B", "C", "dt"):
         binding.hold(f"{at}.{name}_norm.weight", members[f"{name}_norm"])
     return at

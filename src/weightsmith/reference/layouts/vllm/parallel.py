@@ -1,12 +1,15 @@
 """Which stage vLLM gives each layer, and which rank each expert."""
 
+import math
 from dataclasses import replace
 
 from msgspec import structs
 
+from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.checkpoint.ranks import MAX_REDUNDANT_EXPERTS, Rank
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.components import component_name
+from weightsmith.reference.codecs.holding import ScaledOtherwise
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.stored import Slots, Stored
 from weightsmith.reference.weight import EMBEDDING_ROLE, Weight
@@ -45,6 +48,7 @@ def place_experts(binding: Binding) -> None:
     if stacks and not binding.experts_stated:
         _read_placement_from_shapes(binding, stacks[0])
     if not binding.parallelism.ep:
+        _refine_expert_blocks(binding)
         return
     for stored in stacks:
         binding.put(replace(stored, slots=_slots(binding, stored.parts[0])))
@@ -52,6 +56,21 @@ def place_experts(binding: Binding) -> None:
         replace(buffer, slots=_slots(binding, buffer.beside)) if buffer.beside and buffer.beside.experts else buffer
         for buffer in binding.buffers
     ]
+
+
+def _refine_expert_blocks(binding: Binding) -> None:
+    """In the fp8 method, where ranks would cut blocks, vLLM takes the largest squares that fit, if 32 or more."""
+    quantization = read_quantization(binding.config.config)
+    scheme = quantization.fp8 if quantization and quantization.method == "fp8" else None
+    if scheme is None or scheme.strategy != "block":
+        return
+    for stored in list(binding.tensors()):
+        first = stored.parts[0]
+        if isinstance(stored, ScaledOtherwise) and first.experts:
+            width, rest = divmod(first.columns if first.split == "columns" else first.rows, binding.ranks)
+            whole = not rest and not any(size % step for size in first.shape for step in scheme.block)
+            if whole and any(width % step for step in scheme.block) and (side := math.gcd(*scheme.block, width)) >= 32:
+                binding.put(replace(stored, finer_block=side))
 
 
 def _slots(binding: Binding, weight: Weight) -> Slots:
