@@ -98,7 +98,7 @@ class _Fp8Rule:
         return plain(self.key) if True in skipped else Claim(module.name, self.group, self.key)
 
 
-class _Names(NameList):
+class _MovedNames(NameList):
     """vLLM keeps Step-3.5's shared expert inside `moe`, so a pattern may match it there."""
 
     def __contains__(self, name: str) -> bool:
@@ -110,8 +110,8 @@ class _CompressedRule:
     """A module's own name goes first, then those of all its parts, then any target that its class name contains."""
 
     def __init__(self, scheme: Quantization) -> None:
-        self.ignored = _Names(scheme.ignored.get("ignore", ()))
-        self.targets = [(group, _Names(group.targets)) for group in scheme.groups]
+        self.ignored = _MovedNames(scheme.ignored.get("ignore", ()))
+        self.targets = [(group, _MovedNames(group.targets)) for group in scheme.groups]
 
     def claim(self, module: _Module) -> Claim:
         if module.kind == "RoutedExperts":
