@@ -88,7 +88,7 @@ def test_every_fault_finds_a_place_in_some_golden_case(tmp_path):
     waiting = {fault for fault in FAULTS if fault.kind != "tokenizer and side files"}
     targets = [("llama", "vllm", 4), ("mimo", "vllm", 2), ("mimo", "vllm-mtp", 1), ("plamo2", "vllm-0.8", 1)]
     targets += [("qwen3-moe", "vllm", 1), ("step3p5-fp8", "vllm", 1), ("step3p5", "vllm", 1)]
-    targets += [("llama", "torchtitan", 1), ("step3p5", "hf", 1)]
+    targets += [("llama", "torchtitan", 1), ("step3p5-fp8", "hf", 1), ("step3p5", "hf", 1)]
     targets = [(case, {"to": layout, "tp": tp}) for case, layout, tp in targets]
     targets += [("qwen3-moe", {"tp": 2, "pp": 2, "ep": True, "redundant_experts": 2})]
     for number, (case, options) in enumerate(targets):

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from weightsmith import synth, verify
 from weightsmith.conversion.api import convert
+from weightsmith.reference import blocks
 from weightsmith.verification.record import record_golden
 
 ROUTER = "model.layers.0.mlp.gate.weight"
@@ -122,7 +123,7 @@ def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp
     (tmp_path / "config.json").write_text(json.dumps(config_of(source_of("llama")) | sizes))
     synth(tmp_path / "config.json", tmp_path / "source", dtype="float32")
     rewrite(
-        tmp_path / "source/model.safetensors", lambda t: [t[n].mul_(2.5) for n in t if "q_proj" in n or "k_proj" in n]
+        tmp_path / "source/model.safetensors", lambda t: [t[n].mul_(3) for n in t if "q_proj" in n or "k_proj" in n]
     )
     record_golden(tmp_path / "source", tmp_path / "golden", oracle="transformers")
     report = verify(tmp_path / "source", golden=tmp_path / "golden")
@@ -133,6 +134,6 @@ def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp
 def test_other_equations_are_not_taken_for_amplified_rounding(tmp_path, monkeypatch):
     record_golden(source_of("llama"), tmp_path / "golden", oracle="transformers", tokens=16)
     silu = torch.nn.functional.silu
-    monkeypatch.setattr(torch.nn.functional, "silu", lambda x, **options: silu(x) * 1.0005)
+    monkeypatch.setattr(blocks, "silu", lambda x, **options: silu(x) * 1.0005)
     report = verify(source_of("llama"), golden=tmp_path / "golden")
     assert (report.verdict, "from layer 0, mlp on" in report.reason) == ("inconclusive", True)
