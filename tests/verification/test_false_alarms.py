@@ -105,7 +105,7 @@ def test_a_last_state_taken_after_the_final_norm_is_only_a_warning(tmp_path):
     save_file(expected | {"hidden.1": expected["hidden.1"] * 3}, tmp_path / "golden")
     report = verify(source_of("llama"), golden=tmp_path / "golden")
     assert (report.verdict, "final norm" in report.warnings[0]) == ("pass", True)
-    rewrite(tmp_path / "golden", lambda t: t["hidden.0"].mul_(3))
+    rewrite(tmp_path / "golden", lambda t: t["hidden.0"].mul_(2.5))
     assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"
 
 
@@ -117,15 +117,15 @@ def test_a_last_state_that_differs_only_where_no_logits_vouch_for_it_fails(tmp_p
     assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"
 
 
-def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp_path):
-    """transformers sums in another order than the reference does, as another processor would."""
+def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp_path, monkeypatch):
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 32, "head_dim": 16, "rope_scaling": None}
     (tmp_path / "config.json").write_text(json.dumps(config_of(source_of("llama")) | sizes))
     synth(tmp_path / "config.json", tmp_path / "source", dtype="float32")
     rewrite(
-        tmp_path / "source/model.safetensors", lambda t: [t[n].mul_(3) for n in t if "q_proj" in n or "k_proj" in n]
+        tmp_path / "source/model.safetensors", lambda t: [t[n].mul_(2.5) for n in t if "q_proj" in n or "k_proj" in n]
     )
     record_golden(tmp_path / "source", tmp_path / "golden", oracle="transformers")
+    monkeypatch.setattr(blocks, "silu", lambda x: (x.double() * x.double().sigmoid()).float())  # As another processor.
     report = verify(tmp_path / "source", golden=tmp_path / "golden")
     assert (report.verdict, report.relative_error > report.tolerance) == ("pass", True)
     assert "amplifies" in report.warnings[-1]

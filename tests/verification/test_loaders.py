@@ -110,6 +110,7 @@ def test_a_config_that_would_not_load_fails_even_beside_logits(tmp_path, change)
     [
         ("llama", {"use_cache": False, "transformers_version": "9", "mlp_bias": False, "id2label": None}, None),
         ("plamo2", {"use_cache": False, "is_encoder_decoder": False}, None),
+        ("llama", {"hidden_act": "gelu"}, "hidden_act"),
         ("llama", {"sliding_window": 4}, "sliding_window"),
         ("llama", {"llama_4_scaling": {"beta": 0.1}}, "llama_4_scaling.beta"),
         ("llama", {"torch_dtype": "float16"}, "dtype"),
@@ -122,6 +123,18 @@ def test_a_config_that_would_not_load_fails_even_beside_logits(tmp_path, change)
 def test_every_key_counts_but_the_inert(workshop, case, layout, change, key):
     report = workshop.verify(case, layout=layout, config=change)
     assert (report.exit_code, next((finding.key for finding in report.findings), None)) == (bool(key), key)
+
+
+def test_an_inert_key_must_still_load(workshop):
+    assert workshop.verify("llama", config={"use_cache": "yes"}).suspects[0]["fault"] == "unloadable"
+
+
+def test_a_config_that_cannot_be_run_fails_beside_its_source(tmp_path):
+    granite = {"architectures": ["GraniteForCausalLM"], "model_type": "granite"}
+    source = variant("llama", tmp_path / "source", **granite)
+    for change in ({"model_type": "unheard_of"}, {"pad_token_id": 999}):
+        report = verify(variant("llama", tmp_path / "folder", **granite | change), source=source, tokens=4)
+        assert [finding.key for finding in report.findings] == list(change)
 
 
 def test_a_source_whose_two_class_names_disagree_is_refused(tmp_path):

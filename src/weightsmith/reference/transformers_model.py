@@ -25,7 +25,7 @@ _MOST_MISSING = 1 << 26
 
 
 class CannotLoad(InputError):
-    """transformers has the family, and refuses this checkpoint."""
+    """transformers lacks the family, or refuses this checkpoint."""
 
 
 def fits_in_memory(checkpoint: Checkpoint) -> bool:
@@ -64,7 +64,7 @@ def _native(checkpoint: Checkpoint) -> Any:
     raw["model_type"] = raw.get("model_type") or (named and named.config_class.model_type)
     if not transformers_config.is_native(raw):
         remote = "run its own code with --trust-remote-code, or " if "auto_map" in raw else ""
-        raise InputError(
+        raise CannotLoad(
             f"{checkpoint.location}: cannot judge it, as neither the reference nor {version()} has "
             f"{checkpoint.config.architecture}. To proceed, {remote}supply a family with --plugin FILE."
         )

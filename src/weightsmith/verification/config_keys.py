@@ -19,7 +19,8 @@ _INERT = (
     # Read only in training, or only for speed.
     "initializer_range|gradient_checkpointing|pretraining_tp|attention_dropout|use_cache",
 )
-_JUDGED_ELSEWHERE = ("dtype|torch_dtype", "eos_token_id", NAMED_WEIGHTS, SCHEME)
+_CONVERTED = ("dtype", "torch_dtype", SCHEME)
+_JUDGED_ELSEWHERE = (*_CONVERTED, "eos_token_id", NAMED_WEIGHTS)
 _SET_ASIDE = re.compile(rf"(.*\.)?({'|'.join([*_INERT, *_JUDGED_ELSEWHERE])})(\..*)?")
 
 Changes = dict[str, tuple[Any, Any]]
@@ -40,8 +41,8 @@ def is_set_aside(key: str) -> bool:
 
 
 def spelt_alike(own: Config, theirs: Config) -> bool:
-    """If so, any loader reads them alike. Null and absent may differ to it."""
-    ours, other = ({k: v for k, v in flattened(each.raw).items() if not is_set_aside(k)} for each in (own, theirs))
+    """If so, any loader reads them alike. It may tell null from absent, and refuse even an inert key's value."""
+    ours, other = ({k: v for k, v in each.raw.items() if k not in _CONVERTED} for each in (own, theirs))
     return json.dumps(ours, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 

@@ -46,18 +46,15 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
     return meant, findings
 
 
-def runnable_config(checkpoint: Checkpoint, golden: Golden | None, key: str) -> tuple[Config, Finding] | None:
-    """For a folder whose config cannot be run because of `key`: the golden's, and what differs, if any does."""
-    if not isinstance(golden, RecordedGolden):
-        return None
-    config = recorded_config(golden.name, golden.facts, checkpoint)
-    own, theirs = checkpoint.config.values.readable(), config.values.readable()
+def runnable_config(own: Config, right: Config, key: str) -> tuple[Config, Finding] | None:
+    """For a config that cannot be run because of `key`: the right one, and what differs, if anything does."""
+    ours, theirs = own.values.readable(), right.values.readable()
     # A value may be refused for what it is beside another key, as a head count is.
-    suspects = [key.partition(".")[0], *golden.facts.settings]
-    differing = next((name for name in suspects if own.get(name) != theirs.get(name)), None)
+    suspects = [key.partition(".")[0], *sorted(theirs | ours, key=is_set_aside)]
+    differing = next((name for name in suspects if ours.get(name) != theirs.get(name) and name != SCHEME), None)
     if differing is None:
         return None
-    return config.assuming({SCHEME: own.get(SCHEME)}), changed(differing, own.get(differing), theirs.get(differing))
+    return right.assuming({SCHEME: ours.get(SCHEME)}), changed(differing, ours.get(differing), theirs.get(differing))
 
 
 def _meant(loader: Loader, given: Subject, config: Config, facts: Facts) -> Subject:

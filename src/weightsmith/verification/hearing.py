@@ -71,7 +71,7 @@ class Hearing:
         """What was heard is the folder with that key put right; as it is, it could not be run."""
         confirmed, error = decide(self.results) == "pass", self.relative_error
         finding = replace(finding, confirmed=confirmed, repair="with the golden's config", repaired_error=error)
-        results = [*self.results, Result(Aspect.CONFIG, Outcome.DIFFERS, finding)]
+        results = [*self.results, Result(Aspect.CONFIG, Outcome.DIFFERS, finding)]  # Not waived, as it may not load.
         return replace(self, results=results, other_findings=[finding, *self.other_findings], relative_error=None)
 
 

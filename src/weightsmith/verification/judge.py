@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.ranks import Parallelism
@@ -11,11 +12,13 @@ from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.subject import Subject
+from weightsmith.reference.transformers_model import CannotLoad
 from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import intended_cast
-from weightsmith.verification.configs import runnable_config
+from weightsmith.verification.configs import recorded_config, runnable_config
 from weightsmith.verification.diagnosis.engine import diagnose
 from weightsmith.verification.golden.files import Golden
+from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.hearing import Examiner
 from weightsmith.verification.report import Finding, Report
 from weightsmith.verification.reporting import assemble
@@ -64,11 +67,19 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
 
 
 def _open(request: Request) -> tuple[Subject, Finding | None]:
-    """A folder whose own config cannot be run is read with its golden's, if that one can."""
+    """A folder whose own config cannot be run is read with its golden's or its source's, if that one can."""
     loader, checkpoint = request.loader, request.checkpoint
     try:
         return loader.load(checkpoint, request.layout, request.split), None
-    except UnusableSetting as error:
-        if (found := runnable_config(checkpoint, request.golden, error.key)) is None:
+    except (UnusableSetting, CannotLoad) as error:
+        right, key = _right_config(request), error.key if isinstance(error, UnusableSetting) else ""
+        if right is None or (found := runnable_config(checkpoint.config, right, key)) is None:
             raise
     return loader.load(replace(checkpoint, optional_config=found[0]), request.layout, request.split), found[1]
+
+
+def _right_config(request: Request) -> Config | None:
+    if isinstance(request.golden, RecordedGolden):
+        return recorded_config(request.golden.name, request.golden.facts, request.checkpoint)
+    source = None if request.golden else request.source.if_there
+    return source.checkpoint.config if source else None

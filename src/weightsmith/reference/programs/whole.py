@@ -12,6 +12,8 @@ from weightsmith.reference.model import Block, Model
 from weightsmith.reference.programs.program import LOGITS, TOKENS, Conditions, Emitted
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
+from weightsmith.reference.transformers_config import Refused, quietly, version
+from weightsmith.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ class WholeProgram:
             for layer in self.layers
         ]
         try:
-            logits = torch.func.functional_call(self.network, replaced, (tokens,), {"use_cache": False}).logits
+            with quietly():
+                logits = torch.func.functional_call(self.network, replaced, (tokens,), {"use_cache": False}).logits
+        except Refused as refusal:
+            raise InputError(f"{version()} loads this model, and cannot run it on token ids ({refusal}).") from None
         finally:
             for hook in hooks:
                 hook.remove()
