@@ -16,7 +16,6 @@ defaults:
   shared_expert_intermediate_size: 512
   hidden_act: '"silu"'
   tie_word_embeddings: false
-  rope_scaling: null
 let:
   L: num_hidden_layers
   H: hidden_size
@@ -36,7 +35,8 @@ reverse_config: {mtp_num_hidden_layers: 0}
 rules:
   - {require: linear_conv_kernel_dim >= 2, why: the convolution needs at least two taps}
   - {require: hidden_act == "silu", why: AliceAI's hidden_act must be silu}
-  - {require: rope_scaling == null, why: AliceAI has no RoPE scaling}
+  - when: '"block_attn_res_block_size" not in config'
+    warn: the config has no block_attn_res_block_size, so 4 is assumed; no tensor can confirm that
   - require: >-
       len(layer_types) == L
       and [kind for kind in layer_types if kind not in ["linear_attention", "full_attention"]] == []
@@ -61,7 +61,7 @@ rules:
         under: mlp
         rules:
           - forms: {packed: [block: fused_experts], per_expert: [block: separate_experts]}
-      - {block: shared_expert, under: mlp.shared_expert}
+      - {block: shared_expert, when: I > 0, under: mlp.shared_expert}
       - {block: shared_expert_gate, under: mlp.shared_expert_gate}
   - {block: residual_mix.final, let: {mix: '"res"'}, under: model.attnres_final}
   - {block: norm.final, under: model.norm}

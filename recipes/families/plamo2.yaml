@@ -26,7 +26,7 @@ let:
   attention_layers: >-
     range(L) if not mamba_enabled else [L - 1] if L <= mamba_step // 2 else range(mamba_step // 2, L, mamba_step)
 rules:
-  - each: {key: [n_expert, image_token_id, eval_attention_n_bit, eval_mlp_n_bit, rope_scaling]}
+  - each: {key: [n_expert, image_token_id, eval_attention_n_bit, eval_mlp_n_bit]}
     require: get(config, key, null) == null
     why: PLaMo 2 with {key} is not covered
   - {require: mamba_step >= 2 or not mamba_enabled, why: mamba_step must be at least 2}

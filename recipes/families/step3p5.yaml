@@ -1,15 +1,30 @@
 format: 2
 architectures: [Step3p5ForCausalLM]
+# Those of transformers' config class, which vLLM uses. It saves some of the authors' keys under other names.
 defaults:
+  vocab_size: 128815
+  hidden_size: 4096
+  intermediate_size: 11264
+  num_hidden_layers: 45
+  num_attention_heads: 64
+  num_attention_groups: get(config, "num_key_value_heads", 8)
+  head_dim: 128
   attention_other_setting: null
+  num_sliding_attention_heads: get(attention_other_setting, "num_attention_heads", num_attention_heads)
+  layer_types: '["full_attention" for i in range(num_hidden_layers)]'
+  use_head_wise_attn_gate: false
+  attention_bias: false
+  att_impl_type: '"GQA"'
+  moe_num_experts: get(config, "n_routed_experts", 288)
+  moe_intermediate_size: 1280
+  share_expert_dims: get(config, "share_expert_dim", 1280)
+  mlp_layer_types: null
+  moe_layers_enum: null
+  moe_layer_freq: "[i >= 3 for i in range(num_hidden_layers)]"
   use_moe_router_bias: true
-  norm_expert_weight: true
   need_fp32_gate: true
   moe_router_activation: '"sigmoid"'
-  att_impl_type: '"GQA"'
-  use_rope_layers: []
   tie_word_embeddings: false
-  attention_bias: false
   partial_rotary_factors: []
   swiglu_limits: []
 let:
@@ -18,7 +33,12 @@ let:
   E: moe_num_experts
   M: moe_intermediate_size
   other: attention_other_setting
-  expert_layers: integers(moe_layers_enum)
+  other_type: get(other, "attention_type", "sliding_attention")
+  expert_layers: >-
+    [i for i in range(L) if mlp_layer_types[i] == "sparse"] if mlp_layer_types != null
+    else integers(moe_layers_enum) if moe_layers_enum != null
+    else [i for i in range(L) if moe_layer_freq[i]]
+  with_qkv_bias: attention_bias
   with_head_norms: true
   norm_offset: 1
   mixture: '"moe"'
@@ -27,22 +47,25 @@ let:
 reverse_config:
   num_nextn_predict_layers: 0
   layer_types: first(layer_types, L)
+  mlp_layer_types: first(mlp_layer_types, L)
+  mtp_layer_types: null
+  mtp_mlp_layer_types: null
+  use_rope_layers: first(use_rope_layers, L)
   rope_theta: first(rope_theta, L)
   partial_rotary_factors: first(partial_rotary_factors, L)
   swiglu_limits: first(swiglu_limits, L)
   swiglu_limits_shared: first(swiglu_limits_shared, L)
 rules:
-  - require: use_moe_router_bias and norm_expert_weight and need_fp32_gate and moe_router_activation == "sigmoid"
-    why: only a float32 sigmoid router with a bias and normalised weights is covered
-  - require: att_impl_type == "GQA" and use_rope_layers == [] and not attention_bias
-    why: only grouped-query attention with no bias and with RoPE in every layer is covered
+  - require: use_moe_router_bias and need_fp32_gate and moe_router_activation in ["sigmoid", "softmax"]
+    why: only a float32 router with a bias, and with sigmoid or softmax scores, is covered
+  - {require: att_impl_type == "GQA", why: only grouped-query attention is covered}
   - {require: not tie_word_embeddings, why: Step-3.5 has no tied head}
   - block: vocabulary
   - block: layer
     each: {i: range(L)}
     let:
-      own: other if layer_types[i] == get(other, "attention_type", null) else null
-      Q: get(own, "num_attention_heads", num_attention_heads)
+      own: other if layer_types[i] == other_type else null
+      Q: num_sliding_attention_heads if layer_types[i] == other_type else num_attention_heads
       G: get(own, "num_attention_groups", num_attention_groups)
       P: get(own, "head_dim", head_dim)
     under: model.layers.{i}
@@ -55,7 +78,7 @@ rules:
       - when: i in expert_layers
         rules:
           - {block: router, under: moe}
-          - {block: shared_expert, let: {I: share_expert_dim}, under: share_expert}
+          - {block: shared_expert, let: {I: share_expert_dims}, under: share_expert}
           - block: experts
             under: moe
             rules:

@@ -34,12 +34,18 @@ def test_as_windows_saves_it(values, encoding):
         {**PLAIN, "dtype": None, "torch_dtype": "bfloat16", "rope_scaling": {"type": "yarn", "factor": 4.0}},
         {"hidden_size": 8, "dtype": "bfloat16", "rope_parameters": {**YARN, "rope_theta": 500.0}},
         {**PLAIN, "rope_scaling": None, "rope_parameters": {"full_attention": {**YARN, "rope_theta": 500}}},
+        {**PLAIN, "rope_parameters": {**YARN, "rope_theta": 500}},
         '{"hidden_size": 8, ' + json.dumps(PLAIN)[1:],
     ],
 )
 def test_spellings_come_to_one(values, config):
     assert values(config) == PLAIN
     assert type(values(config)["hidden_size"]) is int
+
+
+def test_rope_scaling_overrules_rope_parameters_even_in_the_base(values):
+    found = values({"rope_scaling": YARN, "rope_parameters": {**YARN, "rope_theta": 500.0}})
+    assert found == {"rope_scaling": YARN, "rope_parameters": {"rope_theta": 500.0}}
 
 
 def test_rope_per_layer_type(values):
@@ -84,7 +90,8 @@ def test_a_model_with_its_own_code_may_have_its_own_rope(values):
         ({"rope_scaling": {"type": "banana"}}, "unknown RoPE type 'banana'"),
         ({"rope_scaling": {**YARN, "type": "linear"}}, "conflict"),
         ({"rope_theta": 1, "rope_parameters": {"rope_theta": 2}}, "conflict: rope_theta is 1"),
-        ({"rope_scaling": YARN, "rope_parameters": {"rope_type": "default"}}, "conflict"),
+        ({"rope_scaling": YARN, "rope_parameters": {"full": {"rope_type": "default"}}}, "conflict"),
+        ({"layer_types": ["a", "b"], "yarn_only_types": ["a"], "rope_parameters": {"a": YARN, "b": YARN}}, "conflict"),
         ({"dtype": "float16", "torch_dtype": "float32"}, "torch_dtype"),
         ({"hidden_size": 4, "text_config": {"hidden_size": 8}}, "text_config.hidden_size is 8"),
     ],

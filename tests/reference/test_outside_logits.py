@@ -18,6 +18,9 @@ MOE = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 WINDOW = {"use_sliding_window": True, "sliding_window": 5}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.5] * 4 + [2.5] * 4, "long_factor": [9.0] * 8}
+LONGROPE |= {"original_max_position_embeddings": 24}
 SLIDING_FIRST = {"layer_types": ["sliding_attention", "full_attention"]}
 
 BRANCHES = [
@@ -30,6 +33,12 @@ BRANCHES = [
     ("Llama", {"rope_scaling": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5, "truncate": False}}),
     ("Llama", {"rope_scaling": YARN | {"factor": None}, "max_position_embeddings": 96}),
     ("Llama", {"rope_scaling": {"type": "yarn", "factor": 2.0}, "max_position_embeddings": 64}),
+    ("Llama", {"rope_scaling": YARN | {"truncate": None, "beta_slow": 0.3}}),
+    ("Llama", {"rope_scaling": YARN | {"attn_factor": 0.5}}),
+    ("Llama", {"rope_scaling": DYNAMIC, "max_position_embeddings": 24}),
+    ("Llama", {"rope_scaling": LONGROPE, "max_position_embeddings": 96}),
+    ("Llama", {"rope_scaling": YARN, "rope_parameters": YARN | {"rope_theta": 50.0}}),
+    ("Qwen2", {"dual_chunk_attention_config": {"chunk_size": 32, "local_size": 8}}),
     ("Mistral", {"sliding_window": 5}),
     ("Mistral", {"sliding_window": None}),
     ("Mistral", {"sliding_window": 5, "head_dim": 16} | SLIDING_FIRST),
@@ -79,16 +88,22 @@ def test_config_branches_agree_with_transformers(tmp_path, family, changes):
     ("case", "change", "key"),
     [
         ("llama", {"hidden_act": "gelu"}, "hidden_act"),
-        ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, "rope_type"),
-        ("llama", {"rope_scaling": YARN | {"mrope_section": [4, 4]}}, "mrope_section"),
+        ("llama", {"rope_scaling": {"rope_type": "proportional"}}, "rope_type"),
+        ("llama", {"rope_scaling": LONGROPE}, "short_factor"),
+        ("llama", {"rope_theta": 10**400}, "rope_theta"),
+        ("llama", {"rope_scaling": YARN | {"beta_fast": 10**400}}, "beta_fast"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("qwen2", {"final_logit_softcapping": 30}, "final_logit_softcapping"),
         ("qwen2", {"num_attention_heads": 3}, "num_attention_heads"),
-        ("mimo", {"use_sliding_window": True}, "use_sliding_window"),
+        ("mimo", {"qk_norm": True}, "qk_norm"),
         ("plamo2", {"image_token_id": 0}, "image_token_id"),
-        ("step3p5", {"norm_expert_weight": False}, "norm_expert_weight"),
-        ("step3p5", {"moe_top_k": None}, "moe_top_k"),
-        ("step3p5", {"swiglu_limits": [7]}, "swiglu_limits"),
+        ("step3p5", {"moe_router_activation": "tanh"}, "moe_router_activation"),
+        ("step3p5", {"swiglu_limits_shared": [1e308] * 5}, "swiglu_limits_shared"),
+        ("step3p5", {"query_pre_attn_scalar": 3}, "query_pre_attn_scalar"),
+        ("step3p5", {"per_layer_config": {"1": {"sliding_window": 3}}}, "per_layer_config"),
+        ("step3p5", {"rope_scaling": None, "rope_parameters": YARN}, "rope_scaling"),
+        ("step3p5", {"partial_rotary_factors": None, "partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("aliceai", {"block_attn_res_block_size": None}, "block_attn_res_block_size"),
         ("aliceai", {"kda_allow_negative_eigenvalues": True}, "kda_allow_negative_eigenvalues"),
         ("aliceai", {"block_attn_res_block_size": True}, "block_attn_res_block_size"),
     ],

@@ -7,6 +7,7 @@ serve_options:
   --enable-expert-parallel: expert_parallel
   --enable-eplb --eplb-config.num_redundant_experts {redundant_experts}: redundant_experts > 0
   --trust-remote-code: with_remote_code
+  "# needs {engine_versions}": engine_versions != ""
 tensor_parallel: E == 0 or ranks <= E
 quantized: {scale_dtype: float32, expert_input_scale: 1}
 checked:
@@ -25,10 +26,12 @@ let:
   E: 0 # A family with experts sets it, and `expert_layers` if some layers have none.
   expert_layers: range(L)
   with_remote_code: false
+  engine_versions: '"vLLM 0.24 or later" if E > 0 else ""' # The experts had other names before.
   # The first layer of each stage, and then L. Spare layers go one each to the stages before the last.
   stage_starts: >-
     [s * (L // stages) + min(max(0, s - (stages - 1 - L % stages)), L % stages) for s in range(stages + 1)]
 rules:
+  - block: rope
   - {require: stages <= L, why: "{stages} pipeline stages need at least as many layers"}
   - each: {s: range(stages)}
     when: 1 < stages <= L and E > 0

@@ -3,6 +3,7 @@ format: 2
 switches:
   head_rows: vocab_size
   tied_under_both_names: stages > 1 # In one process a tied pair is saved once, as lm_head.weight.
+  tied_head_is_skipped: false # Whatever it holds.
 let:
   V: vocab_size
   padded: round_up(vocab_size, 64)
@@ -25,7 +26,15 @@ rules:
     forms:
       tied_as_embedding:
         - {from: model.embed_tokens.weight, shape: [V, H], ops: *pad, to: lm_head.weight, shard: 0}
-        - &tied {drop: lm_head.weight, equals: model.embed_tokens.weight, why: tie_word_embeddings is true}
+        - &tied
+          rules:
+            - when: not tied_head_is_skipped
+              drop: lm_head.weight
+              equals: model.embed_tokens.weight
+              why: tie_word_embeddings is true
+            - when: tied_head_is_skipped
+              drop: lm_head.weight
+              why: tie_word_embeddings is true, so vLLM skips a stored head, even one that differs from the embedding
       tied_as_head:
         - {from: lm_head.weight, shape: [V, H], ops: *pad, shard: 0}
   - when: tie_word_embeddings and tied_under_both_names

@@ -25,6 +25,11 @@ def attend(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor
     return mixed.transpose(1, 2)
 
 
+def limit_positions(model: Model, most: int) -> None:
+    """For a setting whose effect on longer inputs is not computed."""
+    model.positions = min(most, model.positions or most)
+
+
 @dataclass(frozen=True)
 class Heads:
     queries: int
@@ -79,6 +84,8 @@ class Attention:
         """Gives one gate logit for each head."""
         if window is not None:
             model.windows.add(window)
+        if isinstance(rope, Rope) and rope.positions:  # A plugin may bring a rotation of its own.
+            limit_positions(model, rope.positions)
 
     def __call__(self, run: Run, x: Tensor) -> Tensor:
         q = self.q(run, x).unflatten(-1, (self.heads.queries, -1))

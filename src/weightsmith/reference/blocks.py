@@ -132,12 +132,11 @@ class Experts:
         return total
 
 
-def route_by_sigmoid(run: Run, logits: Tensor, bias: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def route_with_bias(run: Run, scores: Tensor, bias: Tensor, count: int, renormalise: bool) -> tuple[Tensor, Tensor]:
     """(experts, shares). The bias takes part in the choice and not in the shares."""
-    scores = logits.sigmoid()
     chosen = run.route(scores + bias, count)
     shares = scores.gather(1, chosen)
-    return chosen, shares / shares.sum(-1, keepdim=True)
+    return chosen, shares / shares.sum(-1, keepdim=True) if renormalise else shares
 
 
 def add_embedding(model: Model, width: int) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from weightsmith.reference.attention import Attention, Heads
+from weightsmith.reference.attention import Attention, Heads, limit_positions
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import GatedMlp, RmsNorm, add_embedding, add_head
 from weightsmith.reference.model import Model, Module
 from weightsmith.reference.published import ignore_layers
 from weightsmith.reference.rope import scaled_rope
-from weightsmith.reference.settings import Settings
+from weightsmith.reference.settings import Settings, is_index
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 
@@ -48,7 +48,7 @@ class Decoder:
     ) -> None:
         config.only(hidden_act="silu", partial_rotary_factor=1, is_causal=True, rope_interleaved=False)
         config.only(attn_logit_softcapping=None, final_logit_softcapping=None, logit_scale=1, use_mrope=False)
-        config.only(dual_chunk_attention_config=None, per_layer_config=None, bias=False)
+        config.only(per_layer_config=None, bias=False)
         config.flag("tie_word_embeddings", defaults.tied)
         self.model = Model(config.size("vocab_size", defaults.vocabulary))
         self.width = config.size("hidden_size", defaults.width)
@@ -62,6 +62,7 @@ class Decoder:
         self.heads = Heads(queries, keys, size).checked(config)
         longest = config.size("max_position_embeddings", defaults.positions)
         self.rope = scaled_rope(config, size, config.number("rope_theta", defaults.rope_base), longest)
+        _stay_in_first_chunk(self.model, config)
         self.qkv_bias, self.output_bias, self.mlp_bias = qkv_bias, output_bias, mlp_bias
         self.head_norms = head_norms
 
@@ -96,12 +97,35 @@ class Decoder:
         return GatedMlp(self.model, f"{at}.mlp", self.width, self.inner, bias=self.mlp_bias)
 
 
+def _stay_in_first_chunk(model: Model, config: Settings) -> None:
+    """Dual chunk attention is plain attention within its first chunk and the original length."""
+    key = "dual_chunk_attention_config"
+    chunks = config.section(key)
+    config.record(chunks.values or None, key)
+    if chunks.values:
+        size = chunks.size("chunk_size")
+        local = chunks.value("local_size", 0, lambda v: is_index(v) and v < size, "less than chunk_size")
+        original = chunks.value("original_max_position_embeddings", 0, is_index, "a length")
+        limit_positions(model, min(size - local, original or size))
+
+
 def layer_windows(config: Settings, window: int | None, sliding: list[bool]) -> list[int | None]:
     """Each layer's window. `sliding` holds unless the config lists `layer_types`."""
     default = [SLIDING if slides and window else FULL for slides in sliding]
     allowed = (FULL, SLIDING) if window else (FULL,)
     kinds = config.per_layer("layer_types", len(sliding), default, lambda v: v in allowed, " or ".join(allowed))
     return [window if kind == SLIDING else None for kind in kinds]
+
+
+def late_windows(config: Settings, layers: int) -> list[int | None]:
+    """Qwen's rule: with `use_sliding_window`, the layers from `max_window_layers` on have a window."""
+    window = switched_window(config)
+    first = config.count("max_window_layers", 28) if window else layers
+    return layer_windows(config, window, [i >= first for i in range(layers)])
+
+
+def switched_window(config: Settings) -> int | None:
+    return config.optional_size("sliding_window", 4096) if config.flag("use_sliding_window", False) else None
 
 
 def published(binding: Binding) -> None:

@@ -1,7 +1,6 @@
 """Typed access to a config. It remembers the value in effect for each key, which is what goldens compare."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -11,6 +10,8 @@ from weightsmith.support.errors import InputError
 REQUIRED: Any = object()
 MOST_LAYERS = 4096
 MOST_EXPERTS = 65536
+_LARGEST = 3e38
+"""Numbers go into float32 arithmetic."""
 DROPPABLE_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 """How many draft layers there are. A conversion that leaves them out may rightly set these to 0."""
 
@@ -33,7 +34,7 @@ def is_index(value: Any) -> bool:
 
 
 def is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return type(value) in (int, float) and 0 < value < _LARGEST
 
 
 class Settings:
@@ -79,7 +80,7 @@ class Settings:
         return size
 
     def number(self, key: str, default: float = REQUIRED) -> float:
-        return float(self.value(key, default, is_positive, "a positive number"))
+        return float(self.value(key, default, is_positive, "a positive number that float32 can hold"))
 
     def flag(self, key: str, default: bool = REQUIRED) -> bool:
         return bool(self.value(key, default, lambda v: v in (True, False), "true or false"))
@@ -102,6 +103,14 @@ class Settings:
         entries = spread(self.value(key, default, fits, f"{expected} for each of {layers} layers"))
         self.used[self._prefix + key] = entries
         return entries
+
+    def spelling(self, *keys: str) -> str:
+        """The first of several keys for one setting that is set, or else the first."""
+        return next((key for key in keys if self.values.get(key) is not None), keys[0])
+
+    def record(self, value: Any, *keys: str) -> None:
+        """The value in effect, under each key that can set it, so that another spelling is no difference."""
+        self.used.update({self._prefix + key: value for key in keys})
 
     def only(self, **implemented: Any) -> None:
         """Refuse, by name, any other value of keys that would change the maths."""

@@ -10,6 +10,8 @@ defaults:
   head_norms_take_eps: true
 let:
   with_remote_code: true
+  engine_versions: '"vLLM 0.26.0, the last with this model"'
+  tied_head_is_skipped: true
   fold_norm_offsets: true
   local_layers: len([i for i in attention_layers if i not in full_attention_idx])
   agreed_tokens: min(sliding_window, attention_window_size + 1)

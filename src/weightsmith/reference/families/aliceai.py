@@ -20,29 +20,31 @@ from weightsmith.reference.blocks import (
     causal_convolution,
     member_linear,
     member_weight,
-    route_by_sigmoid,
+    route_with_bias,
 )
 from weightsmith.reference.decoder import FULL
 from weightsmith.reference.family import Family
 from weightsmith.reference.kernels.delta import delta_rule
 from weightsmith.reference.model import Model, Module, State
 from weightsmith.reference.published import FUSED_EXPERTS, packed_experts
-from weightsmith.reference.rope import plain_rope
+from weightsmith.reference.rope import scaled_rope
 from weightsmith.reference.run import Run
-from weightsmith.reference.settings import MOST_EXPERTS, Settings
+from weightsmith.reference.settings import MOST_EXPERTS, REQUIRED, Settings, is_index
 from weightsmith.reference.weight import HEAD_ROLE
 
 _LINEAR = "linear_attention"
+_BLOCK_SIZE = "block_attn_res_block_size"
 
 
 class _Builder:
     """The state's `hidden` is the running sum of the current block, and its `bank` the finished ones."""
 
     def __init__(self, config: Settings) -> None:
-        config.only(router_score_function="sigmoid", router_bias_correction=True, norm_topk_prob=True)
+        config.only(router_score_function="sigmoid", router_bias_correction=True)
         config.only(kda_allow_negative_eigenvalues=False, hidden_act="silu", tie_word_embeddings=False)
-        config.only(rope_scaling=None, attention_bias=False)
-        config.size("max_position_embeddings", 262144)  # Engines go by it, so a change must be noticed.
+        config.only(attention_bias=False)
+        self.longest = config.size("max_position_embeddings", 262144)
+        self.block_size = config.size(_BLOCK_SIZE, REQUIRED if _BLOCK_SIZE in config.values else 4)
         self.config, self.model = config, Model(config.size("vocab_size", 129024))
         self.width, self.eps = config.size("hidden_size", 2048), config.number("rms_norm_eps", 1e-6)
 
@@ -61,7 +63,7 @@ class _Builder:
         return model
 
     def add_layer(self, i: int, kind: str) -> None:
-        at, starts_block = f"model.layers.{i}", i % self.config.size("block_attn_res_block_size", 4) == 0
+        at, starts_block = f"model.layers.{i}", i % self.block_size == 0
         mixer_mix = self.mix(f"{at}.attn_res") if i else None
         mixer_norm = self.norm(f"{at}.input_layernorm", self.width, "norm.attention")
         mixer = self.delta_attention(f"{at}.linear_attn") if kind == _LINEAR else self.attention(f"{at}.self_attn")
@@ -92,7 +94,7 @@ class _Builder:
         if share > 1:
             config.reject("partial_rotary_factor", "at most 1")
         heads = Heads(config.size("num_attention_heads", 16), config.size("num_key_value_heads", 2), size)
-        rope = plain_rope(config, int(size * share), config.number("rope_theta", 1e6))
+        rope = scaled_rope(config, int(size * share), config.number("rope_theta", 1e6), self.longest)
         attention = Attention(self.model, at, self.width, heads.checked(config), rope, query_gate=True)
         attention.norms = (
             self.norm(f"{at}.q_norm", size, "attention.q_norm"),
@@ -139,14 +141,20 @@ class _Builder:
         router = Linear(model, f"{at}.gate", count, width, role="router.weight")
         bias = model.weight(f"{at}.gate.e_score_correction_bias", count, role="router.bias")
         experts = Experts(model, f"{at}.experts", count, width, config.size("moe_intermediate_size", 512))
-        inner = config.size("shared_expert_intermediate_size", 512)
-        shared = GatedMlp(model, f"{at}.shared_expert", width, inner, kind="shared_expert")
+        renormalise = config.flag("norm_topk_prob", True)
+        inner = config.value(
+            "shared_expert_intermediate_size", 512, lambda v: is_index(v) and v <= 2**31, "an integer, not negative"
+        )
+        shared = GatedMlp(model, f"{at}.shared_expert", width, inner, kind="shared_expert") if inner else None
+        # The gate is stored even where there is nothing to gate.
         shared_gate = Linear(model, f"{at}.shared_expert_gate", 1, width, role="shared_expert.output_gate")
 
         def mixture(run: Run, x: Tensor) -> Tensor:
             tokens = x.flatten(0, 1)
-            chosen, shares = route_by_sigmoid(run, router(run, tokens), run.tensor(bias), per_token)
-            return experts(run, tokens, chosen, shares).view_as(x) + shared_gate(run, x).sigmoid() * shared(run, x)
+            scores = router(run, tokens).sigmoid()
+            chosen, shares = route_with_bias(run, scores, run.tensor(bias), per_token, renormalise)
+            routed = experts(run, tokens, chosen, shares).view_as(x)
+            return routed + shared_gate(run, x).sigmoid() * shared(run, x) if shared else routed
 
         return mixture
 
@@ -162,6 +170,8 @@ def _unit(x: Tensor) -> Tensor:
 def _published(binding: Binding) -> None:
     packed_experts(binding, FUSED_EXPERTS, default=True)
     binding.ignore(r"mtp\..*")
+    if _BLOCK_SIZE not in binding.config.values:
+        binding.warnings.append(f"the config has no {_BLOCK_SIZE}, so 4 is assumed; no tensor can confirm that")
     for name, weight in binding.model.weights.items():
         header = binding.headers.get(name)
         if name.endswith(".a_log_bias") and header and header.shape == (1, 1, weight.rows, 1):

@@ -1,15 +1,18 @@
 """PLaMo 2: Mamba and attention layers in turn, with a norm before and after every block."""
 
+import re
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
+from weightsmith.checkpoint.comparing import same_values
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.attention import Attention, Heads
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import (
+    EMBEDDING,
     HEAD,
     GatedMlp,
     RmsNorm,
@@ -22,7 +25,7 @@ from weightsmith.reference.blocks import (
 from weightsmith.reference.family import Family
 from weightsmith.reference.kernels.scan import selective_scan
 from weightsmith.reference.model import Model, Module
-from weightsmith.reference.rope import plain_rope
+from weightsmith.reference.rope import scaled_rope
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import Settings
 
@@ -37,7 +40,7 @@ _HEAD_NORM_EPS = 1e-6
 
 
 def build(config: Settings) -> Model:
-    config.only(n_expert=None, eval_attention_n_bit=None, eval_mlp_n_bit=None, rope_scaling=None)
+    config.only(n_expert=None, eval_attention_n_bit=None, eval_mlp_n_bit=None)
     if config.values.get("image_token_id") is not None:
         config.refuse("image_token_id", "only null is")
     config.flag("tie_word_embeddings", True)
@@ -79,7 +82,7 @@ def _attention(model: Model, config: Settings, at: str, layer: int) -> Module:
     base, local_base = config.number("rope_theta", 10000.0), config.number("rope_local_theta", 10000.0)
     config.size("sliding_window", window)  # Only vLLM reads it, so a change must still be noticed.
     full = layer in config.indices("full_attention_idx")
-    rope = plain_rope(config, size, base if full else local_base)
+    rope = scaled_rope(config, size, base if full else local_base, config.used["max_position_embeddings"] or 10485760)
     attention = Attention(
         model, at, config.used["hidden_size"], heads.checked(config), rope, None if full else window + 1
     )
@@ -131,6 +134,18 @@ def _published(binding: Binding) -> None:
     head = binding.headers.get(HEAD)
     if head and not binding.tied and head.shape[:1] > (binding.model.vocabulary,):
         binding.adjust(HEAD, rows=head.shape[0], zero_padding=False)  # The authors round its rows up.
+    embedding = binding.headers.get(EMBEDDING)
+    if head and embedding and binding.tied and not same_values(head, embedding):
+        _skip_head(binding)
+
+
+def _skip_head(binding: Binding) -> None:
+    binding.hold(EMBEDDING, binding.model.weights[HEAD])
+    binding.ignore(re.escape(HEAD))
+    binding.warnings.append(
+        f"{HEAD} differs from {EMBEDDING}, and is skipped as in vLLM, since the config ties them. "
+        "If it is the head that is meant, set tie_word_embeddings to false"
+    )
 
 
 def _published_mamba(binding: Binding) -> None:

@@ -6,7 +6,7 @@ from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference import decoder
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.blocks import Experts, Linear
-from weightsmith.reference.decoder import Decoder, Defaults, layer_windows
+from weightsmith.reference.decoder import Decoder, Defaults, late_windows, switched_window
 from weightsmith.reference.family import Family
 from weightsmith.reference.model import Model, Module
 from weightsmith.reference.published import FUSED_EXPERTS, packed_experts
@@ -16,14 +16,14 @@ from weightsmith.reference.settings import MOST_EXPERTS, Settings
 
 def qwen2(config: Settings) -> Model:
     stack = Decoder(config, Defaults(vocabulary=151936, inner=22016, positions=32768, key_heads=32), qkv_bias=True)
-    return stack.build(_late_windows(config, stack.layers))
+    return stack.build(late_windows(config, stack.layers))
 
 
 def qwen3(config: Settings) -> Model:
     stack = _normed_decoder(
         config, Defaults(vocabulary=151936, inner=22016, positions=32768, key_heads=32, head_size=128)
     )
-    return stack.build(_late_windows(config, stack.layers))
+    return stack.build(late_windows(config, stack.layers))
 
 
 def qwen3_moe(config: Settings) -> Model:
@@ -55,22 +55,12 @@ def qwen3_moe(config: Settings) -> Model:
 
         return "moe", mixture
 
-    return stack.build([_window(config)] * stack.layers, mlp)
+    return stack.build([switched_window(config)] * stack.layers, mlp)
 
 
 def _normed_decoder(config: Settings, defaults: Defaults) -> Decoder:
     bias = config.flag("attention_bias", False)
     return Decoder(config, defaults, qkv_bias=bias, output_bias=bias, head_norms=True)
-
-
-def _window(config: Settings) -> int | None:
-    return config.optional_size("sliding_window", 4096) if config.flag("use_sliding_window", False) else None
-
-
-def _late_windows(config: Settings, layers: int) -> list[int | None]:
-    window = _window(config)
-    first = config.count("max_window_layers", 28) if window else layers
-    return layer_windows(config, window, [i >= first for i in range(layers)])
 
 
 def _published_moe(binding: Binding) -> None:

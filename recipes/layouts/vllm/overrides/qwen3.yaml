@@ -1,0 +1,3 @@
+format: 2
+let: {runs_on_transformers: false}
+rules: [block: one_window]
