@@ -25,6 +25,7 @@ let:
   E: num_experts
   M: moe_intermediate_size
   I: shared_expert_intermediate_size
+  with_shared_expert: I > 0
   expert_layers: range(L)
   query_rows: 2 * Q * P # Each head's query is followed by its output gate.
   with_head_norms: true
@@ -61,7 +62,7 @@ rules:
         under: mlp
         rules:
           - forms: {packed: [block: fused_experts], per_expert: [block: separate_experts]}
-      - {block: shared_expert, when: I > 0, under: mlp.shared_expert}
+      - {block: shared_expert, when: with_shared_expert, under: mlp.shared_expert}
       - {block: shared_expert_gate, under: mlp.shared_expert_gate}
   - {block: residual_mix.final, let: {mix: '"res"'}, under: model.attnres_final}
   - {block: norm.final, under: model.norm}

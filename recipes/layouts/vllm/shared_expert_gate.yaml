@@ -1,5 +1,6 @@
-# One gate on the output of a shared expert of width I. With a width of 0, the routed experts' module holds it.
+# One gate on the shared expert's output. Where there is no such expert, the routed experts' module holds it.
 format: 2
-name: "{mixture}.experts.{'_shared_experts._layer.expert_gate' if I > 0 else 'shared_expert_gate'}"
+switches: {with_shared_expert: true}
+name: "{mixture}.experts.{'_shared_experts._layer.expert_gate' if with_shared_expert else 'shared_expert_gate'}"
 rules:
   - {from: weight, shape: [1, H]}

@@ -44,6 +44,8 @@ rules:
         warn: >-
           vLLM 0.35.0 gives all {kind} layers the rope_theta and partial_rotary_factors of the first, where the
           authors read them by layer, so its logits differ
+  - when: moe_router_activation == "softmax"
+    warn: on a CPU, vLLM 0.35.0 leaves the router's bias out of softmax routing, so its logits differ there
   # Where versions or the authors disagree, and the reference follows vLLM 0.35.0.
   - when: mlp_layer_types == null and moe_layers_enum == null and "moe_layer_freq" not in config
     warn: the config has no moe_layers_enum, so experts start at layer 3, as in vLLM 0.35.0; 0.32.0 starts them at 1

@@ -143,7 +143,7 @@ def _skip_head(binding: Binding) -> None:
     binding.hold(EMBEDDING, binding.model.weights[HEAD])
     binding.ignore(re.escape(HEAD))
     binding.warnings.append(
-        f"{HEAD} differs from {EMBEDDING}, and is skipped as in vLLM, since the config ties them. "
+        f"{HEAD} differs from {EMBEDDING}, and is skipped, since the config ties them. "
         "If it is the head that is meant, set tie_word_embeddings to false"
     )
 

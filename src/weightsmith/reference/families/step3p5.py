@@ -1,5 +1,7 @@
 """Step-3.5: full and sliding attention with a gate on each head, and sigmoid-routed experts."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from weightsmith.checkpoint.layout_names import HF
@@ -13,7 +15,7 @@ from weightsmith.reference.published import ignore_layers, packed_experts
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import MOST_EXPERTS, Settings
 
-_SCORES = {"sigmoid": Tensor.sigmoid, "softmax": lambda logits: logits.softmax(-1)}
+_SCORES: dict[str, Callable[[Tensor], Tensor]] = {"sigmoid": Tensor.sigmoid, "softmax": lambda x: x.softmax(-1)}
 
 
 def build(config: Settings) -> Model:
