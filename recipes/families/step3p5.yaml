@@ -48,8 +48,6 @@ reverse_config:
   num_nextn_predict_layers: 0
   layer_types: first(layer_types, L)
   mlp_layer_types: first(mlp_layer_types, L)
-  mtp_layer_types: null
-  mtp_mlp_layer_types: null
   use_rope_layers: first(use_rope_layers, L)
   rope_theta: first(rope_theta, L)
   partial_rotary_factors: first(partial_rotary_factors, L)

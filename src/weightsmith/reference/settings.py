@@ -10,7 +10,7 @@ from weightsmith.support.errors import InputError
 REQUIRED: Any = object()
 MOST_LAYERS = 4096
 MOST_EXPERTS = 65536
-_LARGEST = 3e38
+_SMALLEST, _LARGEST = 1e-38, 3e38
 """Numbers go into float32 arithmetic."""
 DROPPABLE_COUNTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 """How many draft layers there are. A conversion that leaves them out may rightly set these to 0."""
@@ -34,7 +34,7 @@ def is_index(value: Any) -> bool:
 
 
 def is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < _LARGEST
+    return type(value) in (int, float) and _SMALLEST < value < _LARGEST
 
 
 class Settings:

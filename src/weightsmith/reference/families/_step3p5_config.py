@@ -106,8 +106,7 @@ def _scaled(config: Settings, kinds: list[str]) -> list[bool]:
 
 def _refuse_ignored_rope_keys(config: Settings) -> None:
     """Other families' spellings, which this model's loaders pass over: they would run another model than we do."""
-    raw = config.config.raw
-    level = {**raw, **(raw.get(TEXT_CONFIG) or {})}
+    level = {**config.config.raw, **config.section(TEXT_CONFIG).values}
     if by_layer_type(level.get("rope_parameters")):
         return
     read = {key: level[key] for key in ("rope_theta", "partial_rotary_factors", "yarn_only_types") if key in level}
