@@ -10,7 +10,6 @@ from torch import Tensor
 from weightsmith.reference.settings import REQUIRED, Settings, is_positive
 
 _ORIGINAL = "original_max_position_embeddings"
-_INERT = {"finetuned", _ORIGINAL}
 
 
 @dataclass(frozen=True)
@@ -59,17 +58,16 @@ class _Unscaled:
 
 
 def scaled_rope(config: Settings, width: int, base: float, longest: int) -> Rope:
-    """RoPE under the config's `rope_scaling`. `longest` is its `max_position_embeddings`."""
+    """RoPE under the config's `rope_scaling`. `longest` is its `max_position_embeddings`.
+
+    Keys that the type does not read are passed over, as in transformers.
+    """
     plain = _Unscaled(config, plain_rope(config, width, base).frequencies, base, longest)
     scaling = config.section("rope_scaling")
     kind = scaling.value("rope_type", "default", lambda v: isinstance(v, str), "a name")
     if kind not in _SCALINGS:
         scaling.refuse("rope_type", f"{', '.join(_SCALINGS)} are")
-    rope = _SCALINGS[kind](plain, scaling)
-    # transformers passes over the other keys. An engine may not, so a change in them must be noticed.
-    unread = [key for key in scaling.values if key not in _INERT and f"rope_scaling.{key}" not in config.used]
-    scaling.record({key: scaling.values[key] for key in unread if scaling.values[key] is not None}, "(other keys)")
-    return rope
+    return _SCALINGS[kind](plain, scaling)
 
 
 def _linear(plain: _Unscaled, scaling: Settings) -> Rope:
