@@ -68,9 +68,7 @@ def test_what_vllm_reads_rightly_gets_none(case, changes):
     assert warnings(case, changes) == warnings(case, {})
 
 
-@pytest.mark.parametrize(
-    ("case", "layout", "versions"),
-    [("plamo2", "vllm", "0.26.0"), ("plamo2", "vllm-0.8", "0.8.5"), ("qwen3-moe", "vllm", "0.24 or later")],
-)
-def test_the_serve_line_names_the_versions_that_load_the_folder(case, layout, versions):
-    assert f" # needs vLLM {versions}" in convert(source_of(case), "out", to=layout, dry_run=True).serve
+@pytest.mark.parametrize(("layout", "version"), [("vllm", "0.26.0"), ("vllm-0.8", "0.8.5")])
+def test_plamos_serve_line_ends_with_the_version_that_loads_it(layout, version):
+    comment = convert(source_of("plamo2"), "out", to=layout, dry_run=True).serve.partition(" # ")[2]
+    assert comment.startswith(f"needs vLLM {version}") and "--" not in comment

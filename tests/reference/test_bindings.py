@@ -77,6 +77,7 @@ def quantized_pair(folder, strategy):
     inputs = {"type": "float", "num_bits": bits, "strategy": "tensor", "dynamic": False}
     groups = {"all": {"targets": ["Linear"], "weights": weights, "input_activations": inputs}}
     scheme = {"quant_method": "compressed-tensors", "format": form, "config_groups": groups}
+    scheme["ignore"] = ["lm_head", "re:.*down_proj"]
     config = config_of(source_of("qwen2"))
     record_golden(save(folder / "plain", plain, config), folder / "golden", tokens=16)
     return save(folder / "quantized", packed, config | {"quantization_config": scheme}), folder / "golden"

@@ -18,15 +18,15 @@ checked:
   plamo2: vLLM 0.26.0, the last with this model
   qwen2: vLLM 0.35.0
   qwen3: vLLM 0.35.0
-  qwen3-moe: vLLM 0.35.0
-  step3p5: vLLM 0.35.0
+  qwen3-moe: vLLM 0.35.0; needs 0.24 or later
+  step3p5: vLLM 0.35.0; needs 0.24 or later
 # Some models hold their embedding or final norm on every stage, so a family is listed once vLLM has shown its stages.
 pipelined: [llama, mimo, mistral, qwen2, qwen3, qwen3-moe, step3p5]
 let:
   E: 0 # A family with experts sets it, and `expert_layers` if some layers have none.
   expert_layers: range(L)
   with_remote_code: false
-  engine_versions: '"vLLM 0.24 or later" if E > 0 else ""' # The experts had other names before.
+  engine_versions: '""' # It ends the serve line as a comment, so it is not for a family whose warnings add flags.
   # The first layer of each stage, and then L. Spare layers go one each to the stages before the last.
   stage_starts: >-
     [s * (L // stages) + min(max(0, s - (stages - 1 - L % stages)), L % stages) for s in range(stages + 1)]

@@ -109,7 +109,8 @@ def _refuse_ignored_rope_keys(config: Settings) -> None:
     level = {**config.config.raw, **config.section(TEXT_CONFIG).values}
     if by_layer_type(level.get("rope_parameters")):
         return
-    read = {key: level[key] for key in ("rope_theta", "partial_rotary_factors", "yarn_only_types") if key in level}
+    as_they_stand = ["rope_theta", "partial_rotary_factors", "yarn_only_types"]
+    read = {key: level[key] for key in as_they_stand if key in level}
     scaling = level.get("rope_scaling") or {}
     read["rope_scaling"] = {k: v for k, v in scaling.items() if k not in ("rope_theta", "partial_rotary_factor")}
     theirs = Config.of(read, config.config.path).values
