@@ -32,15 +32,15 @@ rules:
     when: kind in first(layer_types, L)
     let:
       layers: "[i for i in range(L) if layer_types[i] == kind]"
-      bases: "[rope_theta[i] for i in layers] if first(rope_theta, 0) == [] else [rope_theta]"
-      shares: "[partial_rotary_factors[i] for i in layers] if partial_rotary_factors != [] else [1]"
+      bases: "[rope_theta[i] for i in layers if i < len(rope_theta)] if first(rope_theta, 0) == [] else []"
+      shares: "[partial_rotary_factors[i] for i in layers if i < len(partial_rotary_factors)]"
     rules:
       - when: rope_scaling != null and (kind in yarn_only_types) != (kind == "full_attention")
         warn: >-
           vLLM 0.35.0 applies rope_scaling to the full_attention layers alone, where the authors apply it to those in
           yarn_only_types, or to all without that key, so its logits differ. It does obey rope_parameters that are
           given for each layer type
-      - when: min(bases) != max(bases) or min(shares) != max(shares)
+      - when: bases[1:] != bases[:-1] or shares[1:] != shares[:-1]
         warn: >-
           vLLM 0.35.0 gives all {kind} layers the rope_theta and partial_rotary_factors of the first, where the
           authors read them by layer, so its logits differ
