@@ -13,6 +13,7 @@ from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import Parallelism
+from weightsmith.checkpoint.watching import Watch
 from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.recipe.library import recipe_in, require_family
@@ -52,7 +53,9 @@ def verify(
     if golden is not None and (prompt is not None or tokens is not None):
         raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
     loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
+    watch = Watch(folder, config)
     checkpoint = open_as_it_is(folder, config=config)
+    watch.follow(checkpoint)
     request = Request(
         loader=loader,
         checkpoint=checkpoint,
@@ -67,7 +70,9 @@ def verify(
         progress=progress,
     )
     report, split = judge(request)
-    return replace(report, warnings=(*report.warnings, *_engine_warnings(checkpoint.config, request.layout, split)))
+    watch.require_unchanged()
+    of_engine = _engine_warnings(checkpoint.config, request.layout, split)
+    return replace(report, warnings=(*report.warnings, *request.source.finish(), *of_engine))
 
 
 def _engine_warnings(config: Config, layout: str, split: Parallelism) -> list[str]:

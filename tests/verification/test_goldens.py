@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 from random import Random
 
@@ -113,7 +114,9 @@ def test_recording_is_repeatable_and_replaces_only_goldens(tmp_path):
     first, second = (Path(record_golden(source, tmp_path / name, tokens=8).file).read_bytes() for name in "ab")
     assert first == second
     with pytest.raises(InputError, match="not a golden"):
-        record_golden(source, source / "model.safetensors")
+        record_golden(source, source / "new/../model.safetensors")
+    with pytest.raises(InputError, match="not a golden of ours"):
+        record_golden(source, shutil.copy(GOLDEN / "mimo/expected.safetensors", tmp_path))
     rewrite(source / "model.safetensors", lambda t: t["lm_head.weight"][3].fill_(torch.nan))
     with pytest.raises(InputError, match=r"NaN or infinity in lm_head\.weight"):
         record_golden(source, tmp_path / "a", tokens=8)

@@ -218,3 +218,16 @@ def test_a_change_within_a_text_config_is_named_by_its_key(tmp_path):
     config["text_config"]["rms_norm_eps"] = 0.01
     report = verify(save(tmp_path / "other", tensors, config), golden=tmp_path / "golden")
     assert [finding.key for finding in report.findings] == ["rms_norm_eps"]
+
+
+@pytest.mark.parametrize("changing", ["source", "folder"])
+def test_a_change_during_the_run_is_an_error(tmp_path, changing):
+    source, folder = (variant("llama", tmp_path / name) for name in ("source", "folder"))
+
+    def save_again(*_):
+        (tmp_path / changing / "config.json").write_text(json.dumps(config_of(source)))
+
+    with pytest.raises(InputError, match="changed during the run"):
+        verify(folder, source=source, tokens=4, progress=save_again)
+    with pytest.raises(InputError, match="changed during the run"):
+        record_golden(tmp_path / changing, tmp_path / "golden", tokens=4, progress=save_again)

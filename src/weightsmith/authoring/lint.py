@@ -24,6 +24,7 @@ from weightsmith.recipe.library import open_recipe
 from weightsmith.recipe.loading import Recipe, Rule
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import summary
+from weightsmith.support.text import visible
 
 _SHARED = ("recipes/released/", "recipes/layouts/")
 _LEVELS = ("error", "warning", "note")
@@ -51,10 +52,15 @@ class Lint:
         return {"recipe": self.recipe, "remarks": [asdict(remark) for remark in self.remarks]}
 
     def render(self) -> str:
-        lines = [f"{r.where}: {r.level}: {r.message} [{r.kind}]" for r in self.remarks]
+        lines = [f"{visible(r.where)}: {r.level}: {_indented(r.message)} [{r.kind}]" for r in self.remarks]
         counts = [(sum(r.level == level for r in self.remarks), level) for level in _LEVELS]
         total = ", ".join(f"{count} {level}{'s' * (count != 1)}" for count, level in counts)
-        return "\n".join([*lines, f"{self.recipe}: {total}"])
+        return "\n".join([*lines, f"{visible(self.recipe)}: {total}"])
+
+
+def _indented(message: str) -> str:
+    """So that no name in it can start a line."""
+    return "\n  | ".join(map(visible, message.split("\n")))
 
 
 @reporting_os_errors()

@@ -12,7 +12,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")
 Config = Annotated[Path | None, Option(metavar="FILE", help="The config, for a checkpoint that has none.")]
 Revision = Annotated[str | None, Option(metavar="REV", help="A hub id's branch, tag or commit.")]
 Recipe = Annotated[str | None, Option(metavar="FILE", help="A recipe file, or a bundled recipe's name.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace all of a non-empty OUT.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the checkpoint in OUT, and keep the rest.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the reference runs.")]
 Prompt = Annotated[str | None, Option(metavar="TEXT", help="The text to record a golden on.")]
 Tokens = Annotated[

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import weightsmith
 from weightsmith.cli import options
 from weightsmith.cli.output import finish, log, progress_bar, report_writer
-from weightsmith.support.text import size_text
+from weightsmith.support.text import size_text, visible
 
 Layout = Annotated[str | None, Option(metavar="NAME", help="Default: the manifest's layout, else hf.")]
 
@@ -102,7 +102,7 @@ def record(
     for warning in done.warnings:
         log(f"warning: {warning}")
     text = f"Recorded {done.tokens} tokens with {done.oracle}: {size_text(done.size)} in {file}"
-    finish(as_json, done.to_json, lambda: text)
+    finish(as_json, done.to_json, lambda: visible(text))
 
 
 def check(

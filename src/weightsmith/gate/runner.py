@@ -1,7 +1,7 @@
 """Takes one case through conversion, comparison, verification and, if asked, planted faults."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.golden.files import read_golden
 from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, RecordedGolden
-from weightsmith.verification.record import record_golden
+from weightsmith.verification.record import Recording, record_golden
 
 _PART_SIZE = "500MB"  # planting a fault rewrites one part, in memory
 
@@ -34,22 +34,22 @@ class Runner:
     device: str
     mutate: bool
     progress: Progress
-    _recorded: dict[tuple[object, ...], Path] = field(default_factory=dict)
+    _recorded: dict[tuple[object, ...], Recording] = field(default_factory=dict)
 
     def run(self, case: Case) -> CaseResult:
         started = time.perf_counter()
         result = CaseResult(case.name, notes=case.notes)
         try:
             with TemporaryDirectory(dir=self.scratch) as work:
-                self._judge(case, case.converted or self._convert(case, Path(work) / "out"), result)
+                self._judge(case, case.converted or self._convert(case, Path(work) / "out", result), result)
         except (InputError, OSError) as error:
             result.error = str(error)
         result.seconds = time.perf_counter() - started
         return result
 
-    def _convert(self, case: Case, out: Path) -> Path:
+    def _convert(self, case: Case, out: Path, result: CaseResult) -> Path:
         assert case.source is not None
-        convert(
+        done = convert(
             case.source,
             out,
             to=case.layout,
@@ -63,6 +63,7 @@ class Runner:
             max_shard_size=_PART_SIZE,
             progress=self.progress,
         )
+        result.notes += _at_commit(case, done.notes)
         return out
 
     def _judge(self, case: Case, folder: Path, result: CaseResult) -> None:
@@ -87,7 +88,7 @@ class Runner:
                 judge, source=case.source
             )  # An unrounded golden needs it to judge a cast, and logits a waiver.
         goldens = []
-        for golden in self._goldens(replace(case, dtype=dtype)):
+        for golden in self._goldens(replace(case, dtype=dtype), result):
             goldens.append(golden)
             report = judge(folder, golden=golden, progress=self.progress)
             result.reports.append(report if case.converted else replace(report, folder=case.name))
@@ -102,7 +103,7 @@ class Runner:
             if not current:
                 result.notes += ("last bits and unread keys were not planted: they need a source or a new golden.",)
 
-    def _goldens(self, case: Case) -> Iterator[Path | None]:
+    def _goldens(self, case: Case, result: CaseResult) -> Iterator[Path | None]:
         """The case's golden, then one from the source to cover whatever logits alone cannot."""
         if case.golden is not None:
             yield case.golden
@@ -116,7 +117,7 @@ class Runner:
         key = (case.source, case.revision, case.config, case.from_layout, case.dtype, case.plugin)
         if key not in self._recorded:
             file = self.scratch / f"golden-{len(self._recorded)}.safetensors"
-            record_golden(
+            done = record_golden(
                 case.source,
                 file,
                 layout=case.from_layout,
@@ -127,8 +128,14 @@ class Runner:
                 plugin=case.plugin,
                 progress=self.progress,
             )
-            self._recorded[key] = file
-        yield self._recorded[key]
+            self._recorded[key] = done
+        result.notes += _at_commit(case, self._recorded[key].warnings)
+        yield Path(self._recorded[key].file)
+
+
+def _at_commit(case: Case, notes: Iterable[str]) -> tuple[str, ...]:
+    """Of the notes on opening a source, those that say which of the hub's commits it was."""
+    return tuple(note for note in notes if case.source and not Path(case.source).exists() and case.source in note)
 
 
 def _is_current(file: Path) -> bool:

@@ -1,6 +1,7 @@
 """`golden record`: what a source computes and holds, in a file small enough to commit."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.devices import exact_float32, pick_device
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
@@ -28,7 +30,7 @@ from weightsmith.verification.evidence.oracle import compute
 from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.evidence.side_files import side_facts
 from weightsmith.verification.evidence.unread import unread_facts
-from weightsmith.verification.golden.files import is_golden
+from weightsmith.verification.golden.files import is_our_golden
 from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, Facts, IntendedCast, RecordedGolden, write_golden
 from weightsmith.verification.sources import layout_of, load_source
 from weightsmith.version import __version__
@@ -66,25 +68,26 @@ def record_golden(
     progress: Progress = silent,
 ) -> Recording:
     """Write a golden for `source`. With `dtype`, it is for a conversion to the layout `to` with that cast."""
-    path = Path(file)
-    if path.exists() and not (path.is_file() and (is_golden(path) or not path.stat().st_size)):
-        raise InputError(f"{path}: exists and is not a golden, so it is not replaced. Name another file.")
+    path = Path(os.path.realpath(file))
+    if path.exists() and not (path.is_file() and (is_our_golden(path) or not path.stat().st_size)):
+        raise InputError(f"{path}: exists and is not a golden of ours, so it is not replaced. Name another file.")
     cast = IntendedCast(parse_dtype(dtype), None, to) if dtype else None
     with exact_float32(), keeping_files_open():
         loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
+        watch = Watch(source, config)
         checkpoint = open_checkpoint(source, config=config, revision=revision)
+        watch.follow(checkpoint)
         subject = load_source(loader, checkpoint, layout_of(checkpoint, layout))
-        if path.exists() and any(map(path.samefile, checkpoint.weight_files)):
-            raise InputError(f"{path}: is a file of the source. Name another file.")
         if to not in (known := dict.fromkeys([HF, DEFAULT_TARGET, *subject.family.layouts])):
             raise InputError(f"--to: expected one of {', '.join(known)}, found {to}.")
         chosen = choose_input(checkpoint, subject.model, prompt, tokens, trust_remote_code)
         golden = record(as_recorded(subject, cast), chosen, cast, oracle, progress, trust_remote_code)
+    watch.require_unchanged()
     write_golden(golden, path)
     extra = [name for name in subject.unread if not subject.tolerates(name)]
     unplaced = [f"the source's config has no place for its {summary(extra)}."] if extra else []
     warnings = (*subject.checkpoint.notes, *golden.warnings, *unplaced)
-    return Recording(str(path), golden.oracle, golden.tokens.numel(), path.stat().st_size, warnings)
+    return Recording(str(file), golden.oracle, golden.tokens.numel(), path.stat().st_size, warnings)
 
 
 def record(

@@ -1,13 +1,14 @@
 """The checkpoint that a folder was converted from, opened only if it is needed."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
@@ -37,8 +38,8 @@ def load_source(loader: Loader, checkpoint: Checkpoint, layout: str) -> Subject:
     """A source is the measure of everything else, so it must be sound."""
     source = loader.load_source(checkpoint, layout)
     if problems := [f"{p.tensor} {p.explanation}" for p in source.problems if p.mistake not in _TOLERATED]:
-        listed = "".join(f"\n  {text}" for text, _ in fold(problems)[:8])
-        raise InputError(f"{checkpoint.location}: cannot serve as a source in the layout {layout}:{listed}")
+        listed = [f"  {text}" for text, _ in fold(problems)[:8]]
+        raise InputError(f"{checkpoint.location}: cannot serve as a source in the layout {layout}:", *listed)
     if not source.stands_alone:
         raise InputError(
             f"{checkpoint.location}: is a part of a model, which cannot run without the main model's hidden state. "
@@ -54,14 +55,28 @@ class SourceFinder:
     named: str | Path | None
     """What `--source` gave; otherwise the folder's manifest names it."""
     config: str | Path | None
+    _opened: list[tuple[Watch, Checkpoint]] = field(default_factory=list)
+
+    def finish(self) -> list[str]:
+        """Raises if the source changed while it was read. Otherwise gives the commit that it was read at, if any."""
+        for watch, _ in self._opened:
+            watch.require_unchanged()
+        return [f"the source is {each.location} at {each.revision}." for _, each in self._opened[-1:] if each.revision]
+
+    def _open(self, location: str | Path, config: str | Path | None = None, revision: str | None = None) -> Checkpoint:
+        watch = Watch(location, config)
+        checkpoint = open_checkpoint(location, config=config, revision=revision)
+        watch.follow(checkpoint)
+        self._opened.append((watch, checkpoint))
+        return checkpoint
 
     @cached_property
     def required(self) -> Subject:
         recorded = self.folder.manifest.source if self.folder.manifest else None
         if self.named is not None:
-            checkpoint = open_checkpoint(self.named)
+            checkpoint = self._open(self.named)
             if checkpoint.optional_config is None:
-                checkpoint = open_checkpoint(self.named, config=(recorded and recorded.config) or self.config)
+                checkpoint = self._open(self.named, config=(recorded and recorded.config) or self.config)
             layout = recorded.layout if recorded and not checkpoint.manifest else None
             if layout not in (None, HF) and not checkpoint.rank_files:
                 with suppress(InputError):  # After a round trip, the original is not in the last source's layout.
@@ -73,7 +88,7 @@ class SourceFinder:
                 "with. Give --golden FILE or --source SRC."
             )
         try:
-            checkpoint = open_checkpoint(recorded.location, config=recorded.config, revision=recorded.revision)
+            checkpoint = self._open(recorded.location, config=recorded.config, revision=recorded.revision)
         except InputError as error:
             advice = "the manifest's source cannot be read; give --source SRC or --golden FILE."
             raise InputError(f"{self.folder.location}: {advice} {error}") from None

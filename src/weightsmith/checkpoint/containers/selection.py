@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from weightsmith.checkpoint.containers.container import Container
-from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed
+from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed, DistributedShards
 from weightsmith.checkpoint.containers.rank_files import RankFiles
 from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
 from weightsmith.checkpoint.side_files import TRAINER_FILE
@@ -13,6 +13,7 @@ from weightsmith.support.text import listing
 
 CONTAINERS: list[Container] = [
     RankFiles(),
+    DistributedShards(),
     Shards("model", (SAFETENSORS,)),
     Shards("", (SAFETENSORS,)),
     Shards("pytorch_model", PICKLES),

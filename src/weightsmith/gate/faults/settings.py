@@ -90,7 +90,7 @@ def infer_block_size(s: Specimen) -> Damage:
 
 
 def change_model_type(s: Specimen) -> Damage:
-    return _rewrite(s, "^model_type$", lambda kind: "gemma" if kind == "llama" else "llama")
+    return _rewrite(s, "^model_type$", lambda kind: "gemma" if kind == "granite" else "granite")
 
 
 def add_window(s: Specimen) -> Damage:
@@ -100,7 +100,7 @@ def add_window(s: Specimen) -> Damage:
 
 
 def add_engine_key(s: Specimen) -> Damage:
-    return set_key(s, "llama_4_scaling", {"beta": 0.1, "original_max_position_embeddings": 16})
+    return set_key(s, "attention_chunk_size", 4)
 
 
 def change_dtype(s: Specimen) -> Damage:

@@ -18,10 +18,10 @@ MOST_TOKENS = 32768
 Golden = RecordedGolden | OutsideGolden
 
 
-def is_golden(path: Path) -> bool:
+def is_our_golden(path: Path) -> bool:
     try:
         with safe_open(path, "pt") as file:
-            return TOKENS in file.keys()  # noqa: SIM118
+            return FACTS_KEY in (file.metadata() or {})
     except (SafetensorError, OSError):
         return False
 
