@@ -59,11 +59,11 @@ def test_a_cache_snapshot_of_links(tmp_path, save, holds):
 
 def test_the_index_decides_and_the_rest_is_listed(tmp_path, save, holds):
     save("model-00001-of-00001.safetensors", index={})
-    for name in ("model.safetensors", "consolidated.safetensors", "original/consolidated.00.pth"):
+    for name in ("consolidated.safetensors", "original/consolidated.00.pth"):
         save(name, 0)
-    assert holds(open_checkpoint(tmp_path)) == (
-        "Ignored files: consolidated.safetensors, model.safetensors, original/."
-    )
+    assert holds(open_checkpoint(tmp_path)) == ("Ignored files: consolidated.safetensors, original/.")
+    save("model.safetensors", 0)
+    refused(tmp_path, "not clear which weights are meant")
 
 
 def test_copies_and_unindexed_tensors_are_reported(tmp_path, save, holds, weights):
@@ -72,6 +72,10 @@ def test_copies_and_unindexed_tensors_are_reported(tmp_path, save, holds, weight
     save("b.safetensors", 1, 2, 3, index=index)
     first, stale = "model.embed_tokens.weight", np.zeros(2)
     save_file({first: weights[first], "lm_head.weight": stale, "extra": stale}, tmp_path / "a.safetensors")
+    refused(tmp_path, "lm_head.weight is in both .* with other values")
+    save_file(
+        {name: weights[name] for name in (first, "lm_head.weight")} | {"extra": stale}, tmp_path / "a.safetensors"
+    )
     notes = holds(open_checkpoint(tmp_path))
     assert "another copy: lm_head.weight" in notes and "not in the index: extra" in notes
 

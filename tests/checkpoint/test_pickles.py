@@ -15,10 +15,7 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import SavePlan, TensorWriteData, WriteItem, WriteItemType
 
 from weightsmith import convert
-from weightsmith.checkpoint.containers.distributed import DistributedShards
-from weightsmith.checkpoint.folders import LocalFolder
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import FileStore
 from weightsmith.support.errors import InputError
 
@@ -219,8 +216,7 @@ def test_ranks_that_saved_on_their_own(tmp_path, state):
 
 def test_safetensors_shards_that_were_not_consolidated(tmp_path, state):
     def opened():
-        folder, container = LocalFolder(tmp_path), DistributedShards()
-        return container.open(folder, container.claims(folder.names, "")).ranks[ONLY_RANK]
+        return open_checkpoint(tmp_path).tensors
 
     save_chunks(tmp_path, state["whole"], GRID, dcp.HuggingFaceStorageWriter(str(tmp_path), save_distributed=True))
     assert opened()["w"].read().tolist() == state["whole"].tolist()

@@ -9,6 +9,8 @@ from folder_tools import GOLDEN, source_of
 from weightsmith import convert, verify
 from weightsmith.checkpoint.tensors import FileStore
 from weightsmith.reference import read_ahead
+from weightsmith.verification.checks import unread as checks
+from weightsmith.verification.evidence import unread as evidence
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="this system takes no advice")
 
@@ -26,16 +28,21 @@ def test_experts_are_fetched_before_they_are_read_and_not_long_before(tmp_path, 
     source = source_of("step3p5")
     folder = convert(source, tmp_path / "out", tp=ranks).out if ranks else source
     size = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-    fetched, reads, read_into = {}, [], FileStore.read_into
+    fetched, reads, unread, read_into = {}, [], [], FileStore.read_into
 
     def advise(descriptor, offset, length, _):
         fetched.update(dict.fromkeys((os.fstat(descriptor).st_ino, at) for at in range(offset, offset + length)))
 
     def read(store, offset, buffer):
-        if fetched:  # Headers and the checks of structure come first.
+        if fetched and not unread:  # Headers and the checks of structure come first, and unread tensors last.
             reads.append(((os.stat(store.path).st_ino, offset) in fetched, len(buffer), len(fetched)))
         read_into(store, offset, buffer)
 
+    def describe(tensor):
+        unread.append(tensor)
+        return evidence.describe(tensor)
+
+    monkeypatch.setattr(checks, "describe", describe)
     monkeypatch.setattr(read_ahead, "ThreadPoolExecutor", AtOnce)
     monkeypatch.setattr(read_ahead, "WINDOW_BYTES", size // 10)
     monkeypatch.setattr(os, "posix_fadvise", advise)

@@ -1,7 +1,6 @@
 """Whose results count, for each kind of golden, cast and source. A wrong choice here is a false pass."""
 
 import shutil
-from functools import partial
 
 import pytest
 import torch
@@ -10,7 +9,8 @@ from folder_tools import config_of, load, rewrite, save, source_of, variant
 from safetensors.torch import load_file, save_file
 
 from weightsmith import convert, record_golden, verify
-from weightsmith.reference.families import llama
+from weightsmith.reference.decoder import Defaults
+from weightsmith.reference.families import qwen
 
 CASE, DOWN, EMBEDDING = "qwen2", "model.layers.1.mlp.down_proj.weight", "model.embed_tokens.weight"
 
@@ -114,9 +114,17 @@ def with_biases(tensors):
         tensors[name.replace("weight", "bias")] = tensors[name][:, 0].clone()
 
 
-def test_a_default_that_has_changed_since_the_recording_is_a_finding(tmp_path, monkeypatch):
-    config = {key: value for key, value in config_of(source_of("llama")).items() if key != "rms_norm_eps"}
+def test_null_is_not_absent(tmp_path):
+    config = config_of(source_of("llama")) | {"architectures": ["MistralForCausalLM"], "model_type": "mistral"}
     source = save(tmp_path / "source", load(source_of("llama")), config)
+    folder = save(tmp_path / "folder", load(source), config | {"sliding_window": None})
+    (finding,) = verify(folder, source=source, tokens=4).findings
+    assert (finding.key, finding.confirmed) == ("sliding_window", True)
+
+
+def test_a_default_of_ours_that_has_changed_since_the_recording_is_not_the_folders_fault(tmp_path, monkeypatch):
+    config = {key: value for key, value in config_of(source_of("qwen2")).items() if key != "max_position_embeddings"}
+    source = save(tmp_path / "source", load(source_of("qwen2")), config)
     record_golden(source, tmp_path / "golden", tokens=4, oracle="reference")
-    monkeypatch.setattr(llama, "Defaults", partial(llama.Defaults, eps=2e-6))
-    assert [finding.key for finding in verify(source, golden=tmp_path / "golden").findings] == ["rms_norm_eps"]
+    monkeypatch.setattr(qwen, "Defaults", lambda **given: Defaults(**given | {"positions": 999}))
+    assert verify(source, golden=tmp_path / "golden").verdict == "pass"

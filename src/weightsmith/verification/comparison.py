@@ -7,8 +7,9 @@ from functools import cached_property
 import torch
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.reference import drafts
-from weightsmith.reference.loader import Loader
+from weightsmith.reference.loader import Loader, bind
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
@@ -53,10 +54,26 @@ class Comparison:
     def moved(self) -> dict[str, list[int]]:
         """The weights that are stored in the source's form, with the experts whose bits differ from it."""
         expected, found, facts = self.baseline.digests, self.observation.digests, self.baseline.facts
+        computed = self._computed_on_the_way() if expected else set()
         return {
             name: (own != expected[name]).nonzero().flatten().tolist()
             for name, own in found.items()
             if facts and name in expected and facts.forms.get(name) == self.observation.forms.get(name)
+            if name not in computed
+        }
+
+    def _computed_on_the_way(self) -> set[str]:
+        """An offset that is added for one layout and taken off for the next does not give the same bits back."""
+        subject, manifest = self.subject, self.subject.checkpoint.manifest
+        if manifest is None or manifest.recipe is None:
+            return set()
+        passed = {manifest.source.layout, manifest.recipe_input} & subject.family.layouts.keys() - {subject.layout}
+        others = [bind(subject.checkpoint, subject.family, layout, SINGLE).stored for layout in passed]
+        return {
+            name
+            for name, own in subject.binding.stored.items()
+            for other in (each.get(name, own) for each in others)
+            if (own.offset, own.logarithm) != (other.offset, other.logarithm)
         }
 
     @cached_property

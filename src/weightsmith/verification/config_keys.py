@@ -76,7 +76,8 @@ def _between(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Changes:
         if drafts_left_out and isinstance(wanted, list) and isinstance(found, list) and len(found) == layers:
             wanted = wanted[: len(found)]  # The drafts' own entries go with them.
         same = found == wanted or json.dumps(found) == json.dumps(wanted)  # NaN is unequal to itself.
-        if not (same or is_set_aside(key) or (key in DROPPABLE_COUNTS and not found)):
+        withdrawn = drafts_left_out and not found and (key in DROPPABLE_COUNTS or key.startswith("mtp_"))
+        if not (same or is_set_aside(key) or withdrawn or (key in DROPPABLE_COUNTS and not found and not wanted)):
             changes[key] = found, wanted
     return changes
 

@@ -13,7 +13,7 @@ from weightsmith.reference.settings import DROPPABLE_COUNTS
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.verification.baseline import refuse_as_another_models, reshaped, shares_names
-from weightsmith.verification.config_keys import SCHEME, changed, is_set_aside
+from weightsmith.verification.config_keys import SCHEME, changed, is_set_aside, spelt_alike
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import Facts, RecordedGolden
@@ -80,11 +80,12 @@ def _changes(subject: Subject, config: Config, facts: Facts) -> tuple[Finding, .
         if json.dumps(value) != json.dumps(settings.get(key, value)) and value != settings[key]
         if not is_set_aside(key) and not (key in DROPPABLE_COUNTS and not value)
     }
-    # A default that follows from another key, as layer_types does, is not a second fault. It is the only one where
-    # no key that we read was edited, as when a plugin or transformers has changed a default since the recording.
+    # A default that follows from another key, as layer_types does, is not a second fault. Null for absent is no edit
+    # here, and may change a default. One that differs though the files agree has changed since the recording.
     ours, theirs = own.values.readable(), config.values.readable()
     edited = {key for key in changes if ours.get(root := key.partition(".")[0]) != theirs.get(root)}
-    changes = {key: values for key, values in changes.items() if key in edited or not edited}
+    if edited or spelt_alike(own, config):
+        changes = {key: values for key, values in changes.items() if key in edited}
     if own.architecture != config.architecture:
         changes["architectures"] = own.architecture, config.architecture
     if config.values.get(SCHEME) and own.values.get(SCHEME):

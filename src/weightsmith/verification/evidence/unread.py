@@ -31,10 +31,11 @@ def describe(tensor: StoredTensor, cast: str | None = None) -> Unread:
         if not values.is_floating_point():
             plain.update(piece.view("u1").data)
             continue
-        values = values.double()
+        narrow = values.float()
+        values = values if tensor.dtype == "F64" and not narrow.double().equal(values) else narrow
         finite &= bool(values.isfinite().all())
         plain.update(values.numpy().data)
         if cast:
-            rounded.update(values.to(torch_dtype(cast)).double().numpy().data)
+            rounded.update(values.to(torch_dtype(cast)).float().numpy().data)
     digests = [plain, rounded] if cast and tensor.dtype in FLOATS else [plain]
     return Unread(tensor.dtype, tensor.shape, [each.hexdigest() for each in digests], finite)

@@ -63,8 +63,7 @@ def _sharded_state(binding: Binding, name: str, blocks: Mapping[str, BindBlock],
         binding.put(replace(binding.stored[embedding], name=head))
     elif binding.tied and {embedding, head} <= binding.headers.keys():
         binding.copies[head] = embedding
-    if not binding.rank_files:
-        binding.warnings.append("vLLM's sharded_state loader only finds files named model-rank-R-part-P.safetensors.")
+    binding.needs_rank_files = True
 
 
 def _renumber(binding: Binding, drafts: list[Block]) -> None:
