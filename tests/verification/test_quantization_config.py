@@ -111,12 +111,20 @@ def test_the_fp8_methods_activation_scheme_is_held_to_the_input_scales(folders, 
     assert keys == (set() if static == (stored == "static") else {"activation_scheme"})
 
 
-def test_a_list_that_the_source_has_wrong_fails_too(folders, tmp_path):
+def test_a_list_that_the_source_has_wrong_fails_until_it_is_mended(folders, tmp_path):
     source = shutil.copytree(folders["block", "hf"], tmp_path / "source")
     (source / "config.json").write_text(json.dumps(config_of(source) | {KEY: BLOCK}))
     report = verify(convert(source, tmp_path / "out").out, tokens=8)
     assert report.verdict == "fail"
     assert [(f.tensor, f.key) for f in report.findings] == [("config.json", f"{KEY}.modules_to_not_convert")]
+    assert verify(folders["block", "hf"], source=source, tokens=8).verdict == "pass"
+
+
+def test_waiving_another_key_does_not_hide_a_wrong_list(folders, tmp_path):
+    copy = shutil.copytree(folders["block", "hf"], tmp_path / "copy")
+    (copy / "config.json").write_text(json.dumps(config_of(copy) | {KEY: BLOCK, "max_position_embeddings": 77}))
+    report = verify(copy, source=folders["block", "hf"], tokens=8, allow=["max_position_embeddings"])
+    assert [finding.key for finding in report.findings] == [f"{KEY}.modules_to_not_convert"]
 
 
 @pytest.mark.parametrize("settings", [{"quant_method": "bitsandbytes", "load_in_4bit": True}, compressed("group")])

@@ -35,6 +35,8 @@ from weightsmith.reference.subject import Subject
 from weightsmith.reference.unbundled import load_unbundled
 from weightsmith.support.errors import InputError
 
+_LOST = "has no quantization_config, but the folder holds quantised tensors"
+
 
 @dataclass(frozen=True)
 class Loader:
@@ -67,8 +69,7 @@ class Loader:
         coarsen(binding, quantized, gathered)
         ranks, problems = inspect_structure(binding, quantized, gathered)
         if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
-            lost = "has no quantization_config, but the folder holds quantised tensors"
-            problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, lost, key=SCHEME_KEY), *problems]
+            problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, _LOST, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
         subject = Subject(checkpoint, layout, family, binding, reader, problems, programs_of(binding.model))
         if not subject.programs:
@@ -84,9 +85,13 @@ class Loader:
         return self.load(align_names(checkpoint, names), layout, split)
 
     def under(self, subject: Subject, config: Config) -> Subject:
-        """The same tensors, read with another config."""
+        """The same tensors, read with another config. Whether its own quantization_config fits them still counts."""
         checkpoint = replace(subject.checkpoint, optional_config=config)
-        return self.load(checkpoint, subject.layout, subject.binding.parallelism)
+        other = self.load(checkpoint, subject.layout, subject.binding.parallelism)
+        # One that was lost is among the differences between the two configs.
+        own = [p for p in subject.problems if p.mistake is Mistake.STALE_CONFIG and p.explanation != _LOST]
+        rest = [problem for problem in other.problems if problem.mistake is not Mistake.STALE_CONFIG]
+        return replace(other, problems=[*own, *rest])
 
     def _family(self, checkpoint: Checkpoint, layout: str) -> Family | None:
         """None if transformers must stand in."""
