@@ -86,7 +86,7 @@ def test_the_serve_line_carries_the_flags(tmp_path):
     line = convert(source_of("qwen3-moe"), "out", pp=2, dry_run=True, **SPARE).serve
     assert line == (
         "vllm serve out --load-format sharded_state --tensor-parallel-size 2 --pipeline-parallel-size 2 "
-        "--enable-expert-parallel --enable-eplb --eplb-config.num_redundant_experts 2"
+        "--enable-expert-parallel --enable-eplb --eplb-config.num_redundant_experts 2 --moe-backend triton"
     )
     assert convert(source_of("mimo"), "out", dry_run=True).serve.endswith(
         "--tensor-parallel-size 1 --trust-remote-code"

@@ -80,10 +80,10 @@ def _changes(subject: Subject, config: Config, facts: Facts) -> tuple[Finding, .
         if json.dumps(value) != json.dumps(settings.get(key, value)) and value != settings[key]
         if not is_set_aside(key) and not (key in DROPPABLE_COUNTS and not value)
     }
-    # A default that follows from another key, as layer_types does, is not a second fault. Null for absent is no edit
-    # here, and may change a default. One that differs though the files agree has changed since the recording.
+    # A default that follows from another key, as layer_types does, is not a second fault. One that differs
+    # though the files agree is a default of ours that has changed since the recording.
     ours, theirs = own.values.readable(), config.values.readable()
-    edited = {key for key in changes if ours.get(root := key.partition(".")[0]) != theirs.get(root)}
+    edited = {key for key in changes if ours.get(root := key.partition(".")[0], ...) != theirs.get(root, ...)}
     if edited or spelt_alike(own, config):
         changes = {key: values for key, values in changes.items() if key in edited}
     if own.architecture != config.architecture:
