@@ -8,6 +8,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.reference.model import Model
 from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.projections import random_bits
+from weightsmith.verification.evidence.side_files.loading import loaded_tokenizer
 from weightsmith.verification.golden.files import MOST_TOKENS
 
 DEFAULT_TOKENS = 256
@@ -59,11 +60,9 @@ def _encode(checkpoint: Checkpoint, text: str, trust: bool, most: int | None) ->
             tokenizer.no_padding()
             encoding = tokenizer.encode(text)
             return encoding.ids[:most], text[: max((end for _, end in encoding.offsets[:most]), default=0)]
-        from transformers import AutoTokenizer
-
-        slow = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust)
-        ids = slow.encode(text)[:most]
-        return ids, str(slow.decode(ids))
+        with loaded_tokenizer(checkpoint, trust) as slow:
+            ids = slow.encode(text)[:most]
+            return ids, str(slow.decode(ids))
     except Exception as error:  # Both libraries raise bare Exceptions.
         reason = " ".join(str(error).split())[:200]
         raise InputError(f"{checkpoint.location}: its tokenizer cannot be used ({reason}).") from None

@@ -1,0 +1,94 @@
+"""The generation settings as they take effect, and the stop tokens."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.side_files import GENERATION_NAME, Purpose
+from weightsmith.checkpoint.tokens import ids_in
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.verification.checks.side.settings import key_findings, unequal_keys
+from weightsmith.verification.checks.side.sides import MISSING, Sides, contrast, differs
+from weightsmith.verification.evidence.side_files import SideFacts
+from weightsmith.verification.evidence.side_files.loading import NotLoaded, using_transformers
+from weightsmith.verification.verdict import Result
+
+_DEFAULTS = {
+    **dict.fromkeys(["temperature", "top_p", "typical_p", "repetition_penalty", "encoder_repetition_penalty"], 1),
+    **dict.fromkeys(["length_penalty", "num_beams", "num_beam_groups", "num_return_sequences"], 1),
+    **dict.fromkeys(["min_length", "min_new_tokens", "min_p", "epsilon_cutoff", "eta_cutoff", "diversity_penalty"], 0),
+    **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], 0),
+    **dict.fromkeys(["presence_penalty", "frequency_penalty"], 0),
+    **dict.fromkeys(["do_sample", "early_stopping", "remove_invalid_values", "renormalize_logits"], False),
+    **dict.fromkeys(["output_attentions", "output_hidden_states", "output_scores", "output_logits"], False),
+    "return_dict_in_generate": False,
+    "use_cache": True,
+}
+"""Not top_k or max_length: engines obey those only where they are stated, and differ where they are not."""
+
+
+def compare_generation(sides: Sides) -> Iterator[Result]:
+    """Where neither side has the file, the config holds these settings, and is compared as a whole elsewhere."""
+    if not (change := sides.changes(Purpose.SETTINGS).get(GENERATION_NAME)):
+        return
+    try:
+        was = _in_effect(sides.expected, sides.expected_config)
+    except NotLoaded as error:
+        yield differs(GENERATION_NAME, Mistake.SETTINGS, f"{change}, and the source's cannot be loaded ({error})")
+        return
+    try:
+        now = _in_effect(sides.found, sides.checkpoint.config.raw)
+    except NotLoaded as error:
+        yield differs(GENERATION_NAME, Mistake.UNLOADABLE, f"is refused by transformers ({error})")
+        return
+    if change == MISSING:
+        effects = {key: f"{key} as {contrast(value, wanted)}" for key, wanted, value in unequal_keys(was, now)}
+        explanation = MISSING + (f", so the config gives {'; '.join(effects.values())}" if effects else "")
+        yield differs(
+            GENERATION_NAME, Mistake.STOP_TOKENS if "eos_token_id" in effects else Mistake.SIDE_FILE, explanation
+        )
+        return
+    if GENERATION_NAME not in sides.expected.settings:
+        # Saving a model also writes the ids that its class has by default, as that class loads them.
+        was = {
+            key: now[key] for key, value in _class_defaults(sides.expected_config).items() if now.get(key) == value
+        } | was
+    yield from key_findings(GENERATION_NAME, was, now)
+
+
+def _in_effect(facts: SideFacts, config: Mapping[str, Any]) -> dict[str, Any]:
+    """The file counts alone where there is one: no key of it falls back on the config."""
+    with using_transformers() as transformers:
+        if GENERATION_NAME in facts.settings:
+            values = json.loads(facts.settings[GENERATION_NAME])
+            values |= transformers.GenerationConfig(**values).to_dict()
+        else:
+            values = transformers.GenerationConfig.from_model_config(dict(config)).to_dict()
+    return _plain(values)
+
+
+def _class_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        with using_transformers() as transformers:
+            built = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(dict(config))))
+            return _plain(transformers.GenerationConfig.from_model_config(built).to_dict())
+    except NotLoaded:
+        return {}
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    stated = {key: value for key, value in values.items() if value is not None}
+    stops = stated.get("eos_token_id")
+    if type(stops) is int or (isinstance(stops, list) and all(type(each) is int for each in stops)):
+        stated["eos_token_id"] = ids_in(stops)
+    return _DEFAULTS | stated
+
+
+def compare_stop_ids(expected: SideFacts, found: SideFacts, file: str = CONFIG_NAME) -> Iterator[Result]:
+    """A list may gain ids that the other file already had."""
+    wanted, actual = ({i for ids in facts.stop_ids.values() for i in ids} for facts in (expected, found))
+    was, now = expected.stop_ids.get(file, []), found.stop_ids.get(file, [])
+    if now != was and not (wanted == actual and set(now) >= set(was)):
+        explanation = f"gives the stop tokens {now}, where the source gives {was}"
+        yield differs(file, Mistake.STOP_TOKENS, explanation, "eos_token_id")
