@@ -1,5 +1,6 @@
 """What a checkpoint's files say of its token ids, read without a tokenizer library, and where they disagree."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -38,7 +39,11 @@ class StatedTokens:
         self._checkpoint = checkpoint
 
     def object_in(self, name: str) -> dict[str, Any]:
-        return self._decoded(name, dict[str, Any]) or {}
+        try:
+            value = json.loads(self._checkpoint.side_files[name].read())
+        except (KeyError, ValueError, RecursionError):
+            return {}
+        return value if isinstance(value, dict) else {}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -87,12 +92,8 @@ class StatedTokens:
 
     @cached_property
     def _file(self) -> _TokenizerFile | None:
-        file: _TokenizerFile | None = self._decoded(TOKENIZER_NAME, _TokenizerFile)
-        return file
-
-    def _decoded(self, name: str, shape: Any) -> Any:
         try:
-            return msgspec.json.decode(self._checkpoint.side_files[name].read(), type=shape)
+            return msgspec.json.decode(self._checkpoint.side_files[TOKENIZER_NAME].read(), type=_TokenizerFile)
         except (KeyError, ValueError, msgspec.DecodeError, RecursionError):
             return None
 

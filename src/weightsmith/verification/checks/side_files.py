@@ -14,11 +14,12 @@ from weightsmith.support.text import listing
 from weightsmith.verification.checks.side.doubled_bos import doubled_bos
 from weightsmith.verification.checks.side.files import compare_files
 from weightsmith.verification.checks.side.format_1 import compare_format_1
-from weightsmith.verification.checks.side.generation import compare_generation, compare_stop_ids
+from weightsmith.verification.checks.side.generation import compare_generation
 from weightsmith.verification.checks.side.processors import PROCESSOR_FILES, compare_processors
 from weightsmith.verification.checks.side.refusals import unloadable_files, unreadable_files
 from weightsmith.verification.checks.side.settings import compare_stated
 from weightsmith.verification.checks.side.sides import Sides, differs, uncompared, warning
+from weightsmith.verification.checks.side.stop_tokens import compare_stop_tokens
 from weightsmith.verification.checks.side.tokenizer import compare_tokenizers
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.side_files.digests import digest_of
@@ -56,7 +57,7 @@ def judge_side_files(
         trust_remote_code=trust,
         refused=refused,
     )
-    yield from compare_stop_ids(expected, found)
+    yield from compare_stop_tokens(sides)
     if not stands_alone and not found.named(Purpose.TOKENIZER):
         yield from _compare_a_part(sides)
     elif expected.files is None:

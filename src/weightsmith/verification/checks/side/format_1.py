@@ -6,8 +6,8 @@ from weightsmith.checkpoint.side_files import GENERATION_NAME, TEMPLATE_NAMES, T
 from weightsmith.checkpoint.tokens import StatedTokens
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.support.text import listing
-from weightsmith.verification.checks.side.generation import compare_stop_ids
 from weightsmith.verification.checks.side.sides import ADDED, CHANGED, MISSING, Sides, differs, uncompared
+from weightsmith.verification.checks.side.stop_tokens import other_stop_tokens, same_stop_tokens
 from weightsmith.verification.evidence.side_files.digests import digest_of, value_digest
 from weightsmith.verification.verdict import Result
 
@@ -16,9 +16,10 @@ _JINJA, _JSON = TEMPLATE_NAMES
 
 def compare_format_1(sides: Sides) -> Iterator[Result]:
     expected, found, files = sides.expected, sides.found, sides.checkpoint.side_files
-    # Without stop tokens of its own, it is as if the file were absent, and the config's count.
-    if found.stop_ids[GENERATION_NAME] or _all_stops(sides, True) != _all_stops(sides, False):
-        yield from compare_stop_ids(expected, found, GENERATION_NAME)
+    was, now = (facts.stop_ids.get(GENERATION_NAME, []) for facts in (expected, found))
+    # Where it gives none, the config's count.
+    if was != now and not (same_stop_tokens(sides) and (not now or set(now) >= set(was))):
+        yield other_stop_tokens(GENERATION_NAME, "eos_token_id", was, now)
     digests = {name: value_digest(name, file.read()) for name, file in files.items() if TOKENIZER_FILE.fullmatch(name)}
     for name in sorted({*expected.tokenizer, *digests} - sides.refused):
         if expected.tokenizer.get(name) != digests.get(name):
@@ -33,10 +34,6 @@ def compare_format_1(sides: Sides) -> Iterator[Result]:
     )
     if len(templates) > 1:
         yield uncompared("all but one of the chat templates: the golden is of format 1, so record it again")
-
-
-def _all_stops(sides: Sides, of_source: bool) -> set[int]:
-    return {each for ids in (sides.expected if of_source else sides.found).stop_ids.values() for each in ids}
 
 
 def _templates(sides: Sides) -> dict[str, str]:

@@ -1,7 +1,8 @@
-"""The generation settings as they take effect, and the stop tokens."""
+"""The generation settings as they take effect."""
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME
@@ -23,14 +24,15 @@ _DEFAULTS = {
     **dict.fromkeys(["do_sample", "early_stopping", "remove_invalid_values", "renormalize_logits"], False),
     **dict.fromkeys(["output_attentions", "output_hidden_states", "output_scores", "output_logits"], False),
     "return_dict_in_generate": False,
-    "use_cache": True,
 }
 """Not top_k or max_length: engines obey those only where they are stated, and differ where they are not."""
+_CONFIG_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id", "output_attentions", "output_hidden_states")
 
 
 def compare_generation(sides: Sides) -> Iterator[Result]:
-    """Where neither side has the file, the config holds these settings, and is compared as a whole elsewhere."""
     if not (change := sides.changes(Purpose.SETTINGS).get(GENERATION_NAME)):
+        if GENERATION_NAME not in sides.checkpoint.side_files:
+            yield from _compare_configs(sides)
         return
     try:
         was = _in_effect(sides.expected, sides.expected_config)
@@ -49,12 +51,19 @@ def compare_generation(sides: Sides) -> Iterator[Result]:
             GENERATION_NAME, Mistake.STOP_TOKENS if "eos_token_id" in effects else Mistake.SIDE_FILE, explanation
         )
         return
-    if GENERATION_NAME not in sides.expected.settings:
-        # Saving a model also writes the ids that its class has by default, as that class loads them.
-        was = {
-            key: now[key] for key, value in _class_defaults(sides.expected_config).items() if now.get(key) == value
-        } | was
     yield from key_findings(GENERATION_NAME, was, now)
+
+
+def _compare_configs(sides: Sides) -> Iterator[Result]:
+    """Without the file, transformers takes these settings from the config, though the model's class drops them."""
+    configs = sides.expected_config, sides.checkpoint.config.raw
+    if all(key.endswith(("dtype", "_token_id")) for key, _, _ in unequal_keys(*configs)):
+        return
+    with suppress(NotLoaded):  # The config's own check finds one that transformers refuses.
+        was, now = (
+            {k: v for k, v in _in_effect(SideFacts(), c).items() if not k.endswith(_CONFIG_KEYS)} for c in configs
+        )
+        yield from key_findings(CONFIG_NAME, was, now)
 
 
 def _in_effect(facts: SideFacts, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,27 +77,9 @@ def _in_effect(facts: SideFacts, config: Mapping[str, Any]) -> dict[str, Any]:
     return _plain(values)
 
 
-def _class_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        with using_transformers() as transformers:
-            built = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(dict(config))))
-            return _plain(transformers.GenerationConfig.from_model_config(built).to_dict())
-    except NotLoaded:
-        return {}
-
-
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
     stated = {key: value for key, value in values.items() if value is not None}
     stops = stated.get("eos_token_id")
     if type(stops) is int or (isinstance(stops, list) and all(type(each) is int for each in stops)):
         stated["eos_token_id"] = ids_in(stops)
     return _DEFAULTS | stated
-
-
-def compare_stop_ids(expected: SideFacts, found: SideFacts, file: str = CONFIG_NAME) -> Iterator[Result]:
-    """A list may gain ids that the other file already had."""
-    wanted, actual = ({i for ids in facts.stop_ids.values() for i in ids} for facts in (expected, found))
-    was, now = expected.stop_ids.get(file, []), found.stop_ids.get(file, [])
-    if now != was and not (wanted == actual and set(now) >= set(was)):
-        explanation = f"gives the stop tokens {now}, where the source gives {was}"
-        yield differs(file, Mistake.STOP_TOKENS, explanation, "eos_token_id")

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from weightsmith.checkpoint.config import CONFIG_NAME
@@ -121,7 +122,6 @@ def _compare_processor(sides: Sides) -> Iterator[Result]:
 
 
 def _class_of(files: Mapping[str, dict[str, Any]], config: Mapping[str, Any]) -> object:
-    from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
-
+    by_model_type = import_module("transformers.models.auto.processing_auto").PROCESSOR_MAPPING_NAMES
     stated = (values[_CLASS] for values in (*files.values(), config) if values.get(_CLASS))
-    return next(stated, PROCESSOR_MAPPING_NAMES.get(str(config.get("model_type"))))
+    return next(stated, by_model_type.get(str(config.get("model_type"))))

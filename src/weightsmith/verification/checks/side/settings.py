@@ -8,8 +8,8 @@ from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.checks.side.sides import CHANGED, Sides, contrast, differs
 from weightsmith.verification.verdict import Result
 
-_INERT = ("transformers_version", "__version__", "_from_model_config", "_commit_hash")
-"""Notes on what wrote the file."""
+_INERT = ("transformers_version", "__version__", "_from_model_config", "_commit_hash", "use_cache")
+"""Notes on what wrote the file, and a switch for speed that trainers leave off."""
 
 
 def compare_stated(sides: Sides, name: str, change: str) -> Iterator[Result]:

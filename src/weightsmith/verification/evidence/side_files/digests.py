@@ -8,7 +8,7 @@ import xxhash
 from weightsmith.checkpoint.side_files import TOKENIZER_SETTINGS_NAME, Purpose, purpose_of
 
 _LONGEST_VALUE = 4000
-_DEEPEST = 16
+_LEVELS_KEPT = 2
 
 
 def digest_of(content: Any) -> str:
@@ -33,8 +33,8 @@ def value_digest(name: str, data: bytes) -> str:
 
 
 def as_text(value: Any) -> str:
-    """JSON in which each long list or string, such as a bank of filters, is replaced by its digest."""
-    return json.dumps(_shortened(value, _DEEPEST), sort_keys=True, separators=(",", ":"))
+    """JSON in which each long value within a section, such as a bank of filters, is replaced by its digest."""
+    return json.dumps(_shortened(value, _LEVELS_KEPT), sort_keys=True, separators=(",", ":"))
 
 
 def _shortened(value: Any, depth: int) -> Any:

@@ -30,13 +30,13 @@ class TableSketch(msgspec.Struct, frozen=True):
     count: int
     sums: list[tuple[int, int]]
     """For the places that leave each remainder: the sums of hash and of place * hash, modulo a prime."""
-    samples: dict[int, str]
+    samples: list[tuple[int, str]]
 
     @staticmethod
     def of(entries: Entries) -> "TableSketch":
         ordered = sorted(entries.items())
         spread = [*ordered[:: len(ordered) // _SAMPLES + 1], *ordered[-1:]]
-        samples = {place: text for place, text in spread if len(text) <= _LONGEST_SAMPLE}
+        samples = [(place, text) for place, text in spread if len(text) <= _LONGEST_SAMPLE]
         sums = _sums(entries, min(_BUCKETS, len(entries) + 1))
         return TableSketch(digest_of(ordered), len(entries), sums, samples)
 
@@ -45,7 +45,8 @@ class TableSketch(msgspec.Struct, frozen=True):
 
     def example(self, entries: Entries) -> Mismatch | None:
         """Where one entry of a bucket differs, the quotient of the changes in its two sums is that entry's place."""
-        buckets, places = len(self.sums), len(entries) + self.count + max(self.samples, default=0)
+        samples = dict(self.samples)
+        buckets, places = len(self.sums), len(entries) + self.count + max(samples, default=0)
         solved = {}
         for bucket, (was, now) in enumerate(zip(self.sums, _sums(entries, buckets), strict=True)):
             if change := (was[0] - now[0]) % _PRIME:
@@ -53,9 +54,9 @@ class TableSketch(msgspec.Struct, frozen=True):
                 if place % buckets == bucket and (place in entries or place <= places):
                     solved[place] = (change + (_hash(entries[place]) if place in entries else 0)) % _PRIME
         if not solved:
-            return next((Mismatch(*each) for each in self.samples.items() if entries.get(each[0]) != each[1]), None)
+            return next((Mismatch(*each) for each in self.samples if entries.get(each[0]) != each[1]), None)
         place, hashed = min(solved.items())
-        known = [*self.samples.values(), *(entries[other] for other in solved if other in entries)]
+        known = [*samples.values(), *(entries[other] for other in solved if other in entries)]
         return Mismatch(place, next((text for text in known if _hash(text) == hashed), None), not hashed)
 
 

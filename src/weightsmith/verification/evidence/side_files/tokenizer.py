@@ -31,6 +31,7 @@ _RULES = ("normalizer", "pre_tokenizer", "decoder")
 _NOT_SETTINGS = ("name_or_path", "verbose", "backend", "chat_template", "add_prefix_space")
 """The last is a part of the rules, where it has any effect."""
 _NOTES_ON_LOADING = ("is_local", "local_files_only")
+_LONGEST_OPTION = 1000
 _FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
 
 
@@ -142,7 +143,8 @@ def _options(tokenizer: Any) -> dict[str, str]:
         plain = isinstance(value, str | int | float | None) or key in tokenizer.init_kwargs or key.endswith("_names")
         is_path = key.endswith(("_file", "_path")) or (isinstance(value, str) and tokenizer.name_or_path in value)
         if plain and not is_path and not key.startswith("_") and key not in _NOT_SETTINGS:
-            found[key] = as_text(json.loads(json.dumps(value, default=lambda _: "an object", skipkeys=True)))
+            text = json.dumps(value, default=lambda _: "an object", skipkeys=True)
+            found[key] = text if len(text) <= _LONGEST_OPTION else as_text(digest_of(json.loads(text)))
     return found
 
 
