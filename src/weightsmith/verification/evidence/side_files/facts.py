@@ -2,14 +2,12 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.folders import LocalFolder
 from weightsmith.checkpoint.manifest import MANIFEST_NAME
 from weightsmith.checkpoint.side_files import Purpose, purpose_of
 from weightsmith.checkpoint.tokens import StatedTokens
@@ -92,11 +90,9 @@ def stated_facts(checkpoint: Checkpoint) -> SideFacts:
 
 
 def _others(checkpoint: Checkpoint) -> list[str]:
-    """A subfolder of which nothing is used counts as one. A lone file has no folder of its own."""
-    if Path(checkpoint.location).is_file():
-        return []
+    """A subfolder of which nothing is used counts as one."""
     used = {CONFIG_NAME, MANIFEST_NAME, *checkpoint.side_files}
     used |= {path.relative_to(checkpoint.folder).as_posix() for path in checkpoint.weight_files}
     folders = {name.partition("/")[0] for name in used}
-    left = [name.partition("/") for name in LocalFolder(checkpoint.folder).names if name not in used]
+    left = [name.partition("/") for name in checkpoint.names if name not in used]
     return list(dict.fromkeys(head + slash + (rest if head in folders else "") for head, slash, rest in left))

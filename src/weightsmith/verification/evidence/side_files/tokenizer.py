@@ -35,7 +35,7 @@ _LONGEST_OPTION = 1000
 _FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
 
 
-class Probe(msgspec.Struct, frozen=True):
+class EncodedText(msgspec.Struct, frozen=True):
     text: str
     ids: str
     """As JSON, and so is the next."""
@@ -51,7 +51,7 @@ class TokenizerTraits(msgspec.Struct, frozen=True):
     """Empty for a tokenizer written in Python, whose rules cannot be read."""
     special: dict[str, str]
     options: dict[str, str]
-    probes: list[Probe]
+    probes: list[EncodedText]
     pair: str
     stated: dict[str, str]
     """By `file: key`, digests of what the files say. A class may overrule it, where other loaders do not."""
@@ -148,12 +148,12 @@ def _options(tokenizer: Any) -> dict[str, str]:
     return found
 
 
-def _probe(tokenizer: Any, text: str) -> Probe:
+def _probe(tokenizer: Any, text: str) -> EncodedText:
     def decoded() -> list[str]:
         ids = tokenizer.encode(text)
         return list(dict.fromkeys(tokenizer.decode(ids, skip_special_tokens=skip) for skip in (False, True)))
 
-    return Probe(text, _tried(lambda: tokenizer.encode(text)), _tried(decoded))
+    return EncodedText(text, _tried(lambda: tokenizer.encode(text)), _tried(decoded))
 
 
 def _tried(action: Callable[[], Any]) -> str:
