@@ -1,12 +1,14 @@
 """Explains each weight whose fingerprint is wrong. A repair is tested on the weight alone, with no forward pass."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 
 from torch import Tensor
 
+from weightsmith.checkpoint.tensors import Shape
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.subject import Subject
@@ -14,17 +16,21 @@ from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import spans
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis import catalogue
-from weightsmith.verification.diagnosis.faults import Fault, fault_in
-from weightsmith.verification.diagnosis.losses import describe_loss, solve_lone_nan
+from weightsmith.verification.diagnosis.causes import Causes, Signs
+from weightsmith.verification.diagnosis.faults import THE_SOURCE, Fault, fault_in
+from weightsmith.verification.diagnosis.lookup import FingerprintIndex
+from weightsmith.verification.diagnosis.losses import solve_lone_nan
 from weightsmith.verification.diagnosis.permutations import short_name
 from weightsmith.verification.diagnosis.repair import Attempt, Repair, Repairer
 from weightsmith.verification.diagnosis.screening import Screening, residue
-from weightsmith.verification.evidence.fingerprints import Fingerprints, block_rows, mismatch, wrong_experts
+from weightsmith.verification.evidence.fingerprints import Fingerprints, mismatch, wrong_experts
 from weightsmith.verification.report import Finding
 
 FindSource = Callable[[], Subject | None]
 _Place = tuple[Weight, int]
 """A weight, and one of its experts."""
+_Indexes = Mapping[tuple[Shape, bool], FingerprintIndex[_Place]]
+"""By the weights' shape, and by whether they are wrong."""
 _OF_WHOLE_TENSORS = (Mistake.PARTS_SWAPPED, Mistake.INTERLEAVED, Mistake.TP_SPLIT)
 
 
@@ -51,6 +57,8 @@ class _Explainer:
         self.wrong = dict(comparison.wrong)
         self.weights = [weight for weight in self.subject.weights if weight.name in self.observed]
         self.screening = Screening(self.subject, repairer, self.tolerance)
+        self.truth = cache(self._truth)
+        self.causes = Causes(comparison, self.truth)
         self.found_at: dict[_Place, _Place] = {}
         """Where the right values lie, for those that were only misplaced."""
 
@@ -67,7 +75,7 @@ class _Explainer:
         faults = [self._fault(members, patches) for members in groups.values()]
         return self._with_layers_merged(faults, [next(iter(members)) for members in groups.values()])
 
-    def truth(self, weight: Weight, expert: int) -> Rows | None:
+    def _truth(self, weight: Weight, expert: int) -> Rows | None:
         """The right values: a vector's from the golden, a matrix's from a source that matches it."""
         expected = self.expected.get(weight.name)
         if expected is None:
@@ -107,38 +115,24 @@ class _Explainer:
         if filled and (left := residue(weight, expected, expert, filled.rows[weight])) <= self.tolerance:
             return Attempt(filled, left)
         rough = self.screening.best(weight, expert, expected, observed) if sound else None
-        if rough and rough.distance <= self.tolerance:
+        if rough and not rough.guess:
             return rough
-        named, truth = self._name(weight, expert, rough, sound), self.truth(weight, expert)
-        if named is None:
-            return Attempt(self._unknown(weight, expert, truth))
-        restored = truth and replace(named.repair, rows={weight: truth}, undo="with the right values in its place")
-        return Attempt(restored, 0) if restored else named
+        return self.causes.name(Signs(weight, expert, observed, rough, self._copied(weight, expert) if sound else None))
 
-    def _name(self, weight: Weight, expert: int, rough: Attempt | None, sound: bool) -> Attempt | None:
-        observed = self.observed[weight.name][expert]
-        loss = describe_loss(self.subject, self.baseline, weight, expert, observed)
-        if rough and not (loss and loss.mistake is Mistake.NARROWED):
-            return rough
-        if twin := sound and self._holder(weight, observed, self.expected, expert):
-            tied = weight.rows == self.subject.model.vocabulary and not weight.experts
-            copied = f"expert {twin[1]}" if twin[0] is weight else twin[0].name
-            explanation = f"holds a copy of {copied}, and its own values are lost"
-            original = twin[1] if twin[0] is weight else twin[0]
-            return Attempt(Repair(Mistake.TIED_HEAD if tied else Mistake.DUPLICATE, original, explanation))
-        return Attempt(loss) if loss else None
-
-    def _unknown(self, weight: Weight, expert: int, truth: Rows | None) -> Repair:
-        errors = mismatch(self.expected[weight.name][expert], self.observed[weight.name][expert])
-        blocks = (errors > self.tolerance).nonzero().flatten() * block_rows(weight)
-        span = None if weight.experts else (int(blocks[0]), min(int(blocks[-1]) + block_rows(weight), weight.rows) - 1)
-        where = f" within rows {span[0]}-{span[1]}" if span else ""
-        explanation = f"its values differ from the golden's{where}, and no known repair fits"
-        return Repair(Mistake.UNKNOWN, span, explanation, rows={weight: truth} if truth else {})
+    def _copied(self, weight: Weight, expert: int) -> Repair | None:
+        """If what it holds are another weight's right values."""
+        twin = self._holder(weight, self.observed[weight.name][expert], self.expected, self._right, expert)
+        if twin is None:
+            return None
+        tied = weight.rows == self.subject.model.vocabulary and not weight.experts
+        copied = f"expert {twin[1]}" if twin[0] is weight else twin[0].name.replace("{e}", str(twin[1]))
+        explanation = f"holds a copy of {copied}, and its own values are lost"
+        original = twin[1] if twin[0] is weight else twin[0]
+        return Repair(Mistake.TIED_HEAD if tied else Mistake.DUPLICATE, original, explanation)
 
     def _moved(self, weight: Weight, expert: int) -> Repair | None:
         """The repair if the right values are in another place of the folder."""
-        holder = self._holder(weight, self.expected[weight.name][expert], self.observed, expert)
+        holder = self._holder(weight, self.expected[weight.name][expert], self.observed, self._held, expert)
         if holder is None:
             return None
         (other, slot), stored = holder, self.subject.stored(weight)
@@ -159,20 +153,38 @@ class _Explainer:
         tensor = self.subject.stored(other).name_of(slot)
         return Repair(Mistake.EXCHANGED, tensor, f"its values are in {tensor}", "with them moved back", rows)
 
-    def _holder(self, weight: Weight, wanted: Tensor, among: Mapping[str, Tensor], expert: int) -> _Place | None:
-        """Another weight or expert whose fingerprint in `among` is `wanted`, by preference a wrong one."""
-        found = None
-        near = (weight, *self.subject.stored(weight).parts)
-        for other in (*near, *(other for other in self.weights if other.shape == weight.shape)):
-            candidates = among.get(other.name)
-            if candidates is None or other.name not in self.observed or candidates.shape[1:] != wanted.shape:
-                continue
-            for slot in (mismatch(wanted, candidates).amax(-1) <= self.tolerance).nonzero().flatten().tolist():
-                if (other.name, slot) != (weight.name, expert):
-                    found = found or (other, slot)
-                    if slot in self.wrong.get(other.name, ()):
-                        return other, slot
-        return found
+    def _holder(
+        self, weight: Weight, wanted: Tensor, among: Mapping[str, Tensor], indexes: _Indexes, expert: int
+    ) -> _Place | None:
+        """Another weight or expert whose fingerprint in `among` is `wanted`: by preference a wrong one, then a near."""
+        near = [
+            (other, slot)
+            for other in (weight, *self.subject.stored(weight).parts)
+            if other.name in self.observed and other.name in among and among[other.name].shape[1:] == wanted.shape
+            for slot in (mismatch(wanted, among[other.name]).amax(-1) <= self.tolerance).nonzero().flatten().tolist()
+        ]
+        for wrong in (True, False):
+            index = indexes.get((weight.shape, wrong))
+            for other, slot in itertools.chain(near, index.holders(wanted) if index else ()):
+                if (other.name, slot) != (weight.name, expert) and (slot in self.wrong.get(other.name, ())) == wrong:
+                    return other, slot
+        return None
+
+    @cached_property
+    def _held(self) -> _Indexes:
+        return self._indexes(self.observed)
+
+    @cached_property
+    def _right(self) -> _Indexes:
+        return self._indexes(self.expected)
+
+    def _indexes(self, fingerprints: Mapping[str, Tensor]) -> _Indexes:
+        entries: dict[tuple[Shape, bool], list[tuple[_Place, Tensor]]] = {}
+        for weight in self.weights:
+            wrong = set(self.wrong.get(weight.name, ()))
+            for expert, values in enumerate(fingerprints.get(weight.name, ())):
+                entries.setdefault((weight.shape, expert in wrong), []).append(((weight, expert), values))
+        return {key: FingerprintIndex(own, self.tolerance) for key, own in entries.items()}
 
     def _by_expert(self, weight: Weight, attempts: Mapping[int, Attempt]) -> Rows:
         repaired = {expert: attempt.repair.rows[weight] for expert, attempt in attempts.items() if attempt.repair.rows}
@@ -190,10 +202,15 @@ class _Explainer:
         if repair.mistake is Mistake.EXPERT_ORDER:
             explanation += catalogue.on_wrong_ranks(stored, {place[1]: self.found_at[place][1] for place in members})
         exact = all(attempt.distance <= self.tolerance for attempt in members.values())
-        finding = Finding(stored.name_of(experts[0]), repair.mistake, explanation, exact, repair=repair.undo)
+        undo = repair.undo if all(attempt.repair.undo for attempt in members.values()) else None
+        finding = Finding(stored.name_of(experts[0]), repair.mistake, explanation, exact, repair=undo)
         repaired = any(attempt.repair.rows for attempt in members.values())
         rows = {weight.name: patches[weight.name] for weight in weights} if repaired else {}
-        return replace(fault_in(self.subject, weights, finding), rows=rows)
+        fault = replace(fault_in(self.subject, weights, finding), rows=rows)
+        if any(attempt.guess for attempt in members.values()):
+            return replace(fault, settled_by="" if self.truth(weights[0], experts[0]) else THE_SOURCE)
+        shared = len({self.subject.stored(weight).name for weight in repair.rows}) > 1
+        return replace(fault, cause=repair.key) if shared else fault
 
     def _with_layers_merged(self, faults: list[Fault], places: list[_Place]) -> list[Fault]:
         """Where most of a layer's tensors have moved to another layer, that is one fault."""

@@ -1,6 +1,7 @@
 """The catalogue of repairs. A repair overrides rows as they are read, so trying one copies nothing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import torch
@@ -11,10 +12,16 @@ from weightsmith.reference.reader import Reader, Rows
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
-from weightsmith.verification.diagnosis.permutations import Reorderings
+from weightsmith.verification.diagnosis.permutations import Reorderings, short_name
 from weightsmith.verification.diagnosis.repair import Repair
+from weightsmith.verification.diagnosis.siblings import fused_elsewhere, head_counts, with_heads
 
 _LARGEST_TRANSPOSED = 1 << 28
+_UNDONE = {
+    Mistake.EXP_MISSING: "with -exp applied",
+    Mistake.SIGN: "with it negated",
+    Mistake.INVERTED: "with them inverted",
+}
 
 _Function = Callable[[Tensor], Tensor]
 _AsWeights = Callable[[Rows], Mapping[Weight, Rows]]
@@ -24,17 +31,35 @@ def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repa
     """Every repair that has nothing to fit and involves one tensor only."""
     ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
     yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
-    head_counts = {weight.heads for weight in subject.model.weights.values() if weight.rotary}
+    counts = head_counts(subject, parts[0])
     for part in parts:
         own = view.rows if len(parts) == 1 else partial(reader.rows, part)
         as_weights = view.as_parts if len(parts) == 1 else partial(_only, part)
-        yield from Reorderings(partial(_reordered, own, as_weights), ranks).within_part(part, head_counts)
+        reorderings = Reorderings(partial(_reordered, own, as_weights), ranks)
+        yield from reorderings.within_part(with_heads(subject, part), counts)
         if len(parts) > 1:
             yield from _transposes("one part ", own, as_weights, part.rows, part.columns)
     yield from _transposes("", view.rows, view.as_parts, sum(part.rows for part in parts), parts[0].columns)
     if len(parts[0].shape) > 1:
         yield from _column_repairs(reader, stored, ranks)
     yield from _function_repairs(reader, stored)
+
+
+def of_siblings(subject: Subject, reader: Reader, weight: Weight) -> Iterator[Repair]:
+    """For tensors that were cut from a fused one as if its parts lay one after another, when they did not."""
+    if not (parts := fused_elsewhere(subject, weight)):
+        return
+    view, names = _StoredView(reader, Stored("", parts)), ", ".join(map(short_name, parts))
+    reorderings = Reorderings(partial(_reordered, view.rows, view.as_parts), 1)
+    for repair in reorderings.between_parts([with_heads(subject, part) for part in parts]):
+        explanation = f"{names} were split wrongly from one tensor: {repair.explanation}"
+        likely = repair.likely and repair.mistake is Mistake.INTERLEAVED
+        yield replace(repair, variant=(names, repair.variant), explanation=explanation, likely=likely)
+
+
+def joined(reader: Reader, parts: Sequence[Weight]) -> Rows:
+    """The rows of several weights, one after another."""
+    return _StoredView(reader, Stored("", tuple(parts))).rows
 
 
 def mapped(reader: Reader, stored: Stored, part: Weight, function: _Function) -> Rows:
@@ -50,7 +75,7 @@ def offset(reader: Reader, stored: Stored, parts: tuple[Weight, ...], excess: fl
 
 def scale(reader: Reader, stored: Stored, parts: tuple[Weight, ...], factor: float) -> Repair:
     rows = {part: mapped(reader, stored, part, lambda x: x / factor) for part in parts}
-    explanation = f"its values are {factor:.4g} times what they should be"
+    explanation = f"its values are {_factor(factor)} times what they should be"
     return Repair(Mistake.SCALE, float(f"{factor:.4g}"), explanation, "with the factor undone", rows)
 
 
@@ -94,20 +119,22 @@ def _column_repairs(reader: Reader, stored: Stored, ranks: int) -> Iterator[Repa
 def _function_repairs(reader: Reader, stored: Stored) -> Iterator[Repair]:
     first = stored.parts[0]
     per_head = len(first.shape) == 1 or (first.heads > 0 and first.columns <= 256 and not first.rotary)
+    is_component = first.component is not None
+    mistakes: list[tuple[Mistake, str, _Function, _Function, bool]] = [
+        (Mistake.EXP_MISSING, "holds a logarithm, where -exp of it belongs", _log_neg, _neg_exp, per_head),
+        (Mistake.EXP_DOUBLED, "has had -exp applied once too often", _neg_exp, _log_neg, per_head),
+        (Mistake.EXP_DOUBLED, "has had exp applied once too often", torch.exp, torch.log, False),
+        (Mistake.SIGN, "has the wrong sign", torch.neg, torch.neg, True),
+        (Mistake.INVERTED, "holds the reciprocals of its values", torch.reciprocal, torch.reciprocal, is_component),
+    ]
+    for mistake, explanation, redo, undo, likely in mistakes:
+        rows = {part: mapped(reader, stored, part, undo) for part in stored.parts}
+        yield Repair(mistake, undo, explanation, _UNDONE.get(mistake, "with that undone"), rows, likely, redo)
 
-    def repair(mistake: Mistake, explanation: str, undo: str, function: _Function, likely: bool) -> Repair:
-        rows = {part: mapped(reader, stored, part, function) for part in stored.parts}
-        return Repair(mistake, function, explanation, undo, rows, likely)
 
-    undone = "with that undone"
-    yield repair(
-        Mistake.EXP_MISSING, "holds a logarithm, where -exp of it belongs", "with -exp applied", _neg_exp, per_head
-    )
-    yield repair(Mistake.EXP_DOUBLED, "has had -exp applied once too often", undone, _log_neg, per_head)
-    yield repair(Mistake.EXP_DOUBLED, "has had exp applied once too often", undone, torch.log, False)
-    yield repair(Mistake.SIGN, "has the wrong sign", "with it negated", torch.neg, True)
-    explanation = "holds the reciprocals of its values"
-    yield repair(Mistake.INVERTED, explanation, "with them inverted", torch.reciprocal, first.component is not None)
+def _factor(value: float) -> str:
+    """With the digits that it takes to differ from 1."""
+    return f"{value:.{7 if abs(value - 1) < 1e-3 else 4}g}"
 
 
 def _neg_exp(x: Tensor) -> Tensor:

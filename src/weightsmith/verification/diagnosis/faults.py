@@ -14,6 +14,8 @@ from weightsmith.support.folding import template_of
 from weightsmith.verification.report import Finding
 from weightsmith.verification.verdict import Aspect, Result
 
+THE_SOURCE = "--source"
+FINGERPRINTS = "a golden from `golden record`, or --source,"
 _TOLD_APART_BY_THEIR_WORDS = (Mistake.OFFSET, Mistake.SCALE, Mistake.CONFIG)
 
 
@@ -28,6 +30,8 @@ class Fault:
     first: bool = False
     """Whether it goes before all others, as a wrong config does."""
     last: bool = False
+    settled_by: str | None = None
+    """Set where the cause is a guess: what the user could give for a sure answer, or empty if nothing."""
 
     def with_finding(self, **changes: Any) -> "Fault":
         return replace(self, finding=replace(self.finding, **changes))
@@ -52,13 +56,21 @@ def fault_of(subject: Subject, result: Result, finding: Finding) -> Fault:
     return replace(fault, last=not result.weights)
 
 
+def _as_told(fault: Fault) -> Finding:
+    """A guess is called one in the explanation itself, so that no form of the report can leave it out."""
+    if fault.settled_by is None:
+        return fault.finding
+    advice = fault.settled_by and f"; {fault.settled_by} would settle it"
+    return replace(fault.finding, explanation=f"{fault.finding.explanation}. This is a guess{advice}", confirmed=False)
+
+
 def findings_of(subject: Subject, faults: Iterable[Fault]) -> tuple[Finding, ...]:
     """In the order of the forward pass. What repeats in every layer, or in three, is one finding."""
     groups: dict[Hashable, dict[tuple[str, str], Finding]] = {}
     for fault in sorted(faults, key=lambda f: (not f.first, f.last, 0 if f.first or f.last else f.position(subject))):
-        finding = fault.finding
+        finding = _as_told(fault)
         wording = finding.explanation if finding.fault in _TOLD_APART_BY_THEIR_WORDS else ""
-        key = (fault.cause or template_of(finding.tensor), finding.fault, finding.confirmed, wording)
+        key = (fault.cause or template_of(finding.tensor), finding.fault, finding.confirmed, fault.settled_by, wording)
         groups.setdefault(key, {}).setdefault((finding.tensor, finding.explanation), finding)
     layers = Counter(map(template_of, subject.checkpoint.tensors))
     manifest, found = subject.checkpoint.manifest, []

@@ -1,5 +1,7 @@
 """Recognises faults that destroy information, which no rearrangement can undo."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import LONG_NAME
@@ -11,16 +13,21 @@ from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import spans
 from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.checks.weights import NOT_FINITE
+from weightsmith.verification.diagnosis.reenactment import Reenactment
 from weightsmith.verification.diagnosis.repair import Repair
 from weightsmith.verification.evidence.fingerprints import block_rows, mismatch, summarise
-from weightsmith.verification.evidence.narrowing import first_wrong_rows, rounded_to
+from weightsmith.verification.evidence.narrowing import first_wrong_rows
 
 _MOST_SOLVED = 16
-_NARROW = ("F8_E4M3", "BF16", "F16")
+_IS_LOST: dict[Mistake, Callable[[Tensor], Tensor]] = {
+    Mistake.NAN: lambda values: ~values.isfinite(),
+    Mistake.ZEROS: lambda values: values == 0,
+    Mistake.SCALE_LOST: lambda values: values == 1,
+}
 
 
 def describe_loss(subject: Subject, baseline: Baseline, weight: Weight, expert: int, observed: Tensor) -> Repair | None:
-    """What befell a weight whose fingerprint `observed` is wrong. The result has no rows."""
+    """What can be seen to have befallen a weight whose fingerprint `observed` is wrong. The result has no rows."""
     if not observed.isfinite().all():
         return Repair(Mistake.NAN, None, NOT_FINITE)
     wrong = mismatch(baseline.fingerprints[weight.name][expert], observed) > baseline.tolerances.weights
@@ -33,10 +40,24 @@ def describe_loss(subject: Subject, baseline: Baseline, weight: Weight, expert: 
         return Repair(Mistake.SCALE_LOST, None, "is all ones, as if the scales were never written")
     if _ranks_repeat(subject, weight, expert, start):
         return Repair(Mistake.TP_SPLIT, "repeated", "has the same slice on two ranks, so another slice is lost")
-    if dtype := rounded_to(subject, baseline, weight, expert, observed, _NARROW):
-        explanation = f"was rounded to {LONG_NAME[dtype]}; if that cast was meant, say so with --dtype"
-        return Repair(Mistake.NARROWED, dtype, explanation)
     return None
+
+
+def is_all(loss: Repair, again: Reenactment) -> bool:
+    """Whether a loss accounts for every value that is wrong."""
+    if loss.mistake in _IS_LOST:
+        return again.only_loses(_IS_LOST[loss.mistake])
+    return _only_repeats(again)
+
+
+def is_in_source(loss: Repair, again: Reenactment) -> bool:
+    """A padding token's row of zeros is no loss."""
+    return loss.mistake in (Mistake.ZEROS, Mistake.SCALE_LOST) and again.keeps(_IS_LOST[loss.mistake])
+
+
+def narrowed(dtype: str) -> Repair:
+    explanation = f"was rounded to {LONG_NAME[dtype]}; if that cast was meant, say so with --dtype"
+    return Repair(Mistake.NARROWED, dtype, explanation)
 
 
 def _zeros(weight: Weight, start: int, values: Tensor, wrong: Tensor) -> Repair | None:
@@ -77,6 +98,28 @@ def solve_lone_nan(subject: Subject, weight: Weight, expert: int, expected: Tens
     return Repair(
         Mistake.NAN, None, NOT_FINITE, "with the value that the golden implies in its place", {weight: filled}
     )
+
+
+def _only_repeats(again: Reenactment) -> bool:
+    """Whether each rank holds a slice of the right values, though maybe another rank's."""
+    subject, weight, expert = again.subject, again.weight, again.expert
+    stored = subject.reader.stored[weight.name]
+    pieces = weight.pieces(subject.cuts(stored))
+    if weight.split == "columns":
+        return all(
+            any(map(piece.equal, again.right(expert, start, start + len(rows)).chunk(pieces, 1)))
+            for start, rows in subject.reader.slices(weight, expert)
+            for piece in rows.chunk(pieces, 1)
+        )
+    height = (stored.rows or weight.rows) // pieces
+    for start in range(0, height, 8 * ROW_BLOCK):
+        firsts = range(start, weight.rows, height)
+        bands = [(expert, first, min(first + min(8 * ROW_BLOCK, height - start), weight.rows)) for first in firsts]
+        right = [again.right(*band) for band in bands]
+        for found in (subject.reader.rows(weight, *band) for band in bands):
+            if not any(found.equal(each[: len(found)]) for each in right):
+                return False
+    return True
 
 
 def _ranks_repeat(subject: Subject, weight: Weight, expert: int, start: int) -> bool:

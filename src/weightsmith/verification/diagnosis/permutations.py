@@ -105,8 +105,9 @@ class Reorderings:
             if rows % (2 * count) == 0:
                 wrong = _paired(rows, rows // count, rows // count)
                 explanation = f"its rows had the RoPE permutation of {count} heads, not {part.heads}"
-                for index in (wrong.argsort()[right], wrong[right.argsort()], wrong, wrong.argsort()):
-                    yield self._repair(mistake, ("heads", count, part.heads), explanation, undo, index, False)
+                ways = (wrong.argsort()[right], wrong[right.argsort()], wrong, wrong.argsort())
+                for way, index in enumerate(ways):
+                    yield self._repair(mistake, ("heads", count, part.heads, way), explanation, undo, index, False)
 
     def _halves(self, part: Weight) -> Iterator[Repair]:
         half = part.rows // 2

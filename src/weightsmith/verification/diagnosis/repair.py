@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.weight import Weight
@@ -23,6 +25,10 @@ class Repair:
     """Empty where the values are lost."""
     likely: bool = True
     """Whether it is worth a forward pass, where there are no fingerprints to screen it with."""
+    redo: Callable[[Tensor], Tensor] | None = None
+    """The mistake itself, on stored values, where rounding may keep `rows` from undoing it exactly."""
+    fitted: bool = False
+    """Whether its constant was chosen to fit the evidence, so that some fit is to be expected."""
 
     @property
     def key(self) -> Hashable:
@@ -43,6 +49,8 @@ class Attempt:
     repair: Repair
     distance: float = math.inf
     """What is left of the difference with the repair in place."""
+    guess: bool = False
+    """Whether the evidence only points this way."""
 
 
 Test = Callable[[Repair], float]

@@ -20,6 +20,8 @@ from weightsmith.verification.evidence.fingerprints import mismatch, summarise
 
 _PATIENCE = 6
 """After so many like-named weights defy the catalogue in a row, it is not tried on the rest."""
+_SUGGESTIVE, _DECISIVE = 5, 100
+"""By what factor a fitted constant must shrink the mismatch to be named, and to be confirmed."""
 
 
 def residue(weight: Weight, expected: Tensor, expert: int, rows: Rows, block: int | None = None) -> float:
@@ -40,7 +42,7 @@ class Screening:
         self._failures: Counter[str] = Counter()
 
     def best(self, weight: Weight, expert: int, expected: Tensor, observed: Tensor) -> Attempt | None:
-        """One that is past the tolerance restores the values up to the stored type's rounding."""
+        """A guess restores the values only up to the stored type's rounding, or may fit by luck."""
         kind = template_of(weight.name)
         if self._failures[kind] >= _PATIENCE:
             return None
@@ -48,25 +50,33 @@ class Screening:
         first = int((errors > self.tolerance).int().argmax())
         growth = max(1.0, float(observed[:, -1].norm() / expected[:, -1].norm().clamp(min=1e-30)))
         rounding = max(torch.finfo(dtype).eps if dtype.is_floating_point else 0, 1e-3) * growth
-        bar = max(min(rounding, float(errors.max()) / 5), self.tolerance)
+        worst = float(errors.max())
+        bar = max(min(rounding, worst / _SUGGESTIVE), self.tolerance)
+
+        def is_thin(repair: Repair) -> bool:
+            """An offset is fitted to a lone block's two projections, which leaves one number to test it."""
+            return repair.mistake is Mistake.OFFSET and len(weight.shape) > 1 and len(expected) == 1
 
         def test(repair: Repair) -> float:
-            rows = repair.rows[weight]
-            near = residue(weight, expected, expert, rows, first) <= bar
+            rows, needed = repair.rows[weight], _DECISIVE if is_thin(repair) else _SUGGESTIVE
+            near = residue(weight, expected, expert, rows, first) <= min(bar, worst / needed)
             return residue(weight, expected, expert, rows) if near else math.inf
 
-        fixed = catalogue.of_tensor(self.subject, self.reader, self.reader.stored[weight.name])
-        repairs = [r for r in (*self._fitted(weight, expected, observed, dtype), *fixed) if weight in r.rows]
+        repairs = [
+            *self._fitted(weight, expected, observed, dtype),
+            *catalogue.of_tensor(self.subject, self.reader, self.reader.stored[weight.name]),
+            *catalogue.of_siblings(self.subject, self.reader, weight),
+        ]
         # A named function goes before the factor of -1 that would fit as well.
-        repairs.sort(key=lambda repair: repair.mistake is not Mistake.SIGN)
+        repairs = sorted((r for r in repairs if weight in r.rows), key=lambda r: r.mistake is not Mistake.SIGN)
         attempts = self.repairer.best(self.repairer.attempts(repairs, test), self.tolerance)
-        least = attempts[0].distance
+        best, least = attempts[0].repair, attempts[0].distance
         self._failures[kind] = 0 if least <= bar else self._failures[kind] + 1
         if least <= self.tolerance:
-            self.repairer.remember(attempts[0].repair)
-            return attempts[0]
+            self.repairer.remember(best)
+            return Attempt(best, least, guess=best.fitted and (is_thin(best) or least > worst / _DECISIVE))
         # Under rounding a fitted 0.0895 does a little better than the 0.09 that was meant, which is listed first.
-        near = [attempt for attempt in attempts if attempt.distance <= min(2 * least, bar)]
+        near = [replace(attempt, guess=True) for attempt in attempts if attempt.distance <= min(2 * least, bar)]
         return min(near, key=lambda attempt: repairs.index(attempt.repair), default=None)
 
     def _fitted(self, weight: Weight, expected: Tensor, observed: Tensor, dtype: torch.dtype) -> Iterator[Repair]:
@@ -83,7 +93,7 @@ class Screening:
         for make, value in ((catalogue.scale, float(factor)), (catalogue.offset, float(excess))):
             for constant in dict.fromkeys((float(f"{value:.2g}"), float(f"{value:.3g}"), value)):
                 if constant and math.isfinite(constant):
-                    repair = make(self.reader, stored, (weight,), constant)
+                    repair = replace(make(self.reader, stored, (weight,), constant), fitted=True)
                     yield repair
                     if dtype in (torch.bfloat16, torch.float16):
                         patched = self.reader.patched(repair.overrides)

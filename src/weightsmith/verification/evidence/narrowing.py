@@ -23,21 +23,40 @@ def first_wrong_rows(subject: Subject, weight: Weight, expert: int, wrong: Tenso
 def rounded_to(
     subject: Subject, baseline: Baseline, weight: Weight, expert: int, observed: Tensor, dtypes: Sequence[str]
 ) -> str | None:
-    """The first of `dtypes` that explains the fingerprint `observed`."""
+    """The first of `dtypes` that could explain the fingerprint `observed`. Only the right values can prove it."""
     expected = baseline.fingerprints[weight.name][expert]
     errors = mismatch(expected, observed)
-    values = first_wrong_rows(subject, weight, expert, errors > baseline.tolerances.weights)[1]
+    start, values = first_wrong_rows(subject, weight, expert, errors > baseline.tolerances.weights)
     original = baseline.facts.weights[weight.name][1] if baseline.facts else "F32"
+    # A golden that was itself rounded does not say how fine the values were before.
+    before = torch_dtype(original if baseline.facts and not baseline.facts.cast else "F32")
+    excess = float(errors[start // block_rows(weight)]) - baseline.tolerances.weights
     right = subject.reader.stored[weight.name].encode(expected)
     for name in dtypes:
         dtype = torch_dtype(name)
         if len(weight.shape) > 1:
-            if name != original and float(errors.max()) <= 2 * torch.finfo(dtype).eps and _fits(values, dtype):
+            near = float(errors.max()) <= 2 * torch.finfo(dtype).eps and excess <= _most_lost(values, before, dtype)
+            if name != original and near and _fits(values, dtype):
                 return name
         # A gain may have been rounded as 1 + w and then stored as w.
         elif any(_vector_rounded(values + shift, right + shift, dtype) for shift in (0, 1)):
             return name
     return None
+
+
+def half_steps(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The most by which rounding to `dtype` can have moved each value."""
+    info = torch.finfo(dtype)
+    exponents = values.double().abs().clamp(min=info.smallest_normal).frexp().exponent
+    return exponents.double().exp2() * (info.eps / 4)
+
+
+def _most_lost(values: Tensor, before: torch.dtype, dtype: torch.dtype) -> float:
+    """How far rounding can move a block's fingerprint. Float16 takes nothing from bfloat16 but in tiny values."""
+    steps = half_steps(values, dtype)
+    if before.is_floating_point:
+        steps = steps * (steps > half_steps(values, before))
+    return float(8 * steps.norm() / values.double().norm().clamp(min=1e-30))
 
 
 def _vector_rounded(values: Tensor, right: Tensor, dtype: torch.dtype) -> bool:
