@@ -1,7 +1,6 @@
 """Holds a folder to its layout's rules that the maths would not notice: names, shapes, dtypes, replicas."""
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import torch
@@ -15,11 +14,12 @@ from weightsmith.reference.codecs.components import scale_problems
 from weightsmith.reference.codecs.quantized import Quantized
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.placement import Gathered
+from weightsmith.reference.renames import pair_by_name
 from weightsmith.reference.storage import Storage, in_memory, read_tensor
 from weightsmith.reference.stored import Buffer, Stored
 from weightsmith.reference.weight import Weight
 
-_MOST_RENAMES = 512
+NOT_IN_LAYOUT = "is not part of this layout for this config, so it would be refused or ignored"
 _LARGEST_TRANSPOSED = 1 << 30
 
 
@@ -32,7 +32,8 @@ def inspect_structure(
     known |= {buffer.name for buffer in binding.buffers} | binding.copies.keys()
     unknown = dict.fromkeys(name for rank in gathered.ranks for name in rank if name not in known)
     extra = [name for name in unknown if not any(pattern.fullmatch(name) for pattern in binding.ignored)]
-    inspector, problems = _Inspector(gathered.ranks, extra), list(gathered.problems)
+    pairs = _likely_names(gathered.ranks, tensors, binding.buffers, extra)
+    inspector, problems = _Inspector(gathered.ranks, pairs), list(gathered.problems)
     for stored in tensors:
         if stored.name not in gathered.broken:
             problems += [replace(problem, weights=stored.parts) for problem in inspector.tensor_problems(stored)]
@@ -47,15 +48,33 @@ def inspect_structure(
         ):
             explanation = f"differs from {original}, though the config ties them"
             problems.append(Problem(name, Mistake.TIED_HEAD, explanation, other=original))
-    explanation = "is not part of this layout for this config, so it would be refused or ignored"
-    return list(gathered.ranks), problems + [Problem(name, Mistake.EXTRA, explanation) for name in inspector.extra]
+    misnamed = {problem.tensor for problem in problems if problem.mistake is Mistake.MISNAMED}
+    problems += [Problem(name, Mistake.EXTRA, NOT_IN_LAYOUT) for name in extra if name not in misnamed]
+    return list(gathered.ranks), problems
+
+
+def _likely_names(
+    ranks: list[dict[str, StoredTensor]], tensors: Iterable[Stored], buffers: Iterable[Buffer], extra: list[str]
+) -> dict[str, str]:
+    """For a missing name, the extra tensor that has its shape on just the ranks that lack it."""
+    if not extra:
+        return {}
+    shapes = {name: stored.local_shape(stored.over(len(ranks))) for stored in tensors for name in stored.names()}
+    shapes |= {buffer.name: buffer.shape for buffer in buffers}
+    missing: dict[str, Hashable] = {
+        name: tuple(None if name in rank else shape for rank in ranks)
+        for name, shape in shapes.items()
+        if any(name not in rank for rank in ranks)
+    }
+    strays = {name: tuple(rank[name].shape if name in rank else None for rank in ranks) for name in extra}
+    return pair_by_name(missing, strays)
 
 
 class _Inspector:
-    """Repairs `ranks` in place, and takes from `extra` the names that turn out to be misspelt."""
+    """Repairs `ranks` in place. A missing tensor is read from the stray one that `pairs` gives for it."""
 
-    def __init__(self, ranks: list[dict[str, StoredTensor]], extra: list[str]) -> None:
-        self.ranks, self.extra = ranks, extra
+    def __init__(self, ranks: list[dict[str, StoredTensor]], pairs: Mapping[str, str]) -> None:
+        self.ranks, self.pairs = ranks, pairs
         self.storage = Storage(ranks, torch.device("cpu"))
 
     def tensor_problems(self, stored: Stored) -> list[Problem]:
@@ -68,7 +87,7 @@ class _Inspector:
     def buffer_problems(self, buffer: Buffer) -> Iterator[Problem]:
         name = buffer.name
         if absent := [index for index, rank in enumerate(self.ranks) if name not in rank]:
-            yield self._missing(name, buffer.shape, absent)
+            yield self._missing(name, absent)
             return
         for tensor in (rank[name] for rank in self.ranks):
             if tensor.shape != buffer.shape:
@@ -85,7 +104,7 @@ class _Inspector:
             return
         shape = stored.local_shape(count)
         if absent := [index for index, rank in enumerate(self.ranks) if name not in rank]:
-            problem = self._missing(name, shape, absent)
+            problem = self._missing(name, absent)
             yield problem
             if problem.unreadable:
                 return
@@ -101,21 +120,14 @@ class _Inspector:
                 found = f"is {LONG_NAME[tensor.dtype]}{where}; the engine holds it in float32"
                 yield Problem(name, Mistake.NARROWED, found)
 
-    def _missing(self, name: str, shape: Shape, absent: list[int]) -> Problem:
+    def _missing(self, name: str, absent: list[int]) -> Problem:
         where = f" on rank {', '.join(map(str, absent))}" if len(absent) < len(self.ranks) else ""
-        alike = [
-            other
-            for other in (self.extra if len(self.extra) <= _MOST_RENAMES else ())
-            if all(other in self.ranks[r] and self.ranks[r][other].shape == shape for r in absent)
-        ]
-        if not alike:
+        if (other := self.pairs.get(name)) is None:
             return Problem(name, Mistake.MISSING, f"is missing{where}", unreadable=True)
-        prefixed = [other for other in alike if other.endswith(name) or name.endswith(other)]
-        other = difflib.get_close_matches(name, prefixed or alike, 1, 0)[0]
-        self.extra.remove(other)
         for index in absent:
             self.ranks[index][name] = self.ranks[index][other]
-        return Problem(other, Mistake.MISNAMED, f"should be named {name}{where}", repair="under that name", other=name)
+        explanation = f"is not part of this layout, and may be {name}, which is missing{where}"
+        return Problem(other, Mistake.MISNAMED, explanation, repair="under that name", other=name)
 
     def _misshapen(self, stored: Stored, rank: dict[str, StoredTensor], name: str, shape: Shape, where: str) -> Problem:
         tensor = rank[name]

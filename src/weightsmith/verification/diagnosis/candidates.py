@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.ranks import SINGLE
@@ -19,6 +19,7 @@ from weightsmith.support.folding import template_of
 from weightsmith.verification.diagnosis import catalogue
 from weightsmith.verification.diagnosis.permutations import short_name
 from weightsmith.verification.diagnosis.repair import Repair
+from weightsmith.verification.diagnosis.siblings import fused_elsewhere
 
 _ORDER = [
     Mistake.PARTS_SWAPPED,
@@ -31,6 +32,8 @@ _ORDER = [
     Mistake.SIGN,
 ]
 _SUSPECTED_EXPERTS = 4
+_MOST_EXCHANGES = 4096
+"""Far more than the budget of work allows to be tried."""
 _PUT_BACK = "with them exchanged back"
 
 
@@ -56,26 +59,45 @@ def overrides_with_twins(subject: Subject, repair: Repair) -> dict[str, Rows]:
 
 class Candidates:
     def __init__(
-        self, subject: Subject, reader: Reader, stretch: Sequence[Block], implicated: Mapping[str, list[int]]
+        self,
+        subject: Subject,
+        reader: Reader,
+        stretch: Sequence[Block],
+        implicated: Mapping[str, list[int]],
+        by_position: bool,
     ) -> None:
-        self.subject, self.reader, self.stretch, self.implicated = subject, reader, stretch, implicated
+        """`by_position` says that the first position agrees, as it does whatever befalls queries and keys."""
+        self.subject, self.reader, self.stretch = subject, reader, stretch
+        self.implicated, self.by_position = implicated, by_position
         own = [weight for block in stretch for weight in block.weights]
         quantized = [found for weight in own if (found := reader.quantized.get(weight.name))]
         parts = [part for found in quantized for part in reversed(found.components)]
         self.tensors = list(dict.fromkeys(reader.stored[weight.name] for weight in (*parts, *own)))
 
+    @cached_property
     def fixed(self) -> list[Repair]:
         """A repair of every layer comes before that of one: recipes and scripts repeat their mistakes."""
         single = [self._naming_its_part(repair) for stored in self.tensors for repair in self._of_tensor(stored)]
         single += self._of_experts()
         rope = [repair for repair in single if repair.mistake is Mistake.ROPE_PERMUTATION]
         everywhere = _joined(single, lambda repair: repair.habit)
-        everywhere += _joined([*rope, *(r for r in single if r.mistake is Mistake.OFFSET)], lambda repair: repair.key)
+        interleaved = [repair for repair in single if repair.mistake is Mistake.INTERLEAVED]
+        split = [repair for repair in interleaved if len(tensors_of(self.subject, repair)) > 1]
+        offsets = [repair for repair in single if repair.mistake is Mistake.OFFSET]
+        everywhere += _joined([*rope, *split, *offsets], lambda repair: repair.key)
         together = _joined(single, lambda repair: (repair.key, self._tensor(repair).rpartition(".")[0]))
         if len({block.layer for block in self.stretch} - {None}) > 1:
             together += _joined(rope, lambda repair: (repair.key, self.subject.position(next(iter(repair.rows)))))
         single += [*self._exchanges(), *self._declared_offsets()]
-        return sorted(everywhere, key=_likelihood) + sorted(single + together, key=_likelihood)
+        ordered = sorted(everywhere, key=_likelihood) + sorted(single + together, key=_likelihood)
+        return sorted(ordered, key=lambda repair: self.by_position and repair.mistake is not Mistake.ROPE_PERMUTATION)
+
+    def rivals(self, repair: Repair) -> list[Repair]:
+        """The same kind of mistake in other weights of the same blocks."""
+        blocks = set(map(self.subject.position, repair.rows))
+        alike = (other for other in self.fixed if other.mistake is repair.mistake)
+        apart = (other for other in alike if repair.rows.keys().isdisjoint(other.rows))
+        return [other for other in apart if set(map(self.subject.position, other.rows)) == blocks]
 
     def fitted(self) -> Iterator[Callable[[float], Repair]]:
         """Functions of a constant that changes nothing at 0."""
@@ -94,7 +116,11 @@ class Candidates:
     def _of_tensor(self, stored: Stored) -> Iterator[Repair]:
         first = stored.parts[0]
         if first.rows != self.subject.model.vocabulary or len(first.shape) == 1:
-            yield from (repair for repair in catalogue.of_tensor(self.subject, self.reader, stored) if repair.likely)
+            for repair in catalogue.of_tensor(self.subject, self.reader, stored):
+                if repair.likely or (self.by_position and repair.mistake is Mistake.ROPE_PERMUTATION):
+                    yield repair
+        if fused_elsewhere(self.subject, first)[:1] == (first,):
+            yield from (repair for repair in catalogue.of_siblings(self.subject, self.reader, first) if repair.likely)
         if "norm" in first.name:  # By name, since a plugin's weights have no roles.
             yield from (catalogue.offset(self.reader, stored, stored.parts, excess) for excess in (1.0, -1.0))
 
@@ -127,13 +153,11 @@ class Candidates:
         by_layers: dict[tuple[int, int], dict[Weight, Rows]] = {}
         single: list[Repair] = []
         for one, other in self._alike_pairs():
-            here, there = (self.subject.block_of(stored.parts[0]) for stored in (one, other))
-            layers = here.layer if here else None, there.layer if there else None
-            if (here and there and layers[0] == layers[1]) or template_of(one.name) == template_of(other.name):
-                rows = self._swapped(zip(one.parts, other.parts, strict=True))
-                single.append(Repair(Mistake.EXCHANGED, other.name, f"is exchanged with {other.name}", _PUT_BACK, rows))
-                if layers[0] is not None and layers[1] is not None and layers[0] != layers[1]:
-                    by_layers.setdefault((layers[0], layers[1]), {}).update(rows)
+            layers = self._layer(one), self._layer(other)
+            rows = self._swapped(zip(one.parts, other.parts, strict=True))
+            single.append(Repair(Mistake.EXCHANGED, other.name, f"is exchanged with {other.name}", _PUT_BACK, rows))
+            if layers[0] is not None and layers[1] is not None and layers[0] != layers[1]:
+                by_layers.setdefault((layers[0], layers[1]), {}).update(rows)
             if one.parts[0].rows == self.subject.model.vocabulary and len(one.parts[0].shape) == 2:
                 single += [self._tying(one, other), self._tying(other, one)]
         for pair, rows in by_layers.items():
@@ -141,14 +165,27 @@ class Candidates:
         yield from single
 
     def _alike_pairs(self) -> Iterator[tuple[Stored, Stored]]:
-        """Each tensor of the stretch with each other tensor of its shape, anywhere in the model."""
-        unseen = dict.fromkeys(self.reader.stored[weight.name] for weight in self.subject.weights)
+        """Each tensor of the stretch with those of its shape in its layer, and with itself in the nearest layers."""
+        groups: dict[Hashable, list[Stored]] = {}
+        for stored in dict.fromkeys(self.reader.stored[weight.name] for weight in self.subject.weights):
+            for key in self._likenesses(stored):
+                groups.setdefault(key, []).append(stored)
+        places = {(key, stored): index for key, group in groups.items() for index, stored in enumerate(group)}
+        reach, done = max(2, _MOST_EXCHANGES // len(self.tensors)), set()
         for one in self.tensors:
-            unseen.pop(one, None)
-            shapes = [(part.shape, part.experts) for part in one.parts]
-            for other in unseen:
-                if other.name != one.name and [(part.shape, part.experts) for part in other.parts] == shapes:
-                    yield one, other
+            done.add(one)
+            for key in self._likenesses(one):
+                index = places.get((key, one))
+                near = groups[key][max(index - reach, 0) : index + reach + 1] if index is not None else ()
+                yield from ((one, other) for other in near if other not in done and other.name != one.name)
+
+    def _likenesses(self, stored: Stored) -> tuple[Hashable, Hashable]:
+        shapes = tuple((part.shape, part.experts) for part in stored.parts)
+        return (shapes, self._layer(stored)), (shapes, template_of(stored.name))
+
+    def _layer(self, stored: Stored) -> int | None:
+        block = self.subject.block_of(stored.parts[0])
+        return block.layer if block else None
 
     def _swapped(self, pairs: Iterable[tuple[Weight, Weight]]) -> dict[Weight, Rows]:
         both = [pair for one, other in pairs for pair in ((one, other), (other, one))]

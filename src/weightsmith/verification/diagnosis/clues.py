@@ -1,6 +1,6 @@
 """Names the likeliest tensor of a diverging stretch when no repair fits and there are no fingerprints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -10,12 +10,14 @@ from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import spans
-from weightsmith.verification.diagnosis.faults import Fault, fault_in
+from weightsmith.verification.diagnosis.faults import FINGERPRINTS, Fault, fault_in
+from weightsmith.verification.diagnosis.siblings import with_heads
 from weightsmith.verification.evidence.expectations import errors
 from weightsmith.verification.observation import Measure
 from weightsmith.verification.report import Finding
 
-_ADVICE = "a golden from `golden record`, or --source, would name the tensor for certain"
+_HELPED = "a change to it helps more than one to any other tensor"
+_LARGEST = "is only the largest of the tensors that could be the cause"
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class _Clue:
 def by_block(subject: Subject, measure: Measure, explanation: str | None) -> Fault:
     """When nothing is known but where the outputs first differ."""
     weights = sorted(measure.block.weights or subject.weights, key=_size, reverse=True)
-    clue = _Clue(weights[0], explanation or f"the outputs first differ after its block; {_ADVICE}")
-    return _fault(subject, clue, weights, measure.worst)
+    clue = _Clue(weights[0], explanation or "is the largest tensor of the first block whose outputs differ")
+    fault = _fault(subject, clue, weights, measure.worst)
+    return replace(fault, settled_by=None) if explanation else fault
 
 
 def unexplained(
@@ -48,8 +51,8 @@ def unexplained(
         or _narrowed(subject, weights, error)
         or _one_expert(measures, residual, bad)
         or _few_channels(ranked, residual)
-        or _later_positions(ranked, bad)
-        or _Clue(ranked[0], f"is the likeliest cause, but no repair that was tried fits; {_ADVICE}")
+        or _later_positions([weight for weight in ranked if with_heads(subject, weight).rotary], bad)
+        or _Clue(ranked[0], f"{_HELPED if helped else _LARGEST}, and no repair that was tried fits")
     )
     return _fault(subject, clue, ranked, error)
 
@@ -61,7 +64,7 @@ def _fault(subject: Subject, clue: _Clue, ranked: list[Weight], error: float | N
     guessed = clue.mistake is Mistake.UNKNOWN
     others = tuple(other for other in (*names[:11], CONFIG_NAME) if other != name) if guessed else ()
     finding = Finding(name, clue.mistake, clue.explanation, error=error, alternatives=others)
-    return fault_in(subject, (clue.weight,), finding)
+    return replace(fault_in(subject, (clue.weight,), finding), settled_by=FINGERPRINTS)
 
 
 def _size(weight: Weight) -> int:
@@ -124,7 +127,7 @@ def _one_expert(measures: list[Measure], residual: Tensor, bad: Tensor) -> _Clue
                 # A wrong row before the activation moves all tokens along one column of the down projection.
                 strengths = residual[bad].nan_to_num(0, 0, 0).svd().S
                 before = strengths[1] < strengths[0] / 100 and _concentration(residual) < 0.9
-                explanation = f"only tokens that reach expert {expert} are wrong; {_ADVICE}"
+                explanation = f"only tokens that reach expert {expert} are wrong"
                 return _Clue(inner if before else down, explanation, expert=expert)
     return None
 
@@ -133,15 +136,14 @@ def _few_channels(ranked: list[Weight], residual: Tensor) -> _Clue | None:
     writers = [w for w in ranked if len(w.shape) == 2 and w.rows == residual.shape[-1] and w.split != "rows"]
     writers += [weight for weight in ranked if len(weight.shape) == 2 and weight.rows == residual.shape[-1]]
     if writers and _concentration(residual) > 0.9:
-        return _Clue(writers[0], f"the error lies in a few output channels, as with a wrong row; {_ADVICE}")
+        return _Clue(writers[0], "the error lies in a few output channels, as with a wrong row")
     return None
 
 
-def _later_positions(ranked: list[Weight], bad: Tensor) -> _Clue | None:
-    turned = [weight for weight in ranked if weight.rotary]
+def _later_positions(turned: list[Weight], bad: Tensor) -> _Clue | None:
     if turned and not bad[:, 0].any() and bad[:, -1].all():
         cause = "which points to its RoPE or window values, or else to queries and keys"
-        return _Clue(turned[0], f"the first position agrees and later ones do not, {cause}; {_ADVICE}", in_config=True)
+        return _Clue(turned[0], f"the first position agrees and later ones do not, {cause}", in_config=True)
     return None
 
 

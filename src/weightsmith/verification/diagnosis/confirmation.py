@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.programs.program import Conditions, Emitted
 from weightsmith.reference.reader import Reader
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.weight import Component, Weight
 from weightsmith.support.progress import Progress
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis.by_fingerprints import Explained
@@ -39,13 +41,46 @@ def confirm(
     return [*second.faults, *configs], blocks
 
 
-def _judged_by_fingerprints(comparison: Comparison, fault: Fault) -> Fault:
-    """What was put right on opening had its weights compared as repaired."""
+def confirm_by_outputs(comparison: Comparison, fault: Fault) -> Fault:
+    """Where the outputs agree, what was put right on opening is confirmed as far as the input has reached it."""
     if not fault.finding.repair:
         return fault
-    return fault.with_finding(
-        confirmed=bool(fault.weights) and not any(w.name in comparison.wrong for w in fault.weights)
-    )
+    confirmed = fault.finding.confirmed
+    if fault.finding.fault != Mistake.MISNAMED:
+        held = ((weight, comparison.subject.stored(weight)) for weight in fault.weights)
+        experts = [(weight, _expert_named(stored, fault.finding.tensor)) for weight, stored in held]
+        confirmed = bool(experts) and all(is_reached(comparison, *each) for each in experts)
+    error = comparison.observation.relative_error
+    return fault.with_finding(confirmed=True, repaired_error=error) if confirmed else fault
+
+
+def is_reached(comparison: Comparison, weight: Weight, expert: int | None) -> bool:
+    """Whether the outputs that were compared depend on a weight, or on one of its experts."""
+    block = comparison.subject.block_of(weight)
+    if block is None or weight.component is Component.INPUT_SCALE:
+        return False
+    if not comparison.baseline.covers(comparison.subject.programs[-1 if block.draft else 0]):
+        return False
+    if expert is None:
+        return True
+    chosen = next((each.chosen for each in comparison.observation.measures if each.block is block), None)
+    return chosen is not None and bool((chosen == expert).any())
+
+
+def _expert_named(stored: Stored, tensor: str) -> int | None:
+    """None unless the tensor is one expert's."""
+    names = stored.names() if stored.per_expert else []
+    return names.index(tensor) if tensor in names else None
+
+
+def _judged_by_fingerprints(comparison: Comparison, fault: Fault) -> Fault:
+    """What was put right on opening had its weights compared as repaired. Names have been judged already."""
+    if not fault.finding.repair or fault.finding.fault == Mistake.MISNAMED:
+        return fault
+    both = comparison.baseline.fingerprints, comparison.observation.fingerprints
+    compared = all(weight.owner in each for weight in fault.weights for each in both)
+    wrong = any(name in comparison.wrong for weight in fault.weights for name in (weight.name, weight.owner))
+    return fault.with_finding(confirmed=bool(fault.weights) and compared and not wrong)
 
 
 def _with_goldens_config(comparison: Comparison, fault: Fault, left: float, alone: bool) -> Fault:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from weightsmith.support.progress import Progress
 from weightsmith.verification.checks.catalogue import Checked
+from weightsmith.verification.checks.outputs import check_outputs
 from weightsmith.verification.diagnosis.by_fingerprints import FindSource, explain_weights
 from weightsmith.verification.diagnosis.by_reruns import explain_outputs
 from weightsmith.verification.diagnosis.catalogue import forget_transposed
-from weightsmith.verification.diagnosis.confirmation import confirm
+from weightsmith.verification.diagnosis.confirmation import confirm, confirm_by_outputs
 from weightsmith.verification.diagnosis.faults import fault_of, findings_of
+from weightsmith.verification.diagnosis.names import settle_names
 from weightsmith.verification.diagnosis.repair import Repairer
 from weightsmith.verification.report import BlockError, Finding
 from weightsmith.verification.verdict import Aspect, Outcome
@@ -34,17 +36,17 @@ def diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagno
 
 
 def _diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagnosis:
-    comparison, repairer = checked.comparison, Repairer()
-    subject, blocks = comparison.subject, comparison.observation.blocks
     differing = [result for result in checked.results if result.outcome is Outcome.DIFFERS]
-    faults = [fault_of(subject, result, result.finding) for result in differing if result.finding]
-    outputs = next(result.outcome for result in checked.results if result.aspect is Aspect.OUTPUTS)
+    faults = [fault_of(checked.comparison.subject, result, result.finding) for result in differing if result.finding]
+    comparison, faults = settle_names(checked.comparison, faults, progress)
+    subject, blocks, repairer = comparison.subject, comparison.observation.blocks, Repairer()
+    results = checked.results if comparison is checked.comparison else check_outputs(comparison)
+    outputs = {result.outcome for result in results if result.aspect is Aspect.OUTPUTS}
     if comparison.baseline.fingerprints and (faults or comparison.wrong):
         explained = explain_weights(comparison, repairer, source)
         faults, blocks = confirm(comparison, faults, explained, progress)
-    elif outputs is Outcome.AGREES:  # So whatever was put right on opening was all that was wrong.
-        error = comparison.observation.relative_error
-        faults = [f.with_finding(confirmed=True, repaired_error=error) if f.finding.repair else f for f in faults]
-    elif outputs is Outcome.DIFFERS:
+    elif Outcome.DIFFERS in outputs:
         faults, blocks = explain_outputs(comparison, repairer, faults)
+    elif Outcome.AGREES in outputs:
+        faults = [confirm_by_outputs(comparison, fault) for fault in faults]
     return Diagnosis(findings_of(subject, faults), blocks)
