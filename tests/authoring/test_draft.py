@@ -299,3 +299,22 @@ def test_quantised_and_multi_rank_checkpoints_are_refused(tmp_path):
     convert(GOLDEN / "llama/source", tmp_path / "out", tp=2)
     with pytest.raises(InputError, match="2 ranks"):
         draft_recipe(GOLDEN / "llama/source", tmp_path / "out")
+
+
+def test_a_rope_permutation_drafted_on_four_heads_fits_eight(tmp_path, drafted, write):
+    def model(heads):
+        config = {"hidden_size": heads * 12, "num_attention_heads": heads, "num_key_value_heads": heads}
+        q = np.random.default_rng(0).normal(size=(heads * 12, heads * 12)).astype("float32")
+        return config, {"wq": q}, {"q": q.reshape(heads, 2, 6, -1).swapaxes(1, 2).reshape(q.shape)}
+
+    config, source, target = model(4)
+    assert "CHECK" not in drafted(source, target, config).recipe
+    config, source, target = model(8)
+    convert(write("sibling", source, config), tmp_path / "eight", recipe=tmp_path / "draft.yaml")
+    assert np.array_equal(load_file(tmp_path / "eight/model.safetensors")["q"], target["q"])
+
+
+def test_a_count_that_the_config_does_not_name_is_flagged(drafted):
+    w = random_layer(0, "float32")["square"]
+    recipe = drafted({"w": w}, {"v": w.reshape(4, 10, H).swapaxes(0, 1).reshape(H, H)}).recipe
+    assert re.search(r"# CHECK: \w = 4 is a plain number", recipe), recipe

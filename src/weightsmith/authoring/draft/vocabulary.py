@@ -72,6 +72,11 @@ class Vocabulary:
             self.ambiguous[value] = found
         return found[0] if len(found) == 1 else value
 
+    def half_head(self, value: int) -> str | None:
+        """For the axis that a RoPE permutation pairs with a 2. With it named, the count of heads can be inferred."""
+        found = [key for key, size in self.sizes.items() if _HEAD_SIZE.search(key) and size == 2 * value]
+        return f"{found[0]} // 2" if len(found) == 1 else None
+
     def count(self, value: int, tensor: str) -> int | str:
         """What to write for the length of a stack: of layers, if its index is the name's only one."""
         layers = [key for key, count in self.layer_counts.items() if count == value]

@@ -15,14 +15,18 @@ from weightsmith.authoring.draft.moves import DraftFill, DraftMove, DraftOps, En
 from weightsmith.authoring.draft.names import STACK_INDEX, Numbering, joined, natural
 from weightsmith.authoring.draft.vocabulary import Vocabulary
 from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.support.text import visible
 
 _WIDTH = 110
 RuleData = dict[str, Any]
+_COMMENT = "#"
+"""The key under which a rule holds the comments that are printed above it."""
 
 
 class RuleWriter:
     def __init__(self, vocabulary: Vocabulary, model_dtype: str) -> None:
         self.vocabulary, self.model_dtype = vocabulary, model_dtype
+        self.checks: list[str] = []
 
     def entries(self, loops: Sequence[Loop]) -> list[RuleData]:
         """Rules outside any loop, then one group for each set of layers."""
@@ -46,7 +50,7 @@ class RuleWriter:
         return entries
 
     def _rule(self, rule: Rule, prefixes: tuple[str, str]) -> RuleData:
-        context = (*rule.sources, *rule.targets)[0].name
+        context, earlier = (*rule.sources, *rule.targets)[0].name, len(self.checks)
         sources = [replace(end, name=end.name.removeprefix(prefixes[0])) for end in rule.sources]
         targets = [replace(end, name=end.name.removeprefix(prefixes[1])) for end in rule.targets]
         if isinstance(rule, DraftFill):
@@ -63,6 +67,7 @@ class RuleWriter:
             "unstack": rule.unstack and {STACK_INDEX: self.vocabulary.count(rule.unstack, context)},
             "to": self._targets(rule, sources, targets, context),
         }
+        optional[_COMMENT] = [f"CHECK: {text}" for text in dict.fromkeys(self.checks[earlier:])] or None
         return entry | {key: value for key, value in optional.items() if value is not None}
 
     def _targets(self, rule: DraftMove, sources: list[End], targets: list[End], context: str) -> Any:
@@ -105,13 +110,26 @@ class RuleWriter:
         letters = (c for c in string.ascii_lowercase if c not in self.vocabulary.config and c not in VARIABLES)
         name = dict(zip(old + new, letters, strict=False))
         sizes = {name[axis]: self.vocabulary.size(axis[1], context) for axis in new}
+        pairs = set()
         for group in op.left:
             # Inside a group a 2 is a pair or a half, not a count from the config.
             texts = {a: 2 if a[1] == 2 and a != group[0] else self.vocabulary.size(a[1], context) for a in group}
             for place, axis in enumerate(group):  # a count seldom occurs twice in one axis
                 texts[axis] = axis[1] if texts[axis] in map(texts.get, group[:place]) else texts[axis]
+            halves = [axis for axis in group[1:] if axis[1] == 2]
+            for axis in group[-2:] if halves and len(group) > 2 else ():
+                if axis != halves[0] and (half := self.vocabulary.half_head(axis[1])):
+                    texts[axis] = half
+            pairs |= {
+                name[axis] for axis in group if axis[1] == 2 and (axis in halves or 2 not in self.vocabulary.tiers[0])
+            }
             inferred = max(group, key=lambda a: (isinstance(texts[a], int), a[1]), default=None)
             sizes |= {name[axis]: texts[axis] for axis in group if axis != inferred}
+        self.checks += [
+            f"{axis} = {size} is a plain number, and may not fit another size of the model, in {context}"
+            for axis, size in sorted(sizes.items())
+            if isinstance(size, int) and axis not in pairs
+        ]
         pattern = " -> ".join(
             " ".join(
                 name[g[0]] if len(g) == 1 else f"({' '.join(map(name.__getitem__, g))})" if g else "1" for g in side
@@ -161,6 +179,9 @@ def to_yaml(mapping: Mapping[str, Any], indent: str = "") -> list[str]:
         else:
             lines.append(head if value else line)
             for item in value:
+                if isinstance(item, dict) and _COMMENT in item:
+                    lines += [f"{indent}  # {visible(text)}" for text in item[_COMMENT]]
+                    item = {key: each for key, each in item.items() if key != _COMMENT}
                 line = f"{indent}  - {_flow(item)}"
                 if isinstance(item, dict) and ("rules" in item or len(line) > _WIDTH):
                     first, *rest = to_yaml(item, indent + "    ")

@@ -115,7 +115,7 @@ class _Explainer:
         if filled and (left := residue(weight, expected, expert, filled.rows[weight])) <= self.tolerance:
             return Attempt(filled, left)
         rough = self.screening.best(weight, expert, expected, observed) if sound else None
-        if rough and not rough.guess:
+        if rough and not rough.guess and not self.causes.refutes(rough.repair, weight, expert):
             return rough
         return self.causes.name(Signs(weight, expert, observed, rough, self._copied(weight, expert) if sound else None))
 

@@ -54,6 +54,11 @@ class Causes:
         undo = _RESTORED if found.distance == 0 else None
         return replace(found, repair=replace(found.repair, rows={weight: right}, undo=undo))
 
+    def refutes(self, repair: Repair, weight: Weight, expert: int) -> bool:
+        """A constant that fits a fingerprint's few numbers must also fit every value, if those can be had."""
+        right = self.truth(weight, expert) if repair.fitted else None
+        return right is not None and not Reenactment(self.subject, weight, expert, right).constant(repair.mistake)
+
     def _likeliest(self, signs: Signs, loss: Repair | None) -> Attempt:
         """From the fingerprint alone."""
         weight, expert = signs.weight, signs.expert

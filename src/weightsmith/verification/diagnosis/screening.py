@@ -20,7 +20,7 @@ from weightsmith.verification.evidence.fingerprints import mismatch, summarise
 
 _PATIENCE = 6
 """After so many like-named weights defy the catalogue in a row, it is not tried on the rest."""
-_SUGGESTIVE, _DECISIVE = 5, 100
+_SUGGESTIVE, _SUGGESTIVE_IF_THIN, _DECISIVE = 5, 100, 3000
 """By what factor a fitted constant must shrink the mismatch to be named, and to be confirmed."""
 
 
@@ -58,7 +58,7 @@ class Screening:
             return repair.mistake is Mistake.OFFSET and len(weight.shape) > 1 and len(expected) == 1
 
         def test(repair: Repair) -> float:
-            rows, needed = repair.rows[weight], _DECISIVE if is_thin(repair) else _SUGGESTIVE
+            rows, needed = repair.rows[weight], _SUGGESTIVE_IF_THIN if is_thin(repair) else _SUGGESTIVE
             near = residue(weight, expected, expert, rows, first) <= min(bar, worst / needed)
             return residue(weight, expected, expert, rows) if near else math.inf
 

@@ -69,7 +69,8 @@ class Updates:
         if len(parts) != 2 or parts[0].shape != parts[1].shape or any(part.name not in observed for part in parts):
             return False
         one, other = ((observed[part.name] - expected[part.name])[expert, :, :2] for part in parts)
-        return bool((one + other).norm() < _CANCELLED * one.norm())
+        # The two numbers of a lone block cancel by luck too often.
+        return bool((one + other).norm() < _CANCELLED / (4 if len(one) == 1 else 1) * one.norm())
 
     def _cancels(self, parts: Sequence[Weight], expert: int) -> bool:
         half, odd = divmod(sum(part.rows for part in parts), 2)
