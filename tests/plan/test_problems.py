@@ -126,9 +126,9 @@ def test_a_rank_count_is_refused_with_those_that_fit(tmp_path, case, to, ranks, 
     ("case", "key", "value"),
     [
         ("plamo2", "n_expert", 4),
-        ("mimo", "use_sliding_window", True),
-        ("step3p5", "moe_router_activation", "softmax"),
-        ("aliceai", "norm_topk_prob", False),
+        ("mimo", "hidden_act", "gelu"),
+        ("step3p5", "moe_router_activation", "tanh"),
+        ("aliceai", "router_score_function", "softmax"),
         ("aliceai", "linear_num_value_heads", 12),
     ],
 )

@@ -231,3 +231,15 @@ def test_a_change_during_the_run_is_an_error(tmp_path, changing):
         verify(folder, source=source, tokens=4, progress=save_again)
     with pytest.raises(InputError, match="changed during the run"):
         record_golden(tmp_path / changing, tmp_path / "golden", tokens=4, progress=save_again)
+
+
+def test_weights_that_the_config_names_are_converted_to_the_usual_files(tmp_path):
+    source = variant("llama", tmp_path / "source", transformers_weights="mine.safetensors")
+    (source / "model.safetensors").rename(source / "mine.safetensors")
+    convert(source, tmp_path / "out", to="hf")
+    assert verify(tmp_path / "out", tokens=4).verdict == verify(source, golden=LOGITS).verdict == "pass"
+
+
+def test_a_misspelt_class_is_pointed_out(tmp_path):
+    with pytest.raises(InputError, match="If LlamaForCausalLM is meant, correct `architectures`"):
+        convert(variant("llama", tmp_path / "source", architectures=["LLaMAForCausalLM"]), tmp_path / "out")

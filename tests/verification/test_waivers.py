@@ -33,6 +33,7 @@ def more_tokens(tensors):
         (None, {"rope_theta": 5.0, "custom": {"a": 1}}, ["config.json"], []),
         (None, {"rope_theta": 5.0, "custom": {"a": 1}}, ["custom"], ["rope_theta"]),
         (None, {"rope_theta": 5.0, "custom": {"a": 1}}, ["rope_theta"], ["custom.a"]),
+        (None, {"tie_word_embeddings": True}, ["tie_word_embeddings"], ["lm_head.weight"]),
         (doubled(UP), {"rope_theta": 5.0}, ["rope_theta"], [UP]),
         (more_tokens, {"vocab_size": 520}, ["vocab_size", "model.embed_tokens.weight", "lm_head.weight"], []),
         (more_tokens, {"vocab_size": 520}, ["vocab_size", "model.embed_tokens.weight"], ["lm_head.weight"]),

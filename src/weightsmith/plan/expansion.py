@@ -92,7 +92,7 @@ def expand(recipe: Recipe, root: Scope, model_dtype: str, choose: ChooseForm) ->
         if not found.refusals:  # A refusal is the cause, and a later error only its effect.
             raise
     if found.refusals:
-        raise InputError("\n".join(dict.fromkeys(found.refusals)))
+        raise InputError(*dict.fromkeys(found.refusals))
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config
 from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.loading_rules import NAMED_WEIGHTS
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 
@@ -24,6 +25,11 @@ def with_dtype(config: Config, dtype: str) -> Config:
     for level in _model_levels(raw):
         level.update({key: LONG_NAME[dtype] for key in _DTYPE_KEYS if key in level})
     return _edited(config, raw)
+
+
+def without_named_weights(config: Config) -> Config:
+    """The output's files have the usual names."""
+    return _edited(config, {key: value for key, value in config.raw.items() if key != NAMED_WEIGHTS})
 
 
 def without_quantization(config: Config) -> Config:

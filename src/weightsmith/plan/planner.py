@@ -11,6 +11,7 @@ from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
 from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
 from weightsmith.plan.nodes import Source
+from weightsmith.plan.outconfig import without_named_weights
 from weightsmith.plan.problems import MisfitError
 from weightsmith.plan.stages.backwards import undo_recipe
 from weightsmith.plan.stages.casting import cast_all, spare_float32
@@ -62,8 +63,12 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
         account.notes.append(
             f"the config says {stated}, but the weights are {LONG_NAME[stored_dtype]}; the headers decide"
         )
+    if config and "rope_parameters" in config.values.readable():
+        account.warnings.append(
+            "the config has both rope_scaling and rope_parameters, and loaders read the first alone"
+        )
     ranks = {rank: {name: Source(t) for name, t in table.items()} for rank, table in checkpoint.ranks.items()}
-    flow = Flow(ranks, config)
+    flow = Flow(ranks, config and without_named_weights(config))
     for stage in stages_for(route, options):
         flow = stage(flow, planning)
     account.warnings += integer_warnings(flow.tensors)

@@ -84,9 +84,11 @@ def require_family(config: Config) -> FamilyFiles:
     if family := bundled_family_of(config.architecture):
         return family
     known = sorted(name for path in family_paths() for name in read_family(path).architectures)
+    alike = (name for name in known if name.lower() == config.architecture.lower())
+    hint = "".join(f"If {name} is meant, correct `architectures`. " for name in alike)
     raise InputError(
-        f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. `--to {HF}` casts "
-        "and reshards any model. For another layout give --recipe FILE; `weightsmith recipe draft` starts one."
+        f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. {hint}`--to {HF}` "
+        "casts and reshards any model. For another layout give --recipe FILE; `weightsmith recipe draft` starts one."
     )
 
 

@@ -93,10 +93,13 @@ def _lost(comparison: Comparison) -> Iterator[Finding]:
     unrun = any(baseline.covers(program) for program in subject.all_programs if program not in subject.programs)
     if absent and not subject.binding.omits_on_purpose and (unrun or absent[0] in baseline.fingerprints):
         yield Finding(absent[0], Mistake.MISSING, "is missing, with the rest of a part that the config announces")
-    if baseline.facts is None:
-        return
+    yield from lost_input_scales(comparison)
+
+
+def lost_input_scales(comparison: Comparison) -> Iterator[Finding]:
+    subject, facts = comparison.subject, comparison.baseline.facts
     for name, quantized in subject.reader.quantized.items():
-        if Component.INPUT_SCALE.of(name) in baseline.facts.weights and not quantized.input_scale:
+        if facts and Component.INPUT_SCALE.of(name) in facts.weights and not quantized.input_scale:
             yield Finding(subject.stored(quantized.codes).name_of(0), Mistake.SCALE_LOST, "has lost its input scale")
 
 

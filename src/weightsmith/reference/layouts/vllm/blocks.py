@@ -81,6 +81,10 @@ def _experts(binding: Binding, members: Members) -> None:
 
 
 def _shared_expert(binding: Binding, members: Members) -> None:
+    if "gate" not in members:  # A width of 0 leaves only its gate, which the routed experts' module then holds.
+        gate = members["output_gate"]
+        binding.hold(f"{module_of(gate, 2)}.experts.shared_expert_gate.weight", gate)
+        return
     at = f"{_mixture(members)}.experts._shared_experts._layer"  # Of its two names, vLLM saves the first in order.
     _fuse(binding, f"{at}.gate_up_proj", members, "gate", "up")
     _fuse(binding, f"{at}.down_proj", members, "down")

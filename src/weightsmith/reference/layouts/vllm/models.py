@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from weightsmith.reference.binding import Binding
-from weightsmith.reference.by_role import BindBlock, BundledLayout, Members, bind_blocks, module_of
+from weightsmith.reference.by_role import BindBlock, BundledLayout, bind_blocks, module_of
 from weightsmith.reference.layouts.vllm.blocks import BLOCKS, BLOCKS_0_8
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.layouts.vllm.parallel import place_experts, place_stages
@@ -16,7 +16,7 @@ _ORDINARY_LAYER = ("attention.", "mlp.", "norm.attention", "norm.mlp")
 
 
 def vllm(binding: Binding) -> None:
-    _main_model(binding, "vllm", BLOCKS | {"shared_expert": _shared_expert_or_its_gate})
+    _main_model(binding, "vllm", BLOCKS)
     place_experts(binding)
     place_stages(binding)
 
@@ -33,15 +33,6 @@ def vllm_mtp(binding: Binding) -> None:
     binding.leave_out(weight.name for weight in main if weight.role not in (EMBEDDING_ROLE, HEAD_ROLE))
     _sharded_state(binding, "vllm-mtp", BLOCKS, one_process=False)
     _renumber(binding, drafts)
-
-
-def _shared_expert_or_its_gate(binding: Binding, members: Members) -> None:
-    """A shared expert of width 0 leaves only its gate, which the routed experts' module then holds."""
-    if "gate" in members:
-        BLOCKS["shared_expert"](binding, members)
-    else:
-        gate = members["output_gate"]
-        binding.hold(f"{module_of(gate, 2)}.experts.shared_expert_gate.weight", gate)
 
 
 def _main_model(binding: Binding, name: str, blocks: Mapping[str, BindBlock]) -> None:
