@@ -18,7 +18,7 @@ def verify(
     golden: Annotated[Path | None, Option(metavar="FILE", help="What to compare with.")] = None,
     source: Annotated[
         str | None,
-        Option(metavar="SRC", help="With no golden, record one from here. Default: the manifest's source."),
+        Option(metavar="SRC", help="What it was made from. With no golden, the default is the manifest's source."),
     ] = None,
     layout: Layout = None,
     config: options.Config = None,
