@@ -40,6 +40,8 @@ _EXPLAINED = 0.2
 _FIRST_GUESS = 0.02
 """Of a fitted constant: well above float32 noise, and still where the outputs move in a line."""
 _ROUNDS = 4
+_PATIENCE = 4
+"""After so many stretches in a row defy the catalogue, the rest get clues alone."""
 _SCREENING_POSITIONS = 12
 _OTHER_EQUATIONS = (
     "every weight and config value matches the golden, yet the outputs of this tensor's block differ by far more than "
@@ -81,11 +83,12 @@ class _Search:
         self.tolerance = 2 * self.noise.median if self.noise else comparison.baseline.tolerances.outputs
         self.reader = self.subject.reader.keeping()
         self.faults: list[Fault] = []
-        self._work = _WORK
+        self._work, self._failures = _WORK, 0
 
     def mend(self, stretch: Stretch, residual: Tensor) -> bool:
         """Takes the repair that helps most, and goes on from there, since a stretch may hold several faults."""
         if self._error(residual) <= self.tolerance:
+            self._failures = 0
             return True
         if any(weight.name in self.known for block in stretch.blocks for weight in block.weights):
             return False
@@ -113,8 +116,10 @@ class _Search:
         before, after = self._error(residual), self._error(left)
         if after > max(self.tolerance, min(_EXPLAINED * before, _NEARLY)):
             self.faults.append(unexplained(self.subject, measures, residual, bad, helped))
+            self._failures += 1
+            self._work = self._work if self._failures < _PATIENCE else 0
             return False
-        self.reader = reader
+        self.reader, self._failures = reader, 0
         for each in accepted:
             self.repairer.remember(each.repair)
         self.faults += faults_of(self.subject, accepted, before, after, self.tolerance)

@@ -21,12 +21,14 @@ def confirm(
 ) -> tuple[list[Fault], Sequence[BlockError]]:
     """All faults, and each block's error with the earlier faults repaired. `named` are those that checks named."""
     first_pass, diagnosed = comparison.observation.blocks, list(explained.faults)
-    configs = [fault for fault in named if fault.finding.fault == Mistake.CONFIG]
+    # A run can vouch only for values that the equations read, and only if it is made under the golden's.
+    tried = set(comparison.config_changes if comparison.subject is not comparison.given else ())
+    configs = [fault for fault in named if fault.finding in tried]
     narrowed = {fault.finding.tensor for fault in diagnosed if fault.finding.fault == Mistake.NARROWED}
     plain = [
         _judged_by_fingerprints(comparison, fault)
         for fault in named
-        if fault.finding.fault != Mistake.CONFIG
+        if fault.finding not in tried
         and not (fault.finding.fault == Mistake.NARROWED and fault.finding.tensor in narrowed)
     ]
     any_repair = configs or any(fault.rows or fault.finding.repair for fault in (*plain, *diagnosed))

@@ -13,6 +13,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis.faults import FINGERPRINTS, Fault
+from weightsmith.verification.diagnosis.stretches import OVERHEAD
 from weightsmith.verification.observation import Measure
 from weightsmith.verification.report import Finding
 from weightsmith.verification.running import Pass
@@ -37,7 +38,8 @@ def guess_config(comparison: Comparison) -> Fault | None:
     assert first.errors is not None
     position = int((first.errors > tolerance).any(0).int().argmax())
     sizes = (w.copies * w.rows * w.columns for measure in measures[:count] for w in measure.block.weights)
-    cost = sum(sizes) * baseline.tokens.numel()
+    # Each guess also opens the folder anew, which in a deep and narrow model is most of the work.
+    cost = sum(sizes) * baseline.tokens.numel() + 20 * OVERHEAD * len(subject.weights)
     fitting: dict[str, list[tuple[float, float]]] = {}
     for tried, (key, value, changes) in enumerate(_guesses(used, position)):
         if tried * cost > _WORK or (fitting and key not in fitting):

@@ -15,7 +15,7 @@ from weightsmith.verification.evidence.expectations import Dense, errors
 from weightsmith.verification.observation import Measure
 from weightsmith.verification.report import BlockError
 
-_OVERHEAD = 1e6
+OVERHEAD = 2e6
 """The cost of touching a weight at all."""
 _Block = TypeVar("_Block", bound=Block)
 
@@ -162,4 +162,4 @@ class _Whole:
 
 def _cost(blocks: Sequence[Block], tokens: int) -> float:
     used = ((weight, min(weight.copies, 4 * tokens)) for block in blocks for weight in block.weights)
-    return sum(count * (_OVERHEAD + weight.rows * weight.columns * (20 + tokens / count)) for weight, count in used)
+    return sum(count * (OVERHEAD + weight.rows * weight.columns * (20 + tokens / count)) for weight, count in used)
