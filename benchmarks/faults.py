@@ -55,13 +55,15 @@ CATALOGUE = {f.description for f in FAULTS if f.kind in KINDS_IN_CATALOGUE or f.
 
 
 def add_side_files(source):
-    """The golden cases have none. The tokenizer has one token per character."""
-    vocabulary = {token: index for index, token in enumerate(["<unk>", "<s>", "</s>", *string.printable])}
-    Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>")).save(str(source / "tokenizer.json"))
+    """The golden cases have none. The tokenizer has one token per character, and two merges."""
+    vocabulary = {token: index for index, token in enumerate(["<unk>", "<s>", "</s>", "th", "the", *string.printable])}
+    Tokenizer(models.BPE(vocabulary, [("t", "h"), ("th", "e")], unk_token="<unk>")).save(str(source / "tokenizer.json"))
     special = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
-    (source / "tokenizer_config.json").write_text(json.dumps(special))
+    (source / "tokenizer_config.json").write_text(json.dumps(special | {"padding_side": "left"}))
     (source / "generation_config.json").write_text(json.dumps({"bos_token_id": 1, "eos_token_id": [2, 0]}))
-    (source / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+    turns = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    (source / "chat_template.jinja").write_text(turns + "{% if add_generation_prompt %}<s>{% endif %}")
+    (source / "helpers.py").write_text("SCALE = 1\n")
 
 
 def subjects(seed, work):

@@ -85,7 +85,7 @@ def test_a_plant_that_changes_nothing_says_so(tmp_path, fault):
 
 
 def test_every_fault_finds_a_place_in_some_golden_case(tmp_path):
-    waiting = {fault for fault in FAULTS if fault.kind != "tokenizer and side files"}
+    waiting = {fault for fault in FAULTS if "side files" not in fault.kind}
     targets = [("llama", "vllm", 4), ("mimo", "vllm", 2), ("mimo", "vllm-mtp", 1), ("plamo2", "vllm-0.8", 1)]
     targets += [("qwen3-moe", "vllm", 1), ("step3p5-fp8", "vllm", 1), ("step3p5", "vllm", 1)]
     targets += [("llama", "torchtitan", 1), ("step3p5-fp8", "hf", 1), ("step3p5", "hf", 1)]

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from weightsmith import convert, verify
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tokens import token_warnings
-from weightsmith.gate.faults.side_files import SIDE_FILE_FAULTS
+from weightsmith.gate.faults.kinds import FAULTS
 from weightsmith.gate.faults.specimen import NotApplicable, Specimen
 from weightsmith.verification.checks.side_files import judge_side_files, judge_side_files_alone
 from weightsmith.verification.evidence.side_files import SideFacts, side_facts
@@ -324,7 +324,9 @@ def test_a_doubtful_stop_token_is_a_warning(judge, tmp_path, changes, words):
 
 def test_every_planted_fault_is_caught(tmp_path):
     sources = build(tmp_path / "a"), build(tmp_path / "b", {GENERATION: None})
-    for number, (description, fault) in enumerate(SIDE_FILE_FAULTS):
+    faults = {each.description: each.damage for each in FAULTS if each.kind == "side files by meaning"}
+    assert faults
+    for number, (description, fault) in enumerate(faults.items()):
         try:
             source, damage = sources[0], fault(Specimen(open_checkpoint(sources[0]), Random(number)))
         except NotApplicable:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from weightsmith.gate.faults import loading, order, placement, ranks, settings, subtle, values
+from weightsmith.gate.faults import loading, order, placement, ranks, settings, side_files, subtle, values
 from weightsmith.gate.faults.specimen import Damage, Specimen
 
 
@@ -155,6 +155,23 @@ _NEWER_KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
         "the config names other weights": loading.point_at_other_weights,
         "the index left out": loading.lose_index,
         "a byte-order mark in the config": loading.mark_config,
+    },
+    "side files by meaning": {
+        "two tokens' ids exchanged": side_files.exchange_token_ids,
+        "a merge lost": side_files.drop_merge,
+        "a token put twice before every text": side_files.double_bos,
+        "a stray special_tokens_map.json": side_files.stray_special_tokens,
+        "a stray added_tokens.json": side_files.stray_added_tokens,
+        "padding on the other side": side_files.flip_padding_side,
+        "the chat template hidden by an empty file": side_files.hide_template,
+        "the generation prompt lost": side_files.lose_generation_prompt,
+        "a sampling default changed": side_files.change_sampling,
+        "a stray generation_config.json": side_files.stray_generation_config,
+        "a preprocessing step switched": side_files.change_preprocessing,
+        "a JSON file cut short": side_files.truncate_json,
+        "a byte-order mark before JSON": side_files.mark_byte_order,
+        "the model's code changed": side_files.change_code,
+        "the model's code left out": side_files.lose_code,
     },
     "config: keys": {
         "another model_type": settings.change_model_type,

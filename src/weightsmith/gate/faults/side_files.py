@@ -1,7 +1,6 @@
 """Faults in the tokenizer, the chat template, the generation settings and a model's own code."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from weightsmith.gate.faults.specimen import Damage, NotApplicable, Specimen, require
@@ -135,23 +134,3 @@ def change_code(s: Specimen) -> Damage:
 
 def lose_code(s: Specimen) -> Damage:
     return Damage(files={_code_file(s): None})
-
-
-SIDE_FILE_FAULTS: tuple[tuple[str, Callable[[Specimen], Damage]], ...] = (
-    ("two tokens' ids exchanged", exchange_token_ids),
-    ("a merge lost", drop_merge),
-    ("a token put twice before every text", double_bos),
-    ("a stray special_tokens_map.json", stray_special_tokens),
-    ("a stray added_tokens.json", stray_added_tokens),
-    ("padding on the other side", flip_padding_side),
-    ("the chat template hidden by an empty file", hide_template),
-    ("the generation prompt lost", lose_generation_prompt),
-    ("a sampling default changed", change_sampling),
-    ("a stray generation_config.json", stray_generation_config),
-    ("a preprocessing step switched", change_preprocessing),
-    ("a JSON file cut short", truncate_json),
-    ("a byte-order mark before JSON", mark_byte_order),
-    ("the model's code changed", change_code),
-    ("the model's code left out", lose_code),
-)
-"""Each with its description."""

@@ -7,12 +7,13 @@ import xxhash
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.manifest import Manifest
-from weightsmith.checkpoint.side_files import GENERATION_NAME, TEMPLATE_NAMES, TOKENIZER_FILE
+from weightsmith.checkpoint.side_files import Purpose, purpose_of
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.report import Finding
 
 _PIECE_BYTES = 1 << 20
+_MISTAKES = {Purpose.TOKENIZER: Mistake.TOKENIZER, Purpose.TEMPLATE: Mistake.CHAT_TEMPLATE}
 
 
 def edits(checkpoint: Checkpoint) -> list[Finding]:
@@ -48,9 +49,9 @@ def _files(checkpoint: Checkpoint, manifest: Manifest) -> Iterator[Finding]:
         found = xxhash.xxh3_128_hexdigest(path.read_bytes()) if name in checkpoint.names else None
         if checkpoint.names and found != manifest.files.get(name):
             what = "added" if name not in manifest.files else "changed" if found else "removed"
-            mistake = Mistake.EDITED if name == CONFIG_NAME else Mistake.TOKENIZER
+            mistake = _MISTAKES.get(purpose_of(name), Mistake.EDITED)
             yield Finding(name, mistake, f"was {what} after the conversion, and there is no source to compare it with")
 
 
 def _is_loaded(name: str) -> bool:
-    return bool(TOKENIZER_FILE.fullmatch(name)) or name in (*TEMPLATE_NAMES, GENERATION_NAME, CONFIG_NAME)
+    return name == CONFIG_NAME or purpose_of(name) not in (None, Purpose.PAPER)
