@@ -1,13 +1,14 @@
 """Diagnosis at its edges: clues where no repair fits, far-off constants, and repairs that must not be confirmed."""
 
-import shutil
+from dataclasses import replace
 
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 
 from weightsmith import verify
+from weightsmith.verification.evidence.expectations import Sketch
+from weightsmith.verification.golden.files import read_golden
+from weightsmith.verification.golden.recorded import write_golden
 
 DOWN, QKV = "model.layers.1.mlp.down_proj.weight", "model.layers.1.self_attn.qkv_proj.weight"
 GATE_UP = "model.layers.1.mlp.gate_up_proj.weight"
@@ -61,11 +62,10 @@ def test_an_offset_far_from_any_round_one_is_fitted(workshop, offset):
 
 def test_a_repair_that_fits_the_fingerprint_is_not_confirmed_while_its_block_still_differs(tmp_path, workshop):
     """A golden whose record of the block is off stands for a fault that no fingerprint shows."""
-    golden = shutil.copy(workshop.golden("qwen2"), tmp_path / "golden")
-    with safe_open(golden, "pt") as file:
-        metadata, tensors = file.metadata(), {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    (block,) = (name for name in tensors if name.startswith("sketch/") and "1" in name and "mlp" in name)
-    save_file(tensors | {block: tensors[block] * 1.5}, golden, metadata)
+    right, golden = read_golden(workshop.golden("qwen2")), tmp_path / "golden"
+    write_golden(
+        replace(right, sketches=right.sketches | {"1.mlp": Sketch(right.sketches["1.mlp"].values * 1.5)}), golden
+    )
     folder = workshop.copy("qwen2", swap_halves)
     for file, confirmed in ((workshop.golden("qwen2"), True), (golden, False)):
         first = verify(folder, golden=file, layout="vllm").findings[0]

@@ -152,10 +152,9 @@ def test_a_changed_config_value_is_named(workshop, case, config, golden):
     assert finding.explanation.startswith(*config)
 
 
-def test_a_changed_key_that_the_maths_does_not_read_is_a_warning(workshop):
+def test_a_changed_key_that_the_maths_does_not_read_fails_unconfirmed(workshop):
     report = workshop.verify("qwen2", config={"bos_token_id": 7, "transformers_version": "9"})
-    assert report.verdict == "pass"
-    assert "in bos_token_id, which" in report.warnings[0]
+    assert [(finding.key, finding.confirmed) for finding in report.findings] == [("bos_token_id", False)]
 
 
 def test_gains_rounded_to_bfloat16_are_a_precision_finding(workshop):

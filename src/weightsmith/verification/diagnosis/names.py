@@ -32,7 +32,7 @@ def settle_names(comparison: Comparison, faults: Sequence[Fault], progress: Prog
     missing, strays = ([p.tensor for p in problems if p.mistake is kind] for kind in (Mistake.MISSING, Mistake.EXTRA))
     if not opened and not (missing and strays):
         return comparison, list(faults)
-    names = _Names(comparison, opened, [*opened, *missing], [*opened.values(), *strays], progress)
+    names = _NameSettler(comparison, opened, [*opened, *missing], [*opened.values(), *strays], progress)
     if comparison.baseline.fingerprints:
         names.prove_by_fingerprints()
     else:
@@ -46,7 +46,7 @@ def settle_names(comparison: Comparison, faults: Sequence[Fault], progress: Prog
     ]
 
 
-class _Names:
+class _NameSettler:
     def __init__(
         self, comparison: Comparison, opened: Pairs, missing: Sequence[str], strays: Sequence[str], progress: Progress
     ) -> None:
