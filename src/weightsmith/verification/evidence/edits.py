@@ -13,7 +13,10 @@ from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.report import Finding
 
 _PIECE_BYTES = 1 << 20
-_MISTAKES = {Purpose.TOKENIZER: Mistake.TOKENIZER, Purpose.TEMPLATE: Mistake.CHAT_TEMPLATE}
+_MISTAKES: dict[Purpose | None, Mistake] = {
+    Purpose.TOKENIZER: Mistake.TOKENIZER,
+    Purpose.TEMPLATE: Mistake.CHAT_TEMPLATE,
+}
 
 
 def edits(checkpoint: Checkpoint) -> list[Finding]:
