@@ -51,6 +51,10 @@ def hide_bias(folder):
     rewrite(shards(folder)[0], lambda t: t.update({"lm_head.bias": torch.ones(300)}))
 
 
+def with_backslashes(index):
+    return index.read_text().replace('"model-', '".\\\\model-')
+
+
 def mark(name):
     return lambda folder: (folder / name).write_text((folder / name).read_text(), "utf-8-sig")
 
@@ -69,6 +73,7 @@ def mark(name):
         (edit_json("config.json", lambda c: c | {"transformers_weights": "x.safetensors"}), "config", "unloadable"),
         (mark("config.json"), "config.json", "unloadable"),
         (mark(INDEX), INDEX, "unloadable"),
+        (lambda folder: (folder / INDEX).write_text(with_backslashes(folder / INDEX)), INDEX, "unloadable"),
     ],
 )
 def test_the_loaders_rules_pick_the_files(workshop, sharded, damage, name, fault):
@@ -83,6 +88,54 @@ def test_an_old_file_beside_shards_is_no_source(sharded, tmp_path):
     add_file("model.safetensors", 2)(sharded)
     with pytest.raises(InputError, match=rf"model\.safetensors is what transformers loads.*{INDEX}"):
         convert(sharded, tmp_path / "again")
+
+
+@pytest.mark.parametrize(("nested", "protocol", "verdict"), [(False, 2, "pass"), (True, 2, "fail"), (False, 4, "fail")])
+def test_a_pickle_must_be_one_that_transformers_reads(tmp_path, nested, protocol, verdict):
+    tensors = load(source_of("llama"))
+    body = {name.removeprefix("model."): tensors[name] for name in tensors if name.startswith("model.")}
+    rest = {name: tensor for name, tensor in tensors.items() if not name.startswith("model.")}
+    torch.save({"model": body, **rest} if nested else tensors, tmp_path / "pytorch_model.bin", pickle_protocol=protocol)
+    shutil.copy(source_of("llama") / "config.json", tmp_path)
+    assert verify(tmp_path, golden=LOGITS).verdict == verdict
+
+
+def test_weights_that_only_an_engine_would_load_are_pointed_out(workshop, tmp_path):
+    folder, golden = variant("llama", tmp_path), workshop.golden("llama")
+    save_file({"value.weight": torch.ones(2)}, folder / "value_head.safetensors")
+    report = verify(folder, golden=golden)
+    assert report.verdict == "pass" and "value_head.safetensors was not judged" in " ".join(report.warnings)
+    save_file({"output.weight": torch.ones(2)}, folder / "consolidated.safetensors")
+    assert verify(folder, golden=golden).suspects[0]["tensor"] == "consolidated.safetensors"
+    assert verify(folder, golden=golden, allow=["consolidated.safetensors"]).verdict == "pass"
+
+
+def test_a_dtype_that_would_round_what_the_sources_kept_fails(tmp_path):
+    def mixed(tensors):
+        tensors.update({name: t.float() * 1.001 if "norm" in name else t.bfloat16() for name, t in tensors.items()})
+
+    source = variant("llama", tmp_path / "source", mixed, torch_dtype="float32")
+    for dtype, keys in (("float32", []), ("bfloat16", ["dtype"]), (None, ["dtype"])):
+        report = verify(variant("llama", tmp_path / "folder", mixed, torch_dtype=dtype), source=source, tokens=4)
+        assert [finding.key for finding in report.findings] == keys
+
+
+def test_an_index_gives_the_dtype_that_the_config_lacks(workshop, sharded):
+    edit_json("config.json", lambda config: {k: v for k, v in config.items() if "dtype" not in k})(sharded)
+    edit_json(INDEX, lambda index: index | {"metadata": {"dtype": "float16"}})(sharded)
+    assert verify(sharded, golden=workshop.golden("llama")).suspects[0]["tensor"] == INDEX
+
+
+def test_a_draft_layer_must_stay_exempt_from_quantisation(tmp_path):
+    scheme, draft = config_of(source_of("step3p5-fp8"))["quantization_config"], "model.layers.2.eh_proj"
+    listing = scheme | {"modules_to_not_convert": [*scheme["modules_to_not_convert"], draft]}
+
+    def add_draft(tensors):
+        tensors[f"{draft}.weight"] = torch.ones(4, 4).bfloat16()
+
+    source = variant("step3p5-fp8", tmp_path / "source", add_draft, quantization_config=listing)
+    report = verify(variant("step3p5-fp8", tmp_path / "folder", add_draft), source=source, tokens=4)
+    assert [f"no longer exempts {draft}" in finding.explanation for finding in report.findings] == [True]
 
 
 def test_an_engine_finds_only_its_rank_files(workshop):
@@ -126,7 +179,8 @@ def test_every_key_counts_but_the_inert(workshop, case, layout, change, key):
 
 
 def test_an_inert_key_must_still_load(workshop):
-    assert workshop.verify("llama", config={"use_cache": "yes"}).suspects[0]["fault"] == "unloadable"
+    for case, change in (("llama", {"use_cache": "yes"}), ("step3p5", {"initializer_range": None})):
+        assert workshop.verify(case, config=change).suspects[0]["fault"] == "unloadable"
 
 
 def test_a_config_that_cannot_be_run_fails_beside_its_source(tmp_path):
@@ -218,6 +272,13 @@ def test_a_change_within_a_text_config_is_named_by_its_key(tmp_path):
     config["text_config"]["rms_norm_eps"] = 0.01
     report = verify(save(tmp_path / "other", tensors, config), golden=tmp_path / "golden")
     assert [finding.key for finding in report.findings] == ["rms_norm_eps"]
+    config = config_of(tmp_path / "saved")
+    for key, change in (
+        ("bos_token_id", {"bos_token_id": 5}),
+        ("text_config.dtype", {"text_config": config["text_config"] | {"dtype": "float16"}}),
+    ):
+        report = verify(save(tmp_path / "other", tensors, config | change), golden=tmp_path / "golden")
+        assert report.findings[0].key == key
 
 
 @pytest.mark.parametrize("changing", ["source", "folder"])

@@ -172,11 +172,52 @@ def test_a_change_is_named_with_an_example(judge, changes, file, fault, key, wor
         ({PREPROCESSOR: None, "processor_config.json": {"feature_extractor": SOUND | {"padding_value": 0.0}}}, ""),
         ({"modeling_x.py": "A = 1\r\n"}, ""),
         ({"README.md": "More."}, "README.md differs"),
+        (edited(TOKENIZER, truncation={"max_length": 8, "strategy": "LongestFirst", "stride": 0}), "truncation has"),
     ],
 )
 def test_another_spelling_passes(judge, changes, warning):
     heard = judge(changes)
     assert heard.named == [] and warning in heard.warnings and bool(warning) == bool(heard.warnings)
+
+
+CALLS = TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{% for c in m.tool_calls or [] %}CALL{% endfor %}")
+ARGUMENTS = "{{ c.function.arguments if c.function.arguments is string else c.function.arguments | tojson }}"
+MARKED = TEMPLATE.replace("{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}")
+
+
+@pytest.mark.parametrize(
+    ("file", "was", "now"),
+    [
+        (GENERATION, {"top_k": 20}, {"top_k": 20.0}),
+        (GENERATION, {"temperature": 2.0}, {"temperature": 2}),
+        (GENERATION, {"min_length": 9}, {"min_length": 9, "min_new_tokens": 0}),
+        (SETTINGS, {"chat_template": MARKED}, {}),
+        (
+            SETTINGS,
+            {"chat_template": CALLS.replace("CALL", ARGUMENTS)},
+            {"chat_template": CALLS.replace("CALL", "{{ c.function.arguments | tojson }}")},
+        ),
+        (
+            SETTINGS,
+            {"chat_template": CALLS},
+            {"chat_template": CALLS.replace("m.content", "m.content if not m.tool_calls")},
+        ),
+        (PREPROCESSOR, {}, {"padding_value": None}),
+    ],
+)
+def test_a_change_that_looks_like_another_spelling_fails(judge, file, was, now):
+    assert {name for name, _, _ in judge(edited(file, **now), edited(file, **was)).named} == {file}
+
+
+def test_a_start_token_that_generation_took_from_the_config_must_stay(judge):
+    lacking = {key: value for key, value in FILES["config.json"].items() if key != "bos_token_id"}
+    assert judge({"config.json": lacking}, {GENERATION: None}).named == [("config.json", "settings", "bos_token_id")]
+
+
+def test_a_tokenizers_config_alone_is_no_tokenizer(tmp_path):
+    for name in ("PreTrainedTokenizerFast", "LlamaTokenizer"):
+        folder = build(tmp_path / name, {TOKENIZER: None} | edited(SETTINGS, tokenizer_class=name))
+        assert Heard(judge_side_files_alone(open_checkpoint(folder), False)).named == [(SETTINGS, "unloadable", None)]
 
 
 def test_every_difference_has_its_own_finding(judge):

@@ -1,6 +1,7 @@
 """Which of a folder's files `from_pretrained` takes the weights from, and whether they are those that we opened."""
 
 import json
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def file_refusal(path: Path) -> str | None:
     """Why a loader would not open a file that we can: our readers forgive more."""
     from safetensors import SafetensorError, safe_open
 
+    if path.suffix == ".bin":
+        return _pickle_refusal(path)
     try:
         if path.suffix == ".safetensors":
             with safe_open(path, "np"):
@@ -79,4 +82,23 @@ def file_refusal(path: Path) -> str | None:
         return "it must be UTF-8 with no byte-order mark"
     if path.name.endswith(".index.json") and not isinstance(content.get("metadata"), dict):
         return 'it has no "metadata" object'
+    if path.name.endswith(".index.json") and any("\\" in file for file in content["weight_map"].values()):
+        return "it names its shards with backslashes, which only Windows follows"
     return None
+
+
+def _pickle_refusal(path: Path) -> str | None:
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.load(path, map_location="meta", weights_only=True)
+    except Exception:  # torch raises whatever the failing line does.
+        return "torch.load(weights_only=True) cannot read it, as with pickle protocols past 3. Use convert --to hf"
+    return None
+
+
+def index_dtype(path: Path) -> object:
+    """transformers takes it where the config gives none."""
+    metadata = json.loads(path.read_bytes()).get("metadata") if path.name.endswith(".index.json") else None
+    return metadata.get("dtype") if isinstance(metadata, dict) else None

@@ -1,7 +1,9 @@
 """Brings a `quantization_config` of any scheme to one spelling, so that two can be compared key by key."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 _MODULE_LISTS = {"ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "llm_int8_skip_modules"}
@@ -27,6 +29,23 @@ def effective_settings(settings: Any) -> dict[str, Any]:
     elif given.get("quant_method") == "compressed-tensors":
         given = _compressed(given)
     return dict(_flattened("", given))
+
+
+def exempted(settings: Any, modules: Iterable[str]) -> set[str]:
+    """Those that an entry of any list names: as a run of their name's segments, or as a pattern behind `re:`."""
+    lists = [settings.get(key) for key in _MODULE_LISTS] if isinstance(settings, dict) else []
+    entries = {str(entry) for listed in lists if isinstance(listed, list) for entry in listed}
+    patterns = []
+    for entry in entries:
+        with suppress(re.error):
+            patterns += [re.compile(entry[3:])] if entry.startswith("re:") else []
+
+    def is_listed(module: str) -> bool:
+        parts = module.split(".")
+        runs = (".".join(parts[start:stop]) for stop in range(len(parts) + 1) for start in range(stop))
+        return not entries.isdisjoint(runs) or any(pattern.match(module) for pattern in patterns)
+
+    return set(filter(is_listed, modules))
 
 
 def _compressed(settings: dict[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,10 @@ def _values(config: Config) -> dict[str, Any]:
     unreadable = {key: config.raw.get(key) for key in config.values if key not in readable}
     text = unreadable.pop("text_config", None)
     clashing = {key: text.get(key) for key in unreadable} if isinstance(text, dict) else text
-    return flattened({**readable, **unreadable, "text_config": clashing})
+    # A wrapper's own token ids take effect too, though `values` shows those of the text.
+    hidden = {k: v for k, v in config.raw.items() if k.endswith("_token_id") and v not in (None, readable.get(k))}
+    inner = flattened({"text_config": {key: readable.get(key) for key in hidden}})
+    return flattened({**readable, **unreadable, "text_config": clashing}) | hidden | inner
 
 
 def _between(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Changes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from weightsmith.verification.checks import loading, outputs, settings, side_files, structure, unread, weights
+from weightsmith.verification.checks import dtype, loading, outputs, settings, side_files, structure, unread, weights
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.verdict import Result
 
@@ -13,9 +13,11 @@ CHECKS: tuple[Check, ...] = (
     structure.check_structure,
     settings.check_config,
     settings.check_other_keys,
-    settings.check_dtype,
+    settings.check_exempt_modules,
+    dtype.check_dtype,
     settings.check_config_loads,
     loading.check_loading,
+    loading.check_unjudged_weights,
     weights.check_finite,
     weights.check_nothing_lost,
     weights.check_vocabulary_rows,

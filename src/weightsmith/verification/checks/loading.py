@@ -6,6 +6,7 @@ from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.containers.rank_files import rank_file_name
+from weightsmith.checkpoint.containers.shards import SAFETENSORS
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.loading_rules import ENTRY_FILES, NAMED_WEIGHTS, entry_file, file_refusal, is_safetensors
@@ -56,13 +57,38 @@ def _pretrained(checkpoint: Checkpoint) -> Iterator[Finding]:
     elif NAMED_WEIGHTS in checkpoint.config.raw and not (is_safetensors(entry) and entry in checkpoint.names):
         explanation = f"gives {NAMED_WEIGHTS} as {entry}, which is no safetensors file of this folder"
         yield Finding(CONFIG_NAME, Mistake.UNLOADABLE, explanation, key=NAMED_WEIGHTS)
-    elif entry not in ours and not is_safetensors(entry):
+    elif entry not in ours and (checkpoint.rank_files or not is_safetensors(entry)):
         yield Finding(entry, Mistake.OTHER_WEIGHTS, f"is what transformers loads, in place of {ours[0]}")
     elif entry in ours and not ours[0].endswith(".index.json") and len(ours) > 1:
         others = summary(name for name in ours if name != entry)
         yield _unloadable(entry, f"is all that transformers loads: there is no index to name {others}")
     elif entry in ours[1:] and len(ours) > 2:
         yield _unloadable(entry, f"is all that transformers loads, as it goes before {ours[0]}")
+    elif nests := summary(sorted(checkpoint.nested_under - {""}), 2):
+        yield _unloadable(entry, f"holds dicts ({nests}) and transformers does not look into them. Use convert --to hf")
+
+
+def check_unjudged_weights(comparison: Comparison) -> Iterator[Result]:
+    """Engines load `hf` folders too, and pick their files by other rules than transformers."""
+    checkpoint, facts = comparison.given.checkpoint, comparison.baseline.facts
+    if comparison.given.layout != HF:
+        return
+    ours = {_name(checkpoint, path) for path in checkpoint.weight_files}
+    for name in checkpoint.names:
+        if name in ours or "/" in name or name.startswith(".") or not name.endswith(SAFETENSORS):
+            continue
+        if not name.startswith("consolidated"):
+            if INDEX_NAME not in ours:
+                yield _warning(f"{name} was not judged, and with no index an engine may load it with the weights.")
+        elif facts and facts.side.files is not None and name not in facts.side.others:
+            explanation = "is not in the source, and an engine may load it in place of the weights that were judged"
+            yield Result(Aspect.STRUCTURE, Outcome.DIFFERS, Finding(name, Mistake.SIDE_FILE, explanation))
+        else:
+            yield _warning(f"{name} was not judged, and an engine may load it in place of the weights that were.")
+
+
+def _warning(text: str) -> Result:
+    return Result(Aspect.STRUCTURE, Outcome.WARNING, reason=text)
 
 
 def _name(checkpoint: Checkpoint, path: Path) -> str:

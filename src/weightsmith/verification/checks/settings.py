@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config
-from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
-from weightsmith.checkpoint.precision import commonest_dtype, running_dtype, stated_dtype
+from weightsmith.checkpoint.quantization_effect import exempted
 from weightsmith.reference import transformers_config
 from weightsmith.reference.family import BUNDLED
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
+from weightsmith.support.folding import summary
 from weightsmith.verification import config_keys
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.report import Finding
@@ -37,41 +37,42 @@ def check_other_keys(comparison: Comparison) -> Iterator[Result]:
     yield from map(_differs, edited if fails else findings)
 
 
-def check_dtype(comparison: Comparison) -> Iterator[Result]:
-    """Loaders cast the weights to the config's dtype, and compute in it."""
-    checkpoint, theirs = comparison.given.checkpoint, comparison.goldens_config
-    stated, stored = stated_dtype(checkpoint.config), commonest_dtype(checkpoint.tensors)
-    if stated is None or stated == LONG_NAME[stored]:
+def check_exempt_modules(comparison: Comparison) -> Iterator[Result]:
+    """A scheme's lists are held to the weights that the equations read. For the rest, they are held to the source's."""
+    subject, theirs = comparison.given, comparison.goldens_config
+    schemes = [each.values.get(config_keys.SCHEME) if each else None for each in (subject.checkpoint.config, theirs)]
+    if not all(schemes):
         return
-    found = f"gives the dtype {stated!s:.40}, and the weights are {LONG_NAME[stored]}"
-    if theirs is not None and stated != stated_dtype(theirs):
-        explanation = f"{found}; the golden's gives {stated_dtype(theirs) or 'none'!s:.40}"
-        yield _differs(Finding(CONFIG_NAME, Mistake.CONFIG, explanation, key="dtype"))
-    elif theirs is None and stated not in [LONG_NAME[dtype] for dtype in FLOATS]:
-        yield _differs(Finding(CONFIG_NAME, Mistake.UNLOADABLE, found, key="dtype"))
-    elif running_dtype(checkpoint.config, checkpoint.tensors) not in ("F32", "F64"):
-        yield _warning(f"{CONFIG_NAME} {found}, so loaders will round them.")
+    matrices = [name for name in subject.unread if len(subject.checkpoint.tensors[name].shape) == 2]
+    modules = [name.removesuffix(".weight") for name in matrices if name.endswith(".weight")]
+    now, was = (exempted(scheme, modules) for scheme in schemes)
+    for changed, verb in ((was - now, "no longer exempts"), (now - was, "newly exempts")):
+        if changed:
+            explanation = f"{config_keys.SCHEME} {verb} {summary(sorted(changed))} from quantisation"
+            yield _differs(Finding(CONFIG_NAME, Mistake.STALE_CONFIG, explanation, key=config_keys.SCHEME))
 
 
 def check_config_loads(comparison: Comparison) -> Iterator[Result]:
     """What the source's config shares is no fault of this folder, and only a warning."""
     subject, theirs = comparison.given, comparison.goldens_config
     own = subject.checkpoint.config
-    if not subject.has_known_loader or not subject.checkpoint.is_whole_folder or subject.family.origin != BUNDLED:
+    if not subject.has_known_loader or not subject.checkpoint.is_whole_folder:
         return
+    if subject.family.origin != BUNDLED and (subject.main.naming == "reference" or own.raw.get("model_type")):
+        return  # A plugin's loader is its own affair, and transformers has just built the others.
     if theirs is not None and config_keys.spelt_alike(own, theirs):
         objection = None if own.raw.get("model_type") else _NO_MODEL_TYPE
         shared = True
     else:
-        objection = _objection(subject, own)
-        shared = bool(objection and theirs is not None and _objection(subject, theirs) == objection)
+        objection = _objection(subject, own, theirs is None and "auto_map" in own.raw)
+        shared = bool(objection and theirs is not None and _objection(subject, theirs, False) == objection)
     if objection and shared:
         yield _warning(f"loaders will not take {CONFIG_NAME}, nor the source's: {objection}.")
     elif objection:
         yield _differs(Finding(CONFIG_NAME, Mistake.UNLOADABLE, f"would not load as this model: {objection}"))
 
 
-def _objection(subject: Subject, config: Config) -> str | None:
+def _objection(subject: Subject, config: Config, by_own_code: bool) -> str | None:
     raw = config.raw
     if not raw.get("model_type"):
         return _NO_MODEL_TYPE
@@ -83,6 +84,8 @@ def _objection(subject: Subject, config: Config) -> str | None:
     try:
         if subject.family.transformers:
             transformers_config.parameter_count(transformers_config.read(raw))
+        elif transformers_config.is_native(raw) and not by_own_code:
+            transformers_config.read(raw)
     except transformers_config.Refused as refusal:
         return f"{transformers_config.version()} refuses it ({refusal})"
     return None

@@ -62,6 +62,16 @@ def _usual() -> Iterator[Conversation]:
         for count in (1, 2):
             calls = [_says("assistant", "", tool_calls=[_CALL] * count), *[result] * count]
             yield Conversation("a tool call", [*opening, *calls, _ANSWER, QUESTION], {"tools": _TOOLS})
+    as_text = _CALL | {"function": {"name": "tides", "arguments": '{"port": "Bergen"}'}}
+    nested = _CALL | {"function": {"name": "tides", "arguments": {"days": [1, 2.5], "at": {"dawn": True, "x": None}}}}
+    for description, content, call in (
+        ("a tool call with text", "Let me look.", _CALL),
+        ("a tool call with no content", None, _CALL),
+        ("arguments given as JSON text", "", as_text),
+        ("nested arguments", "", nested),
+    ):
+        asking = _says("assistant", content, tool_calls=[call])
+        yield Conversation(description, [QUESTION, asking, result], {"tools": _TOOLS})
 
 
 def _aimed(names: Iterable[str], texts: Iterable[str]) -> Iterator[Conversation]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.config import CONFIG_NAME, TEXT_CONFIG
 from weightsmith.checkpoint.side_files import GENERATION_NAME, Purpose
 from weightsmith.checkpoint.tokens import ids_in
 from weightsmith.reference.mistakes import Mistake
@@ -26,6 +26,11 @@ _DEFAULTS = {
     "return_dict_in_generate": False,
 }
 """Not top_k or max_length: engines obey those only where they are stated, and differ where they are not."""
+_TYPES = {
+    **dict.fromkeys(["temperature", "repetition_penalty", "encoder_repetition_penalty"], float),
+    **dict.fromkeys(["top_k", "num_beams", "no_repeat_ngram_size", "min_length", "min_new_tokens"], int),
+}
+"""transformers loads either kind of number, and raises on the other once it generates."""
 _CONFIG_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id", "output_attentions", "output_hidden_states")
 
 
@@ -52,11 +57,18 @@ def compare_generation(sides: Sides) -> Iterator[Result]:
         )
         return
     yield from key_findings(GENERATION_NAME, was, now)
+    for key, kind in _TYPES.items():
+        if now.get(key) == was.get(key) != _DEFAULTS.get(key) and type(was[key]) is kind is not type(now[key]):
+            explanation = f"gives {key} as {now[key]}, and generation takes only {was[key]}"
+            yield differs(GENERATION_NAME, Mistake.UNLOADABLE, explanation, key)
 
 
 def _compare_configs(sides: Sides) -> Iterator[Result]:
     """Without the file, transformers takes these settings from the config, though the model's class drops them."""
     configs = sides.expected_config, sides.checkpoint.config.raw
+    for key in ("bos_token_id", "pad_token_id"):  # No class fills in its default for generation.
+        if configs[0].get(key) is not None and key not in configs[1] and TEXT_CONFIG not in configs[1]:
+            yield differs(CONFIG_NAME, Mistake.SETTINGS, f"has lost {key}, which generation takes from it", key)
     if all(key.endswith(("dtype", "_token_id")) for key, _, _ in unequal_keys(*configs)):
         return
     with suppress(NotLoaded):  # The config's own check finds one that transformers refuses.
@@ -82,4 +94,5 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     stops = stated.get("eos_token_id")
     if type(stops) is int or (isinstance(stops, list) and all(type(each) is int for each in stops)):
         stated["eos_token_id"] = ids_in(stops)
-    return _DEFAULTS | stated
+    # A stated min_new_tokens overrules min_length, even if it is 0.
+    return _DEFAULTS | ({"min_new_tokens": None} if stated.get("min_length") else {}) | stated

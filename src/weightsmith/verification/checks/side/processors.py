@@ -77,8 +77,9 @@ def _sections(facts: SideFacts) -> dict[str, _Section]:
 
 def _compare_section(sides: Sides, part: str, was: _Section, now: _Section) -> Iterator[Result]:
     wanted, values = _without_class(was.values), _without_class(now.values)
-    if not (stated := list(key_findings(now.file, wanted, values, now.prefix))):
+    if wanted == values:  # A null may overrule a default, so it counts until both are loaded.
         return
+    stated = list(key_findings(now.file, wanted, values, now.prefix))
     try:
         wanted = _loaded(part, wanted, sides.expected_config)
     except NotLoaded as error:

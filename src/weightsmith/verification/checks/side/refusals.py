@@ -1,12 +1,13 @@
 """Files that a loader would refuse. Finding them takes no golden."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.side_files import (
     GENERATION_NAME,
+    SPECIAL_TOKENS_NAME,
     TOKENIZER_NAME,
     TOKENIZER_SETTINGS_NAME,
     Purpose,
@@ -16,6 +17,9 @@ from weightsmith.verification.evidence.side_files import SideFacts
 from weightsmith.verification.evidence.side_files.loading import NotLoaded, loaded_tokenizer, using_transformers
 from weightsmith.verification.evidence.side_files.templates import DEFAULT, compiles, template_files
 
+_NO_VOCABULARY = {TOKENIZER_SETTINGS_NAME, SPECIAL_TOKENS_NAME, "added_tokens.json"}
+_FEWEST_TOKENS = 8
+"""With no file to read, a class makes up a vocabulary of its special tokens, or of all bytes."""
 _OBJECTS = ("config.json", "tokenizer.json", "_map.json", "added_tokens.json", "chat_template.json")
 
 
@@ -53,12 +57,23 @@ def unloadable_files(
     for template, text in found.templates.items():
         if (name := files.get(template, TOKENIZER_SETTINGS_NAME)) in suspects and not compiles(text):
             yield name, f"has a {'' if template == DEFAULT else template + ' '}chat template that is not valid Jinja"
-    # Without this file, a failure may only mean that a library is lacking here.
-    names = [name for name in found.named(Purpose.TOKENIZER) if name in suspects]
-    if names and TOKENIZER_NAME in checkpoint.side_files:
-        try:
-            with loaded_tokenizer(checkpoint, trust_remote_code):
-                pass
-        except NotLoaded as error:
-            if not error.our_limit:
-                yield TOKENIZER_NAME if TOKENIZER_NAME in names else names[0], f"does not load ({error})"
+    if names := [name for name in found.named(Purpose.TOKENIZER) if name in suspects]:
+        yield from _unloadable_tokenizer(checkpoint, found, names, trust_remote_code)
+
+
+def _unloadable_tokenizer(
+    checkpoint: Checkpoint, found: SideFacts, names: Sequence[str], trust_remote_code: bool
+) -> Iterator[tuple[str, str]]:
+    bare = set(found.named(Purpose.TOKENIZER)) <= _NO_VOCABULARY
+    if not bare and TOKENIZER_NAME not in checkpoint.side_files:
+        return  # A failure may only mean that a library is lacking here.
+    blamed = TOKENIZER_NAME if TOKENIZER_NAME in names else names[0]
+    try:
+        with loaded_tokenizer(checkpoint, trust_remote_code) as tokenizer:
+            empty = bare and len(tokenizer.get_vocab().keys() - tokenizer.added_tokens_encoder.keys()) < _FEWEST_TOKENS
+    except NotLoaded as error:
+        if not error.our_limit:
+            yield blamed, f"does not load ({error})"
+    else:
+        if empty:
+            yield blamed, f"has no vocabulary beside it, such as {TOKENIZER_NAME}"

@@ -1,5 +1,6 @@
 """Chat templates, by what they render."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from weightsmith.verification.evidence.side_files.templates import DEFAULT, rend
 from weightsmith.verification.verdict import Result
 
 _MOST_AIMED = 150
+_MASK = re.compile(r"(\{%[-+]?\s*)(end)?generation\b")
 _STAND_INS = {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "pad", "unk")}
 
 
@@ -56,6 +58,9 @@ def _compare(sides: Sides, file: str, title: str, key: str, was: str | None, now
             yield finding(f"has another {title}: for {description} it renders {contrast(actual, wanted)}")
             return
         rendered |= wanted is not None
+        if _MASK.search(was) and len({render(_masked(each), messages, special | variables) for each in (was, now)}) > 1:
+            yield finding(f"has another {title}: for {description} its generation tags mark other text")
+            return
     if rendered:
         yield warning(
             f"the {title} in {file} rendered every trial as the source's does, but may differ on other chats: "
@@ -63,6 +68,11 @@ def _compare(sides: Sides, file: str, title: str, key: str, was: str | None, now
         )
     else:
         yield finding(f"has another {title}, and neither renders any trial: its text has {contrast(now, was)}")
+
+
+def _masked(template: str) -> str:
+    """Renders in capitals the text that training takes for the assistant's."""
+    return _MASK.sub(lambda tag: tag[1] + ("endfilter" if tag[2] else "filter upper"), template)
 
 
 def _words(template: str) -> list[tuple[str, str]]:

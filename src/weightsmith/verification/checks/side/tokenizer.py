@@ -112,7 +112,7 @@ def _by_meaning(sides: Sides, expected: TokenizerFacts, found: TokenizerReading)
         yield warning(f"the tokenizer works as the source's {was.class_name} does, but loads as {now.class_name}.")
     for place, digest in now.stated.items():
         if digest not in (was.stated.get(place, digest), found.in_effect.get(place)):
-            yield warning(f"{place} has changed. transformers overrules it, but another loader may not.")
+            yield warning(f"{place} has changed. The tokenizer encodes as before, but another loader may read it.")
 
 
 def _without_effect(name: str, change: str, sides: Sides, readable_rules: bool) -> Iterator[Result]:

@@ -17,7 +17,7 @@ from weightsmith.verification.evidence.side_files.loading import NotLoaded, has_
 from weightsmith.verification.evidence.side_files.templates import processor_template, stated_templates
 from weightsmith.verification.evidence.side_files.tokenizer import TokenizerFacts, read_tokenizer
 
-_CHOOSING_A_TOKENIZER = ("model_type", "model_name", "tokenizer_class")
+_CHOOSING_A_TOKENIZER = ("model_type", "model_name", "tokenizer_class", "transformers_version")
 _MOST_OTHERS = 100
 
 

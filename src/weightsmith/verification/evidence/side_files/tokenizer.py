@@ -31,6 +31,11 @@ _RULES = ("normalizer", "pre_tokenizer", "decoder")
 _NOT_SETTINGS = ("name_or_path", "verbose", "backend", "chat_template", "add_prefix_space")
 """The last is a part of the rules, where it has any effect."""
 _NOTES_ON_LOADING = ("is_local", "local_files_only")
+_FOR_OTHER_LOADERS = (
+    (TOKENIZER_NAME, "truncation"),
+    (TOKENIZER_NAME, "padding"),
+    (TOKENIZER_SETTINGS_NAME, "processor_class"),
+)
 _LONGEST_OPTION = 1000
 _FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
 
@@ -170,6 +175,8 @@ def _stated(checkpoint: Checkpoint) -> dict[str, str]:
         for key, value in tokens.object_in(TOKENIZER_SETTINGS_NAME).items()
         if isinstance(value, bool) and key not in _NOTES_ON_LOADING
     }
+    for file, key in _FOR_OTHER_LOADERS:
+        switches[f"{file}: {key}"] = digest_of(tokens.object_in(file).get(key))
     return switches | _rule_digests(tokens.object_in(TOKENIZER_NAME))
 
 
