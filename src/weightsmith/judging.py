@@ -23,6 +23,7 @@ from weightsmith.reference.registry import Registry
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.golden.files import read_golden
+from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.judge import Request, judge
 from weightsmith.verification.report import Report
 from weightsmith.verification.sources import SourceFinder, layout_of
@@ -52,16 +53,19 @@ def verify(
     """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""
     if golden is not None and (prompt is not None or tokens is not None):
         raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
-    loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
+    registry, chosen_device = Registry(plugin), pick_device(device)
     watch = Watch(folder, config)
     checkpoint = open_as_it_is(folder, config=config)
     watch.follow(checkpoint)
+    read = None if golden is None else read_golden(Path(golden))
+    as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers"
+    loader = Loader(registry, chosen_device, trust_remote_code, as_format_1)
     request = Request(
         loader=loader,
         checkpoint=checkpoint,
         layout=layout_of(checkpoint, layout),
         split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
-        golden=None if golden is None else read_golden(Path(golden)),
+        golden=read,
         source=SourceFinder(loader, checkpoint, source, config),
         dtype=dtype,
         prompt=prompt,

@@ -17,12 +17,12 @@ from weightsmith import verify
 from weightsmith.checkpoint.config import Config
 from weightsmith.conversion.api import convert
 from weightsmith.reference.registry import Registry
+from weightsmith.reference.seeded import multipliers, random_bits
 from weightsmith.reference.settings import Settings
 from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape, summarise
-from weightsmith.verification.evidence.projections import multipliers, random_bits
 from weightsmith.verification.evidence.prompt import DEFAULT_TOKENS
 from weightsmith.verification.record import record_golden
 

@@ -91,5 +91,5 @@ class Mutator:
         ids: set[int] = set()
         for golden in filter(None, self.goldens):
             with safe_open(golden, "numpy") as file:
-                ids.update(file.get_tensor("input_ids").ravel().tolist())
+                ids.update(file.get_tensor("input_ids").ravel().tolist() if "input_ids" in file.keys() else ())  # noqa: SIM118
         return frozenset(ids)

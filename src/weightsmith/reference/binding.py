@@ -8,6 +8,7 @@ from typing import Any
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.ranks import ONLY_RANK, Parallelism, Rank
 from weightsmith.checkpoint.tensors import StoredTensor, Table
+from weightsmith.reference.assembly import Assembly, join_rows
 from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings, UnusableSetting
 from weightsmith.reference.stored import Buffer, Stored
@@ -37,6 +38,9 @@ class Binding:
         self.buffers: list[Buffer] = []
         self.copies: dict[str, str] = {}
         """Stored tensors that must equal another one."""
+        self.assemblies: dict[str, Assembly] = {}
+        """Stored tensors that are put together from the folder's, by name."""
+        self.tolerated: set[str] = set()
         self.ignored: list[re.Pattern[str]] = []
         self.warnings: list[str] = []
         self.sharded = False
@@ -94,6 +98,14 @@ class Binding:
             if all(prefix + part in self.stored for part in parts):
                 weights = tuple(self.model.weights[prefix + part] for part in parts)
                 self.put(Stored(prefix + name, weights, **options))
+
+    def split(self, weight: str, *names: str) -> None:
+        """The weight's rows lie in several tensors, one after another. Call it after renaming."""
+        for prefix in self.prefixes(weight):
+            stored = self.stored[prefix + weight]
+            sources = [stored.name.removesuffix(weight) + name for name in names]
+            self.put(replace(stored, name=sources[0]))
+            self.assemblies[sources[0]] = Assembly(sources, join_rows)
 
     def adjust(self, ending: str, **options: Any) -> None:
         """Change options of whichever tensors hold these weights."""

@@ -1,12 +1,14 @@
 """A family: its equations, and the layouts that it can be read in."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from weightsmith.reference.binding import Layout
 from weightsmith.reference.model import Model
+from weightsmith.reference.programs.program import Program
+from weightsmith.reference.programs.steps import programs_of
 from weightsmith.reference.settings import Settings
 from weightsmith.support.errors import InputError
 
@@ -21,6 +23,9 @@ class Family:
     transformers: bool = False
     """Whether transformers has this family, so that it can record the golden."""
     origin: str = BUNDLED
+    programs: Callable[[Model], Sequence[Program]] = programs_of
+    streamed: bool = False
+    """Whether the equations are transformers' own, or the checkpoint's."""
 
 
 @contextmanager

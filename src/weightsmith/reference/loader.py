@@ -25,14 +25,12 @@ from weightsmith.reference.family import Family, blaming_plugins
 from weightsmith.reference.layouts._quantized_loaders import scheme_problems
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.placement import gather
-from weightsmith.reference.programs.steps import programs_of
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.settings import Settings
 from weightsmith.reference.storage import Storage
 from weightsmith.reference.structure import inspect_structure
 from weightsmith.reference.subject import Subject
-from weightsmith.reference.unbundled import load_unbundled
 from weightsmith.support.errors import InputError
 
 _LOST = "has no quantization_config, but the folder holds quantised tensors"
@@ -43,11 +41,15 @@ class Loader:
     registry: Registry
     device: torch.device
     trust_remote_code: bool = False
+    as_format_1: bool = False
+    """Whether transformers' models get the weights and blocks that a golden of format 1 has for them."""
 
     def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
         """`split` is None where nothing states how the experts are placed."""
+        return self._open(checkpoint, self._family(checkpoint, layout), layout, split)
+
+    def _open(self, checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Subject:
         refuse_other_dialects(checkpoint)
-        family = self._family(checkpoint, layout)
         if announces_codes(checkpoint.config) and not holds_codes(checkpoint.tensors):
             return self._unquantized(checkpoint, family, layout, split)
         subject = self._load(checkpoint, family, layout, split)
@@ -56,10 +58,9 @@ class Loader:
             return _with(subject, Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale, key=stray.key))
         return subject
 
-    def _load(self, checkpoint: Checkpoint, family: Family | None, layout: str, split: Parallelism | None) -> Subject:
-        if family is None:
-            return load_unbundled(checkpoint, self.trust_remote_code)
-        checkpoint.config.values.require_sound()
+    def _load(self, checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Subject:
+        if not family.streamed:  # transformers reads the config for itself.
+            checkpoint.config.values.require_sound()
         binding = bind(checkpoint, family, layout, split)
         _check_split(checkpoint, layout, binding)
         scheme = read_quantization(checkpoint.config)
@@ -71,7 +72,7 @@ class Loader:
         if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
             problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, _LOST, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
-        subject = Subject(checkpoint, layout, family, binding, reader, problems, programs_of(binding.model))
+        subject = Subject(checkpoint, layout, family, binding, reader, problems, family.programs(binding.model))
         if not subject.programs:
             raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
         return _with(subject, *scheme_problems(subject, scheme), *homeless) if scheme else subject
@@ -79,10 +80,25 @@ class Loader:
     def load_source(self, checkpoint: Checkpoint, layout: str) -> Subject:
         """Only a source may have its names put right: a folder under judgement is taken as it is."""
         split = checkpoint.stated_parallelism(None, False, 0)
-        if (family := self._family(checkpoint, layout)) is None:
-            return self.load(unwrap(checkpoint), layout, split)
-        names = [stored.name_of(0) for stored in bind(checkpoint, family, layout, split).tensors()]
-        return self.load(align_names(checkpoint, names), layout, split)
+        family = self._family(checkpoint, layout)
+        if family.streamed:
+            checkpoint = unwrap(checkpoint)
+        else:
+            names = [stored.name_of(0) for stored in bind(checkpoint, family, layout, split).tensors()]
+            checkpoint = align_names(checkpoint, names)
+        return self._open(checkpoint, family, layout, split)
+
+    def by_transformers(self, checkpoint: Checkpoint) -> Subject:
+        """An `hf` checkpoint as transformers runs it, whatever equations we have for it."""
+        return self._open(checkpoint, self.streamed(checkpoint), HF, None)
+
+    def streamed(self, checkpoint: Checkpoint) -> Family:
+        from weightsmith.reference.streaming.family import streamed_family  # It imports transformers.
+
+        architecture = checkpoint.config.architecture
+        layouts, binder = self.registry.bindings.get(architecture, {}), self.registry.binders.get(architecture)
+        family = streamed_family(checkpoint, layouts, self.trust_remote_code, self.as_format_1)
+        return replace(family, origin=f"{family.origin} with {binder}") if binder else family
 
     def under(self, subject: Subject, config: Config) -> Subject:
         """The same tensors, read with another config. Whether its own quantization_config fits them still counts."""
@@ -93,23 +109,21 @@ class Loader:
         rest = [problem for problem in other.problems if problem.mistake is not Mistake.STALE_CONFIG]
         return replace(other, problems=[*own, *rest])
 
-    def _family(self, checkpoint: Checkpoint, layout: str) -> Family | None:
-        """None if transformers must stand in."""
+    def _family(self, checkpoint: Checkpoint, layout: str) -> Family:
         architecture = checkpoint.config.architecture
         family = self.registry.families.get(architecture)
         if family and layout in family.layouts:
             return family
-        if layout == HF:
-            return None
-        known = f" (it has {', '.join(family.layouts)})" if family else ", nor its equations"
+        others = [HF, *self.registry.bindings.get(architecture, ())]
+        if layout in others:
+            return self.streamed(checkpoint)
+        known = f" (it has {', '.join(family.layouts if family else others)})"
         raise InputError(
             f"{checkpoint.location}: cannot judge it, as the reference has no binding for the layout {layout!r} "
             f"of {architecture}{known}. Supply one with --plugin FILE; see docs/adding-a-model.md."
         )
 
-    def _unquantized(
-        self, checkpoint: Checkpoint, family: Family | None, layout: str, split: Parallelism | None
-    ) -> Subject:
+    def _unquantized(self, checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Subject:
         """For a folder whose config announces a quantisation, of any scheme, that none of its tensors has."""
         plain = self._load(replace(checkpoint, optional_config=as_plain(checkpoint.config)), family, layout, split)
         if not plain.stands_alone:  # The config is the main model's, which may well be quantised.

@@ -42,6 +42,8 @@ class Block:
     head: Weight | None = None
     """If set, the output is the product with this matrix, taken a slice of vocabulary at a time."""
     draft: bool = False
+    stack: str = ""
+    """The tower or encoder whose layers `layer` counts; empty for the model's main layers."""
 
     @property
     def weights(self) -> tuple[Weight, ...]:

@@ -12,6 +12,7 @@ from weightsmith.checkpoint.comparing import same_values
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.assembly import Misfit
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.quantized import Quantized
 from weightsmith.reference.mistakes import Mistake, Problem
@@ -51,6 +52,7 @@ def gather(checkpoint: Checkpoint, binding: Binding, quantized: Mapping[str, Qua
     gathered = Gathered([{} for _ in range(split.tp)])
     for rank, table in reversed(list(checkpoint.ranks.items())):
         gathered.ranks[rank.tensor].update(table)
+    _assemble(binding, gathered)
     if split.pp == 1 and not split.ep:
         return gathered
     # A quantised weight is held as its components, which have entries of their own.
@@ -66,6 +68,21 @@ def gather(checkpoint: Checkpoint, binding: Binding, quantized: Mapping[str, Qua
                 misfits = _stack_experts(gathered, name, each.slots)
                 gathered.problems += [replace(problem, weights=weights) for problem in misfits]
     return gathered
+
+
+def _assemble(binding: Binding, gathered: Gathered) -> None:
+    parts = {stored.name: stored.parts for stored in binding.tensors()} if binding.assemblies else {}
+    for table in gathered.ranks:
+        given = {n: table.pop(n) for each in binding.assemblies.values() for n in each.sources if n in table}
+        for name, assembly in binding.assemblies.items():
+            lacking = [source for source in assembly.sources if source not in given]
+            found = [(source, Mistake.MISSING, "is missing") for source in lacking]
+            try:
+                table |= {} if lacking else {name: assembly.make({each: given[each] for each in assembly.sources})}
+            except Misfit as misfit:
+                found = [(misfit.tensor or name, Mistake.SHAPE, str(misfit))]
+            gathered.problems += [Problem(*each, parts.get(name, ()), unreadable=True) for each in found]
+            gathered.broken.update([name] if found else ())
 
 
 def _pick_stage(checkpoint: Checkpoint, gathered: Gathered, name: str, due: Sequence[int]) -> Iterator[Problem]:

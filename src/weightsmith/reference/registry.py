@@ -31,6 +31,10 @@ class Registry:
             architecture: _in_layouts(architecture, family, bundled)
             for architecture, family in _gathered(families, "FAMILIES").items()
         }
+        self.bindings: dict[str, dict[str, Layout]] = {}
+        """Plugins' layouts for the models that transformers runs, by architecture."""
+        self.binders: dict[str, str] = {}
+        """Those plugins, by architecture."""
         self._origin = BUNDLED
         for entry in entry_points(group=ENTRY_POINTS):
             self._run_plugin(entry.value, entry.load)
@@ -51,7 +55,9 @@ class Registry:
 
     def add_layout(self, architecture: str, name: str, layout: Layout) -> None:
         if architecture not in self.families:
-            raise InputError(f"{self._origin}: no family {architecture} to add {name} to. Use add_family.")
+            self.bindings.setdefault(architecture, {})[name] = layout
+            self.binders[architecture] = self._origin
+            return
         family = self.families[architecture]
         origin = family.origin if family.origin == self._origin else f"{family.origin} with {self._origin}"
         self.families[architecture] = replace(family, layouts={**family.layouts, name: layout}, origin=origin)

@@ -64,11 +64,14 @@ class Run:
             self.peak = max(self.peak, float(x.max()), -float(x.min()))
         return x if self.precision is None else x.to(self.precision).float()
 
-    def route(self, scores: Tensor, count: int) -> Tensor:
-        """The `count` best experts for each row of `scores`, siding with the golden in a near-tie."""
+    def route(self, scores: Tensor, count: int, own: Tensor | None = None) -> Tensor:
+        """The `count` best experts for each row of `scores`, siding with the golden in a near-tie.
+
+        `own` is the choice that other code has made, as equal scores may be taken in any order.
+        """
         best, chosen = scores.topk(min(count + 1, scores.shape[-1]))
         margin = TIE * best[:, 0].abs()
-        last, chosen = best[:, count - 1], chosen[:, :count]
+        last, chosen = best[:, count - 1], chosen[:, :count] if own is None else own
         if count < scores.shape[-1]:
             self.ties = last - best[:, count] <= margin
         follow = self.follow

@@ -30,6 +30,7 @@ def inspect_structure(
     tensors = [stored for stored in binding.tensors() if stored.parts[0].name not in quantized]
     known = {name for stored in tensors for name in stored.names()}
     known |= {buffer.name for buffer in binding.buffers} | binding.copies.keys()
+    known |= binding.tolerated
     unknown = dict.fromkeys(name for rank in gathered.ranks for name in rank if name not in known)
     extra = [name for name in unknown if not any(pattern.fullmatch(name) for pattern in binding.ignored)]
     pairs = _likely_names(gathered.ranks, tensors, binding.buffers, extra)

@@ -27,8 +27,6 @@ class Subject:
     problems: Sequence[Problem]
     all_programs: Sequence[Program]
     """The model's own comes first. Any later one runs on what an earlier one hands on."""
-    skipped: Sequence[str] | None = None
-    """The tensors that went into no weight, where other code than the binding decides that."""
 
     @property
     def model(self) -> Model:
@@ -67,14 +65,12 @@ class Subject:
     @cached_property
     def unread(self) -> list[str]:
         """The checkpoint's tensors that no equation reads, but for what any trainer may leave behind."""
-        names = self.skipped
-        if names is None:
-            binding = self.binding
-            held: list[Stored | Buffer] = [*binding.tensors(), *binding.buffers]
-            known = {name for each in held for name in each.names()} | binding.copies.keys()
-            known |= {problem.tensor for problem in self.problems if problem.mistake is not Mistake.EXTRA}
-            names = [name for name in self.checkpoint.tensors if name not in known]
-        return [name for name in names if not is_leftover(name)]
+        binding = self.binding
+        held: list[Stored | Buffer] = [*binding.tensors(), *binding.buffers]
+        known = {name for each in held for name in each.names()} | binding.copies.keys()
+        known |= {name for assembly in binding.assemblies.values() for name in assembly.sources}
+        known |= {problem.tensor for problem in self.problems if problem.mistake is not Mistake.EXTRA}
+        return [name for name in self.checkpoint.tensors if name not in known and not is_leftover(name)]
 
     def tolerates(self, name: str) -> bool:
         """Whether the layout may hold this unread tensor, as it may a draft layer."""

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from weightsmith.checkpoint.config import CONFIG_NAME, TEXT_CONFIG, flattened
 from weightsmith.checkpoint.limits import MAX_TENSORS
 from weightsmith.reference.settings import MOST_LAYERS
+from weightsmith.support.errors import InputError
 
 _MOST = {r"(layers?|depth|blocks)$": MOST_LAYERS, r"(experts|labels)$": MAX_TENSORS}
 """transformers builds an object for each of these before it looks at a tensor."""
@@ -22,6 +24,10 @@ _KEPT_APART = ("attn_implementation", "experts_implementation")
 
 class Refused(Exception):
     """By transformers, with its reason."""
+
+
+class CannotLoad(InputError):
+    """transformers lacks the family, or refuses this checkpoint."""
 
 
 def version() -> str:
@@ -39,7 +45,8 @@ def quietly() -> Iterator[None]:
     log.set_verbosity_error()
     log.disable_progress_bar()
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except Refused:
         raise
     except Exception as error:  # It raises whatever the failing line does.

@@ -7,14 +7,15 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from weightsmith.reference.model import Block
 from weightsmith.reference.programs.program import TOKENS, Emitted, Program, state_after
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
-from weightsmith.verification.evidence.expectations import Dense, Expectation
+from weightsmith.verification.evidence.expectations import Dense, Expectation, errors
 from weightsmith.verification.evidence.unread import Unread
 from weightsmith.verification.golden.files import Golden
-from weightsmith.verification.golden.outside import OutsideGolden
+from weightsmith.verification.golden.outside import STATE, OutsideGolden, for_any_model, for_own_equations
 from weightsmith.verification.golden.recorded import Facts, IntendedCast, RecordedGolden
 from weightsmith.verification.tolerances import Tolerances
 
@@ -25,7 +26,9 @@ class Baseline:
     oracle: str
     inputs: Mapping[str, Tensor]
     expected: Mapping[str, Expectation]
-    """By block."""
+    """By block. A model's further outputs are under `BLOCK/NAME`."""
+    output: str | None = None
+    """Which of a model's named outputs the last block is held to; None for its main one."""
     chosen: Mapping[str, Tensor] = field(default_factory=dict)
     """The experts of each token, by block."""
     fingerprints: Mapping[str, Tensor] = field(default_factory=dict)
@@ -43,7 +46,8 @@ class Baseline:
 
     @property
     def tokens(self) -> Tensor:
-        return self.inputs[TOKENS]
+        """Empty for a model that takes none."""
+        return self.inputs.get(TOKENS, torch.zeros(1, 0, dtype=torch.long))
 
     def covers(self, program: Program) -> bool:
         return program.blocks[-1].key in self.expected
@@ -56,8 +60,29 @@ class Baseline:
         expected = self.expected.get(emitted.block.key)
         if expected is None:
             return None
-        of_stream = isinstance(expected, Dense) and expected.of_stream
-        return expected.residual([(0, emitted.stream)] if of_stream else emitted.output)
+        if self.output and emitted.outputs and self.output not in emitted.outputs:
+            given = ", ".join(emitted.outputs)
+            refuse_as_another_models(self.name, f"it has {self.output}, and this model gives {given}")
+        residual = self._against(expected, emitted.outputs.get(self.output or "", emitted))
+        for name, other in emitted.outputs.items():
+            if further := self.expected.get(further_key(emitted.block, name)):  # As one more channel.
+                worst = errors(self._against(further, other)).max()
+                residual = torch.cat([residual, worst.expand(*residual.shape[:2], 1)], -1)
+        return residual
+
+    def _against(self, expected: Expectation, emitted: Emitted) -> Tensor:
+        if not isinstance(expected, Dense) or not (expected.of_stream or expected.whole):
+            return expected.residual(emitted.output)
+        found, shape = emitted.stream, expected.values.shape
+        if expected.whole and (found.numel(), found.shape[-1]) != (shape.numel(), shape[-1]):
+            if [size for size in found.shape if size != 1] != [size for size in shape if size != 1]:
+                shapes = f"{list(shape)} where this model's {emitted.block.key} gives {list(found.shape)}"
+                refuse_as_another_models(self.name, f"it has {shapes}")
+        return expected.residual([(0, found.reshape(shape) if expected.whole else found)])
+
+
+def further_key(block: Block, output: str) -> str:
+    return f"{block.key}/{output}"
 
 
 def baseline_for(golden: Golden, subject: Subject) -> Baseline:
@@ -67,7 +92,8 @@ def baseline_for(golden: Golden, subject: Subject) -> Baseline:
     if not baseline.covers(first) or any(name not in baseline.inputs for name in first.needs):
         wanted = " and ".join([first.output, *first.needs])
         raise InputError(f"{golden.name}: has no {wanted} to check this folder with. Record it from the source.")
-    _check_sizes(golden, baseline, subject)
+    if not subject.family.streamed:  # Other code checks its inputs as it runs.
+        _check_sizes(baseline, subject)
     return baseline
 
 
@@ -85,12 +111,11 @@ def refuse_as_another_models(name: str, reason: str) -> NoReturn:
     raise InputError(f"{name}: is another model's golden: {reason}.")
 
 
-def _inputs(golden: Golden) -> dict[str, Tensor]:
-    return {TOKENS: golden.tokens, **{state_after(layer): values for layer, values in golden.hidden.items()}}
-
-
 def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
-    name, oracle, inputs, facts = golden.name, golden.oracle, _inputs(golden), golden.facts
+    name, oracle, facts = golden.name, golden.oracle, golden.facts
+    inputs = {**golden.inputs, **{state_after(layer): values for layer, values in golden.hidden.items()}}
+    if lacking := [each for each in golden.inputs if each not in subject.main.takes and each != "attention_mask"]:
+        refuse_as_another_models(name, f"it was recorded on {lacking[0]}, which this model does not take")
     if shares_names(golden, subject):
         other_shape = reshaped(subject, facts)
         return Baseline(
@@ -113,35 +138,45 @@ def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
 
 
 def _of_outside(golden: OutsideGolden, subject: Subject) -> Baseline:
-    closing = {block.layer: block for block in subject.main.blocks}
-    if beyond := sorted(golden.hidden.keys() - closing.keys()):
+    main, streamed = subject.main, subject.family.streamed
+    run = for_any_model(golden, main.takes) if streamed else for_own_equations(golden)
+    closing = {block.layer: block for block in main.blocks if not block.stack}
+    if beyond := sorted(run.hidden.keys() - closing.keys()):
         last = max(layer or 0 for layer in closing)
         refuse_as_another_models(golden.name, f"it has hidden.{beyond[0]}, and this model's last layer is {last}")
-    for logits in golden.outputs.values():
-        if (width := logits.values.shape[-1]) != (vocabulary := subject.model.vocabulary):
-            refuse_as_another_models(golden.name, f"its logits are {width} wide, and the vocabulary is {vocabulary}")
-    expected = {closing[layer].key: Dense(values, of_stream=True) for layer, values in golden.hidden.items()}
-    expected |= {p.blocks[-1].key: golden.outputs[p.output] for p in subject.all_programs if p.output in golden.outputs}
+    expected = {closing[layer].key: state for layer, state in run.hidden.items()}
+    output, *others = run.outputs
+    if streamed:
+        expected[main.blocks[-1].key] = run.outputs[output]
+        expected |= {further_key(main.blocks[-1], name): run.outputs[name] for name in others}
+    else:
+        expected |= {p.blocks[-1].key: run.outputs[p.output] for p in subject.all_programs if p.output in run.outputs}
+        for logits in run.outputs.values():
+            if (width := logits.values.shape[-1]) != (vocabulary := subject.model.vocabulary):
+                reason = f"its logits are {width} wide, and the vocabulary is {vocabulary}"
+                refuse_as_another_models(golden.name, reason)
     return Baseline(
         name=golden.name,
         oracle=golden.oracle,
-        inputs=_inputs(golden),
+        inputs={**run.inputs, **{state_after(layer): state.values for layer, state in run.hidden.items()}},
         expected=expected,
-        precision=golden.precision,
-        warnings=golden.warnings,
+        output=output,
+        precision=run.precision,
+        warnings=run.warnings,
     )
 
 
-def _check_sizes(golden: Golden, baseline: Baseline, subject: Subject) -> None:
-    model, (batch, positions) = subject.model, golden.tokens.shape
-    if golden.tokens.min() < 0 or golden.tokens.max() >= model.vocabulary:
-        refuse_as_another_models(golden.name, f"its input_ids go outside the vocabulary of {model.vocabulary}")
+def _check_sizes(baseline: Baseline, subject: Subject) -> None:
+    model, name, tokens = subject.model, baseline.name, baseline.tokens
+    batch, positions = tokens.shape
+    if tokens.min() < 0 or tokens.max() >= model.vocabulary:
+        refuse_as_another_models(name, f"its input_ids go outside the vocabulary of {model.vocabulary}")
     if positions > (model.positions or positions):
-        refuse_as_another_models(golden.name, f"its input is longer than the model's {model.positions} positions")
+        refuse_as_another_models(name, f"its input is longer than the model's {model.positions} positions")
     width = subject.binding.config.used.get("hidden_size")
-    if any(width not in (None, values.shape[-1]) for values in golden.hidden.values()):
-        refuse_as_another_models(golden.name, f"its hidden states are not {width} wide")
+    if any(width not in (None, each.shape[-1]) for key, each in baseline.inputs.items() if STATE.fullmatch(key)):
+        refuse_as_another_models(name, f"its hidden states are not {width} wide")
     for program in baseline.programs(subject):
         for key in (block.key for block in program.blocks if block.key in baseline.expected):
             if baseline.expected[key].values.shape[:2] != (batch, positions - program.lost_positions):
-                raise InputError(f"{golden.name}: is damaged: its entry for {key} does not fit its input_ids.")
+                raise InputError(f"{name}: is damaged: its entry for {key} does not fit its input_ids.")

@@ -115,11 +115,12 @@ def _without_normed_state(comparison: Comparison) -> Comparison:
     baseline, observation, blocks = comparison.baseline, comparison.observation, comparison.subject.main.blocks
     tolerance, logits = baseline.tolerances.outputs, baseline.expected.get(blocks[-1].key)
     over = [measure for measure in observation.measures if measure.exceeds(tolerance)]
-    last = next((block for block in reversed(blocks) if block.layer is not None), None)
+    last = next((block for block in reversed(blocks) if block.layer is not None and not block.stack), None)
     if baseline.facts or baseline.precision or logits is None or len(over) != 1 or over[0].block is not last:
         return comparison
     state = over[0].errors
-    if state is None or not (state > tolerance)[logits.values.amax(-1) > -torch.inf].any():
+    given = logits.values.amax(-1) > -torch.inf
+    if state is None or not (state > tolerance)[given if given.shape == state.shape else ...].any():
         return comparison  # It differs only where no logits vouch for it.
     measures = [replace(measure, errors=None) if measure is over[0] else measure for measure in observation.measures]
     warning = f"the golden's hidden.{over[0].block.layer} differs though the logits agree; is it after the final norm?"

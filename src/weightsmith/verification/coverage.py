@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 
 from weightsmith.support.folding import spans
+from weightsmith.support.text import listing
+from weightsmith.verification.baseline import further_key
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.expectations import Dense
 
@@ -39,19 +41,39 @@ def proves(lead: Comparison, fullest: Comparison) -> Iterator[str]:
 def unexercised(comparison: Comparison) -> Iterator[str]:
     subject, baseline = comparison.subject, comparison.baseline
     read = {w.name for program in baseline.programs(subject) for block in program.blocks for w in block.weights}
+    read.difference_update(comparison.observation.idle)
     if idle := [w for w in subject.weights if w.name not in read and w.name not in baseline.fingerprints]:
         yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {subject.stored(idle[0]).name}"
     if baseline.facts and baseline.facts.format == 1:
         yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"
+    yield from _unreached(comparison)
     if baseline.fingerprints:
+        if others := [w for w in subject.weights if w.name in read and w.name not in baseline.fingerprints]:
+            yield f"{len(others)} weights that the golden has no record of, such as {subject.stored(others[0]).name}"
         return
     yield from _experts(comparison)
-    yield from _vocabulary(comparison)
+    yield from _vocabulary(comparison) if baseline.tokens.numel() else ()
     positions = baseline.tokens.shape[1]
     for window in sorted(subject.model.windows):
         if window >= positions:
             yield f"the attention window of {window} keys, as the input has only {positions} tokens"
     yield "config values that this input barely feels (epsilons, clamps, long-range RoPE) or that no equation reads"
+
+
+def _unreached(comparison: Comparison) -> Iterator[str]:
+    subject, baseline, observation = comparison.subject, comparison.baseline, comparison.observation
+    if not observation.outputs:
+        return
+    ran, last = {measure.block.key: measure.block for measure in observation.measures}, subject.main.blocks[-1]
+    towers = {block.stack for block in subject.blocks} - {block.stack for block in ran.values()}
+    if towers and baseline.fingerprints:
+        yield f"the {' and '.join(sorted(towers))} layers, which the input does not reach; their weights were compared"
+    further = {further_key(last, name): name for name in observation.outputs}
+    if unmet := [key.rpartition("/")[2] for key in baseline.expected if key not in ran and key not in further]:
+        yield f"the golden's record of {listing(unmet)}, which this model does not give"
+    main = baseline.output or observation.outputs[0]
+    if others := [name for key, name in further.items() if key not in baseline.expected and name != main]:
+        yield f"the model's {listing(others)}, which the golden does not hold"
 
 
 def _experts(comparison: Comparison) -> Iterator[str]:
@@ -72,7 +94,7 @@ def _vocabulary(comparison: Comparison) -> Iterator[str]:
     if unread := vocabulary - len(tokens.unique()):
         also = " (they are tested as the tied head)" if tied else ""
         yield f"{unread} of {vocabulary} embedding rows, which are not in the input{also}"
-    if isinstance(logits := comparison.baseline.expected.get(last.key), Dense):
+    if isinstance(logits := comparison.baseline.expected.get(last.key), Dense) and last.head:
         given = logits.values > -torch.inf
         if silent := int((~given.any(0).any(0)).sum()):
             yield f"{silent} of {vocabulary} rows of the head, for which the golden gives no value"

@@ -8,6 +8,7 @@ from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
+from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.casts import as_recorded, is_unrecorded, kept_by_an_export, rounded, wider_than
 from weightsmith.verification.checks.catalogue import Checked, check_all
 from weightsmith.verification.comparison import compare
@@ -86,13 +87,30 @@ class Examiner:
 
     def against_source(self, prompt: str | None, tokens: int | Sequence[int] | None) -> Hearing:
         source = self.source.required
-        chosen = choose_input(source.checkpoint, source.model, prompt, tokens, self.loader.trust_remote_code)
+        chosen = choose_input(source, prompt, tokens, self.loader.trust_remote_code)
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
         if not same_weights(source.checkpoint, self.subject.checkpoint):
             return hearing
         return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_OWN_SOURCE), *hearing.results])
 
     def against_golden(self, golden: Golden) -> Hearing:
+        """Where it holds several runs, all count. The first that fails is described, or else the one that reads most."""
+        several = isinstance(golden, OutsideGolden) and self.subject.family.streamed
+        hearings = []
+        for run in golden.runs(self.subject.main.takes) if several and isinstance(golden, OutsideGolden) else [golden]:
+            hearings.append(self._against_run(run))
+            if decide(hearings[-1].results) == "fail":
+                return hearings[-1]
+        lead = min(hearings, key=lambda hearing: len(hearing.lead.comparison.observation.idle))
+        error = max(
+            (hearing.relative_error for hearing in hearings if hearing.relative_error is not None), default=None
+        )
+        warnings = [
+            text for hearing in hearings for text in (*hearing.warnings, *hearing.lead.comparison.baseline.warnings)
+        ]
+        return replace(lead, results=[r for h in hearings for r in h.results], relative_error=error, warnings=warnings)
+
+    def _against_run(self, golden: Golden) -> Hearing:
         direct = self._check(self.subject, golden)
         if decide(direct.results) != "pass" and is_unrecorded(self.cast, self.subject, golden):
             return self._in_two_steps(self._allowing_for_the_cast(direct), golden, _TWO_STEPS)
@@ -108,13 +126,13 @@ class Examiner:
         """A source can only add a failure. It has what an outside golden lacks, and ours may be of an older one."""
         hearing, edited = Hearing.of(direct), self._edits(golden)
         in_doubt = isinstance(golden, OutsideGolden) and (
-            decide(direct.results) != "pass" or golden.precision or edited
+            decide(direct.results) != "pass" or direct.comparison.baseline.precision or edited
         )
         if not (source := self.source.if_there if in_doubt or self.source.named else None):
             return hearing.with_findings(edited)
         if isinstance(golden, RecordedGolden) and decide(direct.results) == "fail":
             return hearing
-        second = self._through(source, golden)
+        second = self._through(source, direct.comparison.baseline)
         if decide(second.results) == "fail":
             return replace(second, relative_error=hearing.relative_error).found_beside(source)
         return replace(hearing, results=[*hearing.results, *second.results], fullest=second.lead)
@@ -126,7 +144,7 @@ class Examiner:
         """
         if not (source := self.source.if_there):
             return direct.with_findings(self._edits(golden))
-        second = self._through(source, golden)
+        second = self._through(source, direct.lead.comparison.baseline)
         if decide(second.results) == "fail":
             return second.found_beside(source)
         # The source is no release, so no loader has to accept it.
@@ -148,9 +166,10 @@ class Examiner:
         allowing = replace(direct.comparison.baseline, unrecorded_cast=self.cast)
         return replace(Hearing.of(direct), results=check_all(replace(direct.comparison, baseline=allowing)).results)
 
-    def _through(self, source: Subject, golden: Golden) -> Hearing:
+    def _through(self, source: Subject, golden: Baseline) -> Hearing:
         """The folder beside its source, on the golden's input."""
-        recorded = self._record(source, Input(golden.tokens.tolist()), "reference")
+        inputs = {name: values for name, values in golden.inputs.items() if name in source.main.takes}
+        recorded = self._record(source, Input(inputs), "reference")
         return replace(Hearing.of(self._check(self.subject, recorded)), oracle=golden.oracle)
 
     def _check(self, subject: Subject, golden: Golden) -> Checked:
@@ -158,7 +177,7 @@ class Examiner:
         return check_all(compare(self.loader, subject, golden, waivers, self.progress))
 
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
-        return record(self._rounded(source), chosen, self.cast, oracle, self.progress, self.loader.trust_remote_code)
+        return record(self.loader, self._rounded(source), chosen, self.cast, oracle, self.progress)
 
     def _rounded(self, source: Subject) -> Subject:
         """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""

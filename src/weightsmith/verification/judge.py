@@ -12,7 +12,7 @@ from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.subject import Subject
-from weightsmith.reference.transformers_model import CannotLoad
+from weightsmith.reference.transformers_config import CannotLoad
 from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import intended_cast
 from weightsmith.verification.configs import recorded_config, runnable_config

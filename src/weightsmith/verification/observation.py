@@ -1,6 +1,6 @@
 """One pass over a folder's bytes, which gives both its outputs and its fingerprints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from weightsmith.checkpoint.precision import running_dtype
 from weightsmith.reference.model import Block
-from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.programs.program import CannotRun, Conditions, Emitted
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
 from weightsmith.verification.baseline import Baseline
@@ -54,6 +54,12 @@ class Observation:
     fingerprints: Mapping[str, Tensor]
     digests: Mapping[str, Tensor]
     forms: Mapping[str, str]
+    outputs: Sequence[str] = ()
+    """The names of the model's outputs, where it has such."""
+    idle: Collection[str] = ()
+    """The weights that were not read, beyond those of the programs that did not run."""
+    refusal: str | None = None
+    """What the model's own code has raised."""
 
     @property
     def relative_error(self) -> float | None:
@@ -68,8 +74,13 @@ def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progre
     """The outputs are those of the folder as it is; the fingerprints are taken under the config that was meant."""
     prints, unchanged = Fingerprints(meant.reader), meant is given
     measures: list[Measure] = []
+    outputs: list[str] = []
+    idle: set[str] = set()
+    refusal = None
 
     def note(emitted: Emitted) -> None:
+        outputs.extend(emitted.outputs)
+        idle.update(emitted.idle)
         measures.append(Measure.of(emitted, baseline))
         prints.of(emitted.block.weights if unchanged else ())
 
@@ -77,11 +88,16 @@ def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progre
     in_float16 = running_dtype(checkpoint.config, checkpoint.tensors) == "F16"
     if not given.unreadable and [block.key for block in given.blocks] == [block.key for block in meant.blocks]:
         run = Pass(given, programs, baseline.inputs, Conditions(baseline.chosen, peaks=in_float16))
-        run.run(prints.reader if unchanged else given.reader, note, "verifying", progress)
+        try:
+            run.run(prints.reader if unchanged else given.reader, note, "verifying", progress)
+        except CannotRun as error:
+            if not baseline.facts:  # Ours has run on the source, so the other checks may know why this does not.
+                raise
+            measures, refusal = [], str(error)
     ends = {program.blocks[-1].key for program in programs}
     found = [m.errors.flatten() for m in measures if m.block.key in ends and m.errors is not None]
     readable = [weight for weight in meant.weights if weight.name not in meant.unreadable]
     fingerprints = {name: values.cpu() for name, values in prints.of(readable).items()}
-    return Observation(
-        measures, torch.cat(found) if found else None, fingerprints, *exact_digests(meant, prints.digests)
-    )
+    digests, forms = exact_digests(meant, prints.digests)
+    logit_errors = torch.cat(found) if found else None
+    return Observation(measures, logit_errors, fingerprints, digests, forms, outputs, idle, refusal)

@@ -19,7 +19,9 @@ def measure_noise(subject: Subject, baseline: Baseline, precision: torch.dtype, 
 
     def keep_logits(emitted: Emitted) -> None:
         if emitted.block is program.blocks[-1]:
-            logits.append(torch.cat([piece for _, piece in emitted.output], -1))
+            logits.append(
+                torch.cat([piece for _, piece in emitted.outputs.get(baseline.output or "", emitted).output], -1)
+            )
 
     for narrow in (None, precision):
         Pass(subject, [program], baseline.inputs, Conditions(precision=narrow)).run(subject.reader, keep_logits)

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import parse_dtype
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
@@ -17,6 +15,7 @@ from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.devices import exact_float32, pick_device
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.programs.program import TOKENS
 from weightsmith.reference.registry import Registry
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
@@ -80,28 +79,29 @@ def record_golden(
         subject = load_source(loader, checkpoint, layout_of(checkpoint, layout))
         if to not in (known := dict.fromkeys([HF, DEFAULT_TARGET, *subject.family.layouts])):
             raise InputError(f"--to: expected one of {', '.join(known)}, found {to}.")
-        chosen = choose_input(checkpoint, subject.model, prompt, tokens, trust_remote_code)
-        golden = record(as_recorded(subject, cast), chosen, cast, oracle, progress, trust_remote_code)
+        chosen = choose_input(subject, prompt, tokens, trust_remote_code)
+        golden = record(loader, as_recorded(subject, cast), chosen, cast, oracle, progress)
     watch.require_unchanged()
     write_golden(golden, path)
     extra = [name for name in subject.unread if not subject.tolerates(name)]
     unplaced = [f"the source's config has no place for its {summary(extra)}."] if extra else []
     warnings = (*subject.checkpoint.notes, *golden.warnings, *unplaced)
-    return Recording(str(file), golden.oracle, golden.tokens.numel(), path.stat().st_size, warnings)
+    count = golden.inputs[TOKENS].numel() if TOKENS in golden.inputs else 0
+    return Recording(str(file), golden.oracle, count, path.stat().st_size, warnings)
 
 
 def record(
+    loader: Loader,
     source: Subject,
     chosen: Input,
     cast: IntendedCast | None,
     oracle: str,
     progress: Progress,
-    trust_remote_code: bool,
 ) -> RecordedGolden:
     """`source` is already rounded for `cast`."""
-    tokens, prints, location = torch.tensor(chosen.ids), Fingerprints(source.reader), source.checkpoint.location
+    prints, location = Fingerprints(source.reader), source.checkpoint.location
     with blaming_plugins(source.family):
-        found = compute(source, tokens, oracle, prints, progress)
+        found = compute(loader, source, chosen.values, oracle, prints, progress)
     weights = source.weights + [part for q in source.reader.quantized.values() for part in q.components]
     fingerprints = {name: values.cpu() for name, values in prints.of(weights).items()}
     broken = [source.stored(w).name for w in weights if not fingerprints[w.name].isfinite().all()]
@@ -122,7 +122,7 @@ def record(
         steps=[block.key for block in source.main.blocks],
         weights={weight.name: (list(weight.shape), _dtype(source, weight)) for weight in weights},
         unread=[name for name in extra if name.rpartition(".")[0] in modules],
-        side=side_facts(source.checkpoint, trust_remote_code),
+        side=side_facts(source.checkpoint, loader.trust_remote_code),
         cast=cast,
         layout=source.layout,
         others=unread_facts(source),
@@ -130,7 +130,7 @@ def record(
     )
     return RecordedGolden(
         name=location,
-        tokens=tokens,
+        inputs=chosen.values,
         facts=facts,
         hidden=found.hidden,
         sketches=found.sketches,

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.seeded import multipliers
 from weightsmith.reference.subject import Subject
 from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.evidence.expectations import LOGITS_SKETCH, Sketch, errors
-from weightsmith.verification.evidence.projections import multipliers
 from weightsmith.verification.running import Pass
 
 _JITTER = 1e-6

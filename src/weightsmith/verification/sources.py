@@ -11,6 +11,7 @@ from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.reopening import reopened
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import fold
@@ -36,7 +37,7 @@ def same_weights(one: Checkpoint, other: Checkpoint) -> bool:
 
 def load_source(loader: Loader, checkpoint: Checkpoint, layout: str) -> Subject:
     """A source is the measure of everything else, so it must be sound."""
-    source = loader.load_source(checkpoint, layout)
+    source = loader.load_source(reopened(checkpoint), layout)
     if problems := [f"{p.tensor} {p.explanation}" for p in source.problems if p.mistake not in _TOLERATED]:
         listed = [f"  {text}" for text, _ in fold(problems)[:8]]
         raise InputError(f"{checkpoint.location}: cannot serve as a source in the layout {layout}:", *listed)

@@ -1,6 +1,6 @@
 """What verification asks of anything that runs a model."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,11 +9,18 @@ from torch import Tensor
 
 from weightsmith.reference.model import Block
 from weightsmith.reference.reader import Reader
+from weightsmith.support.errors import InputError
 
 TOKENS, LOGITS = "input_ids", "logits"
+MASKED = -1e18
+"""Below this an output is no number: engines also mask with the lowest finite one."""
 
 Pieces = Iterable[tuple[int, Tensor]]
 """An output as (first channel, channels). Each piece starts at a multiple of any sketch's size."""
+
+
+class CannotRun(InputError):
+    """A model's own code has raised on these inputs and weights."""
 
 
 def state_after(layer: int) -> str:
@@ -44,6 +51,10 @@ class Emitted:
     """Runs this block alone again, on the same input and other weights; None where that cannot be done."""
     peak: Callable[[], float | None] = lambda: None
     """To be asked once the output has been read."""
+    outputs: "Mapping[str, Emitted]" = field(default_factory=dict)
+    """From the last block of a model that names its outputs: all of them, this one first."""
+    idle: Collection[str] = ()
+    """From the last block: the weights that the run has not read, where the blocks do not show that."""
 
 
 class Program(Protocol):
@@ -65,7 +76,14 @@ class Program(Protocol):
 
     @property
     def naming(self) -> str:
-        """Whose names its weights and blocks go by: `reference` or `transformers`."""
+        """Whose names its weights and blocks go by: `reference`, `published`, or in format 1 `transformers`."""
+
+    @property
+    def takes(self) -> Collection[str]:
+        """The inputs that a golden may give it."""
+
+    def inputs(self, tokens: Tensor | None, reader: Reader, exact: bool) -> Mapping[str, Tensor]:
+        """Seeded inputs that reach all of it, built around the tokens. Unless `exact`, those may be cut."""
 
     def run(
         self, inputs: Mapping[str, Tensor], reader: Reader, observe: Callable[[Emitted], None], conditions: Conditions

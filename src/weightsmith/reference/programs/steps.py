@@ -25,6 +25,11 @@ class StepProgram:
     needs: Sequence[str] = ()
     lost_positions: int = 0
     naming = "reference"
+    takes = (TOKENS,)
+
+    def inputs(self, tokens: Tensor | None, reader: Reader, exact: bool) -> Mapping[str, Tensor]:
+        assert tokens is not None
+        return {TOKENS: tokens}
 
     def start(self, inputs: Mapping[str, Tensor], device: torch.device) -> State:
         tokens = inputs[TOKENS]

@@ -34,7 +34,7 @@ _AGREES, _DIFFERS = Result(Aspect.OUTPUTS, Outcome.AGREES), Result(Aspect.OUTPUT
 def check_outputs(comparison: Comparison) -> Iterator[Result]:
     errors = comparison.observation.logit_errors
     if errors is None:
-        yield _unknown("the folder could not be run.")
+        yield _unknown(comparison.observation.refusal or "the folder could not be run.")
         return
     noise = comparison.baseline.tolerances.noise
     result, *remarks = [_within(noise, errors)] if noise else _in_float32(comparison, errors)

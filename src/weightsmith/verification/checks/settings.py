@@ -58,7 +58,7 @@ def check_config_loads(comparison: Comparison) -> Iterator[Result]:
     own = subject.checkpoint.config
     if not subject.has_known_loader or not subject.checkpoint.is_whole_folder:
         return
-    if subject.family.origin != BUNDLED and (subject.main.naming == "reference" or own.raw.get("model_type")):
+    if subject.family.origin != BUNDLED and (not subject.family.streamed or own.raw.get("model_type")):
         return  # A plugin's loader is its own affair, and transformers has just built the others.
     if theirs is not None and config_keys.spelt_alike(own, theirs):
         objection = None if own.raw.get("model_type") else _NO_MODEL_TYPE

@@ -32,7 +32,7 @@ def confirm(
         and not (fault.finding.fault == Mistake.NARROWED and fault.finding.tensor in narrowed)
     ]
     any_repair = configs or any(fault.rows or fault.finding.repair for fault in (*plain, *diagnosed))
-    if explained.stand_ins is None or not any_repair:
+    if explained.stand_ins is None or not any_repair or (comparison.observation.refusal and not configs):
         errors: dict[object, float] = {(block.layer, block.block): block.error for block in first_pass}
         diagnosed = [f.with_finding(error=errors.get((f.finding.layer, f.finding.block))) for f in diagnosed]
         return [*configs, *plain, *diagnosed], first_pass
@@ -59,7 +59,7 @@ def confirm_by_outputs(comparison: Comparison, fault: Fault) -> Fault:
 def is_reached(comparison: Comparison, weight: Weight, expert: int | None) -> bool:
     """Whether the outputs that were compared depend on a weight, or on one of its experts."""
     block = comparison.subject.block_of(weight)
-    if block is None or weight.component is Component.INPUT_SCALE:
+    if block is None or weight.component is Component.INPUT_SCALE or weight.owner in comparison.observation.idle:
         return False
     if not comparison.baseline.covers(comparison.subject.programs[-1 if block.draft else 0]):
         return False

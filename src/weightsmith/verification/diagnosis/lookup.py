@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from weightsmith.reference.seeded import multipliers
 from weightsmith.verification.evidence.fingerprints import mismatch
-from weightsmith.verification.evidence.projections import multipliers
 
 _Holder = TypeVar("_Holder")
 

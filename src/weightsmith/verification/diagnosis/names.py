@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from weightsmith.reference.mistakes import Mistake, Problem
-from weightsmith.reference.renames import changed_prefix, pair_by_name
+from weightsmith.reference.renames import changed_prefix
 from weightsmith.reference.structure import NOT_IN_LAYOUT
 from weightsmith.reference.weight import Weight
 from weightsmith.support.folding import template_of
@@ -54,7 +53,7 @@ class _NameSettler:
         self.pairing, self.missing, self.strays = Pairing(comparison), missing, dict.fromkeys(strays)
         self.opened = opened
         """The guesses with which the folder was run."""
-        self.pairs = {**self._left_by_transformers(), **opened}
+        self.pairs = dict(opened)
         self.proved: set[str] = set()
 
     def prove_by_fingerprints(self) -> None:
@@ -87,14 +86,6 @@ class _NameSettler:
             if stray not in taken:
                 yield Fault(Finding(stray, Mistake.EXTRA, NOT_IN_LAYOUT))
 
-    def _left_by_transformers(self) -> dict[str, str]:
-        """It pairs nothing as it loads a model."""
-        tensors, taken, places = self.subject.checkpoint.tensors, set(self.opened.values()), self.pairing.places
-        vacant = {name: places[name][0].local_shape(1) for name in self.missing if name in places}
-        vacant = {name: shape for name, shape in vacant.items() if name not in self.opened}
-        spare = {name: tensors[name].shape for name in self.strays if name in tensors and name not in taken}
-        return {name: stray for name, stray in pair_by_name(vacant, spare).items() if self.pairing.fits(name, stray)}
-
     def _by_prefix(self) -> dict[_Prefixes, list[str]]:
         groups: dict[_Prefixes | None, list[str]] = defaultdict(list)
         for name, stray in self.pairs.items():
@@ -122,8 +113,6 @@ class _NameSettler:
         if not changed and not withdrawn:
             return
         reader = self.pairing.reader(changed)
-        # transformers' own code takes only overrides in place of the weights that it has loaded.
-        reader = reader.patched({weight.name: partial(reader.rows, weight) for weight in self._weights(changed)})
         problems = [p for p in self.subject.problems if not (p.mistake is Mistake.MISSING and p.tensor in changed)]
         problems += [Problem(name, Mistake.MISSING, "", self._weights([name]), True) for name in withdrawn]
         subject = replace(self.subject, reader=reader, problems=problems)

@@ -8,7 +8,6 @@ from functools import partial
 
 from torch import Tensor
 
-from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.reader import ROW_BLOCK, Reader
 from weightsmith.reference.storage import Storage
 from weightsmith.support.folding import template_of
@@ -32,14 +31,14 @@ class Pairing:
     def reader(self, pairs: Pairs) -> Reader:
         reader, ranks = self.subject.reader, []
         for table in reader.storage.ranks:
-            renamed = {name: tensor for name, stray in pairs.items() if (tensor := self._tensor(table, stray))}
+            renamed = {name: tensor for name, stray in pairs.items() if (tensor := table.get(stray))}
             ranks.append(ChainMap(renamed, table))  # type: ignore[arg-type]  # Only the first is ever written to.
         return replace(reader, storage=Storage(ranks, reader.device))
 
     def fits(self, name: str, stray: str) -> bool:
         stored, ranks = self.places[name][0], self.subject.reader.storage.ranks
         shape = stored.local_shape(self.subject.cuts(stored))
-        tensors = [self._tensor(table, stray) or table.get(name) for table in ranks]
+        tensors = [table.get(stray) or table.get(name) for table in ranks]
         return all(tensor and tensor.shape == shape and tensor.dtype in stored.dtypes for tensor in tensors)
 
     def proves(self, name: str, stray: str) -> bool:
@@ -81,8 +80,3 @@ class Pairing:
         first = stored.parts[0]
         height = first.rows if len(first.shape) == 1 else min(first.rows, ROW_BLOCK)
         return summarise(first, 0, self.reader({name: stray}).rows(first, expert, 0, height)).cpu()
-
-    def _tensor(self, table: Mapping[str, StoredTensor], stray: str) -> StoredTensor | None:
-        """Where transformers has loaded the model, what it left over is only in the checkpoint."""
-        alone = len(self.subject.reader.storage.ranks) == 1
-        return table.get(stray) or (self.subject.checkpoint.tensors.get(stray) if alone else None)

@@ -1,13 +1,14 @@
 """The parts of a model that lie between two points which a golden gives, as things that can be run again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from torch import Tensor
 
 from weightsmith.reference.model import Block, State, Step
-from weightsmith.reference.programs.program import TOKENS, Conditions, Emitted, Program
+from weightsmith.reference.programs.program import Conditions, Emitted, Program
 from weightsmith.reference.programs.steps import StepProgram, advance
 from weightsmith.reference.reader import Reader
 from weightsmith.verification.baseline import Baseline
@@ -17,6 +18,7 @@ from weightsmith.verification.report import BlockError
 
 OVERHEAD = 2e6
 """The cost of touching a weight at all."""
+_POSITIONS_OF_A_PICTURE = 256
 _Block = TypeVar("_Block", bound=Block)
 
 
@@ -53,7 +55,7 @@ class Mender(Protocol):
 def walk(programs: Sequence[Program], baseline: Baseline, mender: Mender) -> list[BlockError]:
     """Hands each stretch to `mender`, and gives its error with the earlier ones mended."""
     stepped = [program for program in programs if isinstance(program, StepProgram)]
-    return list(_walk_steps(stepped, baseline, mender) if stepped else _walk_whole(programs[0], baseline, mender))
+    return list(_walk_steps(stepped, baseline, mender) if stepped else _walk_streamed(programs[0], baseline, mender))
 
 
 def _walk_steps(programs: Sequence[StepProgram], baseline: Baseline, mender: Mender) -> Iterator[BlockError]:
@@ -68,16 +70,31 @@ def _walk_steps(programs: Sequence[StepProgram], baseline: Baseline, mender: Men
             state.hidden = expected.values.float().to(reader.device)
 
 
-def _walk_whole(program: Program, baseline: Baseline, mender: Mender) -> Iterator[BlockError]:
-    """Such a program cannot start from the golden's state, so nothing is learnt past a fault that stays."""
-    whole = _Whole(program, program.blocks, baseline.inputs, baseline)
-    residuals, sound = whole.residuals(mender.reader), True
-    for blocks, _ in _cut(program.blocks, baseline):
-        reader, residual = mender.reader, residuals[blocks[-1].key]
-        yield BlockError(blocks[-1].layer, blocks[-1].name, float(errors(residual).max()))
-        sound = sound and mender.mend(replace(whole, blocks=blocks), residual)
-        if mender.reader is not reader:
-            residuals = whole.residuals(mender.reader)
+def _walk_streamed(program: Program, baseline: Baseline, mender: Mender) -> list[BlockError]:
+    """Such a program has no state to start from, so each stretch is handed over while the run waits there."""
+    stretches = {blocks[-1].key: blocks for blocks, _ in _cut(program.blocks, baseline)}
+    found, reader = [], mender.reader
+
+    def note(emitted: Emitted) -> None:
+        if (blocks := stretches.get(emitted.block.key)) is None:
+            return
+        in_one_layer = len({(block.stack, block.layer) for block in blocks}) == 1
+        stretch = _Rerun(program, blocks, baseline, emitted.replay if in_one_layer else None)
+        residual = baseline.residual(emitted) if mender.reader is reader else stretch.run(mender.reader).residual
+        assert residual is not None
+        found.append(BlockError(emitted.block.layer, emitted.block.name, float(errors(residual).max())))
+        mender.mend(stretch, residual)
+        _take_goldens_state(emitted, baseline)
+
+    program.run(baseline.inputs, reader, note, Conditions())
+    return found
+
+
+def _take_goldens_state(emitted: Emitted, baseline: Baseline) -> None:
+    """The next stretch starts from there, whatever this one did."""
+    if isinstance(expected := baseline.expected.get(emitted.block.key), Dense) and expected.of_stream:
+        state = expected.values.to(emitted.stream).view_as(emitted.stream)
+        emitted.stream.copy_(state.where(state.isfinite(), emitted.stream))
 
 
 def _cut(blocks: Sequence[_Block], baseline: Baseline) -> Iterator[tuple[Sequence[_Block], Dense]]:
@@ -127,37 +144,54 @@ class _Steps:
         return measures
 
 
+class _ReachedError(Exception):
+    """Ends a run after the last block that is wanted."""
+
+
 @dataclass(frozen=True)
-class _Whole:
-    """Some blocks of a program that can only be run from end to end, as transformers' code can."""
+class _Rerun:
+    """Some blocks of transformers' code: one layer on the input that it had, or else all from the start."""
 
     program: Program
     blocks: Sequence[Block]
-    inputs: Mapping[str, Tensor]
     baseline: Baseline
+    replay: Callable[[Reader], Emitted] | None
 
     @property
     def cost(self) -> float:
-        return _cost(self.program.blocks, self.inputs[TOKENS].numel())
+        every = self.program.blocks
+        run = self.blocks if self.replay else every[: every.index(self.blocks[-1]) + 1]
+        return _cost(run, self.baseline.tokens.numel() or _POSITIONS_OF_A_PICTURE)
 
-    def shortened(self, positions: int) -> "_Whole":
-        return replace(self, inputs={name: values[:, :positions] for name, values in self.inputs.items()})
+    def shortened(self, positions: int) -> "_Rerun":
+        return self  # A position may depend on later ones.
 
     def run(self, reader: Reader) -> Trace:
-        return Trace(self.residuals(reader)[self.blocks[-1].key], lambda _: self)
-
-    def residuals(self, reader: Reader) -> dict[str, Tensor]:
-        found, wanted = {}, {block.key for block in self.blocks}
-
-        def note(emitted: Emitted) -> None:
-            if emitted.block.key in wanted and (residual := self.baseline.residual(emitted)) is not None:
-                found[emitted.block.key] = residual
-
-        self.program.run(self.inputs, reader, note, Conditions())
-        return found
+        return Trace(self._ends(reader)[0], lambda _: self)
 
     def measures(self, reader: Reader) -> list[Measure]:
-        return [Measure(block, None, None, None) for block in self.blocks]
+        seen = self._ends(reader)[1]
+        return [seen.get(block.key) or Measure(block, None, None, None) for block in self.blocks]
+
+    def _ends(self, reader: Reader) -> tuple[Tensor, dict[str, Measure]]:
+        residuals, seen = [], {}
+
+        def note(emitted: Emitted) -> None:
+            seen[emitted.block.key] = Measure(emitted.block, None, emitted.chosen, emitted.ties)
+            if emitted.block.key == self.blocks[-1].key:
+                residuals.append(self.baseline.residual(emitted))
+                raise _ReachedError
+            _take_goldens_state(emitted, self.baseline)
+
+        with suppress(_ReachedError):
+            if self.replay:
+                note(self.replay(reader))
+            self.program.run(self.baseline.inputs, reader, note, Conditions())
+        assert (residual := residuals[0]) is not None
+        positions = residual.shape[:2].numel()
+        return residual, {
+            key: each for key, each in seen.items() if each.chosen is None or len(each.chosen) == positions
+        }
 
 
 def _cost(blocks: Sequence[Block], tokens: int) -> float:

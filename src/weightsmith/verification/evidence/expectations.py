@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.programs.program import Pieces
-from weightsmith.verification.evidence.projections import multipliers
+from weightsmith.reference.seeded import multipliers
 
 BLOCK_SKETCH = 16
 LOGITS_SKETCH = 128
@@ -43,7 +43,9 @@ class Sketch:
 
     def residual(self, output: Pieces) -> Tensor:
         found = Sketch.of(output, self.values.shape[-1] - 1).values
-        expected = self.values[:, : found.shape[1]]
+        expected = self.values
+        if found.shape != expected.shape:  # Another config may give other positions.
+            return torch.full_like(expected[..., :-1], math.inf)
         # An output that all but cancels at one position still carries the noise of an ordinary one.
         floor = (self.values[..., -1].median() / 10).clamp(min=1e-30)
         return (found - expected)[..., :-1] / expected[..., -1:].clamp(min=floor)
@@ -56,6 +58,8 @@ class Dense:
     log_softmax: bool = False
     of_stream: bool = False
     """Whether it gives the state after the step rather than the step's own output."""
+    whole: bool = False
+    """Whether it is held to all of a module's output, whose shape is known only once it has run."""
 
     def residual(self, output: Pieces) -> Tensor:
         found = torch.cat([piece.cpu() for _, piece in output], -1)

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.reader import ROW_BLOCK, Reader
+from weightsmith.reference.seeded import multipliers
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.evidence.digests import Digests
-from weightsmith.verification.evidence.projections import multipliers
 
 _LARGE = 2.0**80
 

@@ -1,5 +1,6 @@
 """A golden from `golden record`: sketches of every block's output, fingerprints of every weight, and the facts."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,16 +14,19 @@ from safetensors.torch import save
 from torch import Tensor
 
 from weightsmith.reference.programs.program import TOKENS, state_after
+from weightsmith.reference.seeded import noise
 from weightsmith.reference.weight import Component
 from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
 from weightsmith.verification.evidence.side_files import SideFacts
 from weightsmith.verification.evidence.unread import Unread
+from weightsmith.verification.golden.outside import checked_tokens, take_states
 from weightsmith.verification.golden.refusal import refuse
 
 GOLDEN_FORMAT = 2
 _CHECKSUM = "checksum"
+_MOST_SEEDED = 1 << 27
 FACTS_KEY = "weightsmith"
 
 
@@ -46,7 +50,7 @@ class Facts(msgspec.Struct, frozen=True):
     written_by: str
     oracle: str
     family: str
-    """`reference` or `transformers`: whose names the weights and blocks go by."""
+    """Whose names the weights and blocks go by, as `Program.naming` says."""
     prompt: str | None
     config: str
     """The source's config, as JSON."""
@@ -65,6 +69,8 @@ class Facts(msgspec.Struct, frozen=True):
     """Every tensor that no equation reads."""
     forms: dict[str, str] = {}
     """For the weights with a digest that are not stored plainly."""
+    seeded: dict[str, list[int]] = {}
+    """The shapes of the inputs that are seeded noise, and so are not stored."""
 
     @property
     def quantized(self) -> bool:
@@ -74,7 +80,7 @@ class Facts(msgspec.Struct, frozen=True):
 @dataclass(frozen=True, kw_only=True)
 class RecordedGolden:
     name: str
-    tokens: Tensor
+    inputs: Mapping[str, Tensor]
     facts: Facts
     hidden: Mapping[int, Tensor]
     """By layer: the states that a later program starts from."""
@@ -92,15 +98,20 @@ class RecordedGolden:
 
 
 def write_golden(golden: RecordedGolden, path: Path) -> None:
+    seeded = {
+        n: list(each.shape)
+        for n, each in golden.inputs.items()
+        if each.is_floating_point() and each.equal(noise(each.shape))
+    }
     tensors = {
-        TOKENS: golden.tokens,
+        **{n if n == TOKENS else f"input/{n}": each for n, each in golden.inputs.items() if n not in seeded},
         **{state_after(layer): values for layer, values in golden.hidden.items()},
         **{f"sketch/{block}": sketch.values for block, sketch in golden.sketches.items()},
         **{f"experts/{block}": chosen.int() for block, chosen in golden.chosen.items()},
         **{f"weight/{name}": values for name, values in golden.fingerprints.items()},
         **{f"digest/{name}": values for name, values in golden.digests.items()},
     }
-    facts = msgspec.json.encode(golden.facts, order="sorted").decode()
+    facts = msgspec.json.encode(msgspec.structs.replace(golden.facts, seeded=seeded), order="sorted").decode()
     tensors = {name: values.cpu().contiguous().clone() for name, values in tensors.items()}
     data = save({**tensors, _CHECKSUM: _checksum(tensors, facts)}, {FACTS_KEY: facts})
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -136,13 +147,13 @@ def _checksum(tensors: Mapping[str, Tensor], text: str) -> Tensor:
     return torch.tensor(list(digest.digest()), dtype=torch.uint8)
 
 
-def read_recorded(
-    path: Path, tokens: Tensor, hidden: Mapping[int, Tensor], tensors: Mapping[str, Tensor], text: str
-) -> RecordedGolden:
+def read_recorded(path: Path, tensors: dict[str, Tensor], text: str) -> RecordedGolden:
     try:
         facts = msgspec.json.decode(text, type=Facts)
     except msgspec.DecodeError as error:
         refuse(path, f"its description is damaged ({error})")
+    inputs = _take_inputs(path, tensors, facts)
+    hidden = take_states(path, tensors, inputs[TOKENS].shape if TOKENS in inputs else None)
     sketches, chosen, fingerprints, digests = {}, {}, {}, {}
     for name, values in tensors.items():
         kind, _, key = name.partition("/")
@@ -161,7 +172,7 @@ def read_recorded(
         refuse(path, "some of its weights' entries are missing")
     return RecordedGolden(
         name=str(path),
-        tokens=tokens,
+        inputs=inputs,
         facts=facts,
         hidden=hidden,
         sketches=sketches,
@@ -169,3 +180,14 @@ def read_recorded(
         fingerprints=fingerprints,
         digests=digests,
     )
+
+
+def _take_inputs(path: Path, tensors: dict[str, Tensor], facts: Facts) -> dict[str, Tensor]:
+    if any(min(shape, default=0) < 1 or math.prod(shape) > _MOST_SEEDED for shape in facts.seeded.values()):
+        refuse(path, f"a seeded input must have 1 to {_MOST_SEEDED:,} numbers")
+    inputs = {TOKENS: checked_tokens(path, tensors.pop(TOKENS))} if TOKENS in tensors else {}
+    inputs |= {name.removeprefix("input/"): tensors.pop(name) for name in list(tensors) if name.startswith("input/")}
+    inputs |= {name: noise(shape) for name, shape in facts.seeded.items()}
+    if not inputs or (facts.family == "reference" and TOKENS not in inputs):
+        refuse(path, "it has no input_ids")
+    return inputs

@@ -1,10 +1,9 @@
 """The one way to say that a file cannot serve as a golden."""
 
-from pathlib import Path
 from typing import NoReturn
 
 from weightsmith.support.errors import InputError
 
 
-def refuse(path: Path, reason: str) -> NoReturn:
+def refuse(path: object, reason: str) -> NoReturn:
     raise InputError(f"{path}: not a usable golden: {reason}. See docs/verification.md for the format.")

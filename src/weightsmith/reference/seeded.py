@@ -1,5 +1,7 @@
 """Seeded random numbers that are the same with every version of every library."""
 
+import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -23,3 +25,9 @@ def multipliers(count: int, seed: int, device: torch.device) -> Tensor:
     size = 0.5 + (bits >> np.uint64(40)) / 2**24
     values = np.where(bits & np.uint64(1), size, -size) * (12 / 13) ** 0.5
     return torch.from_numpy(values.astype(np.float32)).to(device)
+
+
+def noise(shape: Sequence[int]) -> Tensor:
+    """Stands in for a picture or a sound. A golden keeps only its shape."""
+    bits = random_bits(math.prod(shape), 40) >> np.uint64(40)
+    return torch.from_numpy((bits / 2**23 - 1).astype(np.float32)).view(tuple(shape))

@@ -1,0 +1,223 @@
+"""Every use of transformers' internals: how it builds a model, and how it gets from a file's tensors to parameters.
+
+`make transformers-check` runs the tests of this package on the oldest and the newest release that we allow.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers import core_model_loading as loading
+from transformers import initialization
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from weightsmith.reference import transformers_config
+from weightsmith.reference.transformers_config import Refused, quietly
+
+_KINDS = ("CAUSAL_LM_", "SEQ_TO_SEQ_CAUSAL_LM_", "IMAGE_TEXT_TO_TEXT_", "MASKED_LM_")
+_IGNORED_BY_ALL = (r"(^|\.)position_ids$", r"rotary_emb\.inv_freq")
+_MOST_BUFFER_BYTES = 1 << 31
+_WITHIN_AN_AXIS = {"Transpose": ("dim0", "dim1"), "Interleave": ("dim",), "Concatenate": ("dim",), "Chunk": ("dim",)}
+
+
+def native_class(raw: Mapping[str, Any], architecture: str) -> tuple[Any, Any]:
+    """The class that the config names and its config. Loaders go by `model_type`, so that wins where they disagree."""
+    config = transformers_config.read(raw)
+    with quietly():
+        named = getattr(transformers, architecture, None)
+        if isinstance(named, type) and issubclass(named, transformers.PreTrainedModel):
+            for part in (config, config.get_text_config()):
+                if named.config_class is type(part):
+                    return named, part
+        tables = [getattr(transformers, f"MODEL_FOR_{kind}MAPPING") for kind in _KINDS] + [transformers.MODEL_MAPPING]
+        found = next((table[type(config)] for table in tables if type(config) in table), named)
+        chosen = found[0] if isinstance(found, tuple) else found
+        if chosen is None:
+            raise Refused(f"it has no class {architecture}")
+        return chosen, config if chosen.config_class is type(config) else config.get_text_config()
+
+
+def own_class(raw: Mapping[str, Any], architecture: str, folder: Path) -> tuple[Any, Any]:
+    """As `native_class`, from the checkpoint's own code."""
+    transformers_config.require_bounded(raw)
+    with quietly():
+        models = [place for key, place in raw["auto_map"].items() if key.startswith("AutoModel")]
+        if not models:
+            return native_class(raw, architecture)
+        named = next((place for place in models if place.endswith(f".{architecture}")), models[0])
+        chosen: Any = get_class_from_dynamic_module(named, folder)
+        place = raw["auto_map"].get("AutoConfig")
+        kind = get_class_from_dynamic_module(place, folder) if place else chosen.config_class
+        chosen.register_for_auto_class()  # That marks it as custom code, to which no built-in renaming applies.
+        return chosen, kind.from_dict(json.loads(json.dumps(raw)), name_or_path=str(folder))
+
+
+@dataclass
+class Delivery:
+    """The tensors of a file that together become one parameter, or several."""
+
+    parameter: str
+    converter: Any
+    """None if the one tensor is the parameter."""
+    by_pattern: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[str]:
+        patterns = self.converter.source_patterns if self.converter else self.by_pattern
+        return [name for pattern in patterns for name in self.by_pattern.get(pattern, ())]
+
+    def does(self, *kinds: str) -> bool:
+        """Whether it is one of these operations alone, along the first axis."""
+        first, *others = self.converter.operations
+        return not others and type(first).__name__ in kinds and first.dim == 0
+
+    @property
+    def keeps_first_axis(self) -> bool:
+        """If so, it can be run on one expert at a time."""
+        return all(
+            (axes := _WITHIN_AN_AXIS.get(type(step).__name__)) and all(getattr(step, axis) for axis in axes)
+            for step in self.converter.operations
+        )
+
+
+class Skeleton:
+    """A model with no values in it."""
+
+    def __init__(self, kind: Any, config: Any) -> None:
+        self._kind, self._config = kind, config
+        if getattr(config, "fusion_config", None):
+            raise Refused("fusion_config replaces its modules as it loads")
+        options = {"dtype": torch.float32, "attn_implementation": "eager", "experts_implementation": "eager"}
+        with quietly(), torch.device("meta"), initialization.meta_device_safe_creation_ops():
+            with initialization.no_tie_weights():
+                self.module: Any = kind._from_config(copy.deepcopy(config), **options).eval()
+            saved = self.module.state_dict(keep_vars=True)
+        self.saved: dict[str, Tensor] = {name: each for name, each in saved.items() if isinstance(each, Tensor)}
+        """Parameters and saved buffers. Only their shapes and types mean anything."""
+
+    def again(self) -> "Skeleton":
+        return Skeleton(self._kind, self._config)
+
+    def put(self, name: str, value: Tensor) -> None:
+        path, _, leaf = name.rpartition(".")
+        owner = self.module.get_submodule(path)
+        (owner._parameters if leaf in owner._parameters else owner._buffers)[leaf] = value
+
+    @cached_property
+    def ties(self) -> list[list[str]]:
+        """The names that stand for one tensor, wherever a file holds only one of them."""
+        first = {id(tensor): name for name, tensor in reversed(self.saved.items())}
+        pairs = [*self.module.all_tied_weights_keys.items(), *((n, first[id(t)]) for n, t in self.saved.items())]
+        groups: dict[str, list[str]] = {}
+        for follower, leader in pairs:
+            if follower != leader and {follower, leader} <= self.saved.keys():
+                joined = list(dict.fromkeys([*groups.get(leader, [leader]), *groups.get(follower, [follower])]))
+                groups |= dict.fromkeys(joined, joined)
+        return list({id(group): group for group in groups.values()}.values())
+
+    def may_lack(self, name: str) -> bool:
+        return any(re.search(pattern, name) for pattern in self.module._keys_to_ignore_on_load_missing or ())
+
+    def passes_over(self, name: str) -> bool:
+        patterns = (*(self.module._keys_to_ignore_on_load_unexpected or ()), *_IGNORED_BY_ALL)
+        return any(re.search(pattern, name) for pattern in patterns)
+
+    @cached_property
+    def unsaved(self) -> list[str]:
+        """The buffers that the model computes for itself, such as rotary tables."""
+        return [name for name, _ in self.module.named_non_persistent_buffers(remove_duplicate=False)]
+
+    def initial(self, names: Collection[str], seed: int = 0) -> dict[str, Tensor]:
+        """What loading leaves in these when no file holds them. Those that nothing sets are left out."""
+        fresh = self.again()
+        like = {name: fresh.module.get_parameter_or_buffer(name) for name in names}
+        if (size := sum(tensor.nbytes for tensor in like.values())) > _MOST_BUFFER_BYTES:
+            raise Refused(f"its config describes tables of {size:,} bytes, past the limit of {_MOST_BUFFER_BYTES:,}")
+        for name, tensor in like.items():
+            fresh.put(name, torch.full_like(tensor, torch.nan if tensor.is_floating_point() else 0, device="cpu"))
+        with quietly(), torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            for module in fresh.module.modules():
+                module._is_hf_initialized = False
+            fresh.module.initialize_weights()
+        holders = {name: fresh.module.get_submodule(name.rpartition(".")[0]) for name in names}
+        found = {name: getattr(holder, name.rpartition(".")[2]).detach() for name, holder in holders.items()}
+        return {name: each for name, each in found.items() if not each.is_meta and not each.isnan().any()}
+
+    def attend_in_pieces(self, wanted: bool) -> None:
+        """Plain attention holds a score for every pair of positions. The fused one cannot cap them."""
+        described = self.module.config.to_json_string(use_diff=False)
+        if not re.search(r'"\w*(attn|attention)\w*cap\w*": [0-9]', described):
+            with suppress(Refused), quietly():
+                self.module.set_attn_implementation("sdpa" if wanted else "eager")
+
+    def published(self, name: str) -> str:
+        """What `save_pretrained` calls a tensor, which changes less from release to release than its own name."""
+        for rule in self._backwards[0]:
+            name = rule.rename_source_key(name)[0]
+        return name
+
+    def expert_parts(self, name: str) -> list[str]:
+        """For experts that are published one to a tensor: their names, with `{e}`, in the order of the rows."""
+        for converter in self._backwards[1]:
+            renamed, pattern = converter.rename_source_key(name)
+            if pattern is not None and _stacks_experts(converter.reverse_transform()):
+                first, leaves = converter.target_patterns[0], converter.target_patterns
+                return [self.published(renamed.replace(first, leaf).replace("*", "{e}")) for leaf in leaves]
+        return []
+
+    def deliveries(self, names: Iterable[str]) -> dict[str, Delivery]:
+        """By the first parameter that each one fills."""
+        renamings, converters = _by_kind(self._rules(add_legacy=True))
+        found: dict[str, Delivery] = {}
+        prefix = self.module.base_model_prefix
+        for name in sorted(names, key=loading.dot_natural_key):
+            target, pattern = loading.rename_source_key(name, renamings, converters, prefix, self.saved)
+            if target not in self.saved and name in self.saved:
+                target, pattern = name, None
+            if target in self.saved:
+                converter = next((each for each in reversed(converters) if pattern in each.source_patterns), None)
+                delivery = found.setdefault(target, Delivery(target, converter))
+                if not delivery.by_pattern or (converter and converter is delivery.converter):
+                    delivery.by_pattern.setdefault(pattern or "", []).append(name)
+        return found
+
+    def convert(self, delivery: Delivery, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
+        """The parameters that a delivery gives."""
+        converter = copy.deepcopy(delivery.converter)
+        for pattern, names in delivery.by_pattern.items():
+            for name in names:
+                converter.add_tensor(delivery.parameter, name, pattern, read(name))
+        with quietly():
+            made = converter.convert(delivery.parameter, model=self.module, config=self.module.config)
+        return {name: value[0] if isinstance(value, list) else value for name, value in made.items()}
+
+    @cached_property
+    def _backwards(self) -> tuple[list[Any], list[Any]]:
+        rules = [rule for rule in self._rules(add_legacy=False) if not isinstance(rule, loading.PrefixChange)]
+        with quietly():
+            return _by_kind([rule.reverse_transform() for rule in reversed(rules)])
+
+    def _rules(self, add_legacy: bool) -> list[Any]:
+        with quietly():
+            return get_model_conversion_mapping(self.module, add_legacy=add_legacy)
+
+
+def _by_kind(rules: Collection[Any]) -> tuple[list[Any], list[Any]]:
+    renamings = [rule for rule in rules if isinstance(rule, loading.WeightRenaming)]
+    return renamings, [rule for rule in rules if isinstance(rule, loading.WeightConverter)]
+
+
+def _stacks_experts(converter: Any) -> bool:
+    steps = [(type(step).__name__, getattr(step, "dim", None)) for step in converter.operations]
+    return steps in ([("MergeModulelist", 0)], [("MergeModulelist", 0), ("Concatenate", 1)])

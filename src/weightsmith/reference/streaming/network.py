@@ -1,0 +1,80 @@
+"""A transformers model as a `Model`: its logical weights and blocks, and the modules that run them."""
+
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from weightsmith.reference.model import Model
+from weightsmith.reference.reader import Reader
+from weightsmith.reference.run import Run
+from weightsmith.reference.streaming.internals import Skeleton
+from weightsmith.reference.streaming.lazy import Feed, lazy, unset
+from weightsmith.reference.streaming.outline import Tap, taps_of
+from weightsmith.reference.streaming.parameters import Source, sources_of, token_table
+
+_WITHOUT_EFFECT = {"dtype", "transformers_version", "use_cache", "auto_map", "eos_token_id", "pad_token_id"}
+
+
+class Network:
+    def __init__(self, skeleton: Skeleton, as_format_1: bool = False) -> None:
+        self.skeleton, self.module, self.as_format_1 = skeleton, skeleton.module, as_format_1
+        self.sources: Mapping[str, Source] = sources_of(skeleton, as_format_1)
+        self.taps: Sequence[Tap] = taps_of(self.module, self.sources, as_format_1)
+        self.constants = [name for name in skeleton.saved if name not in self.sources]
+        """The saved buffers that are no logical weights."""
+        self.takes = frozenset(inspect.signature(self.module.forward).parameters) - {"labels", "kwargs", "args"}
+        self._feed: Feed | None = None
+        self._in_pieces = False
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        described = json.loads(self.module.config.to_json_string(use_diff=False))
+        return {key: value for key, value in described.items() if key not in _WITHOUT_EFFECT and key[0] != "_"}
+
+    def model(self) -> "StreamedModel":
+        table, text = token_table(self.module), self.module.config.get_text_config()
+        stated = getattr(text, "vocab_size", None)
+        vocabulary = table.num_embeddings if table else stated if isinstance(stated, int) else 0
+        positions = getattr(text, "max_position_embeddings", None)
+        blocks = [tap.block for tap in self.taps]
+        return StreamedModel(
+            vocabulary if "input_ids" in self.takes else 0,
+            positions if isinstance(positions, int) and positions > 1 else None,
+            {weight.name: weight for block in blocks for weight in block.own},
+            blocks=blocks,
+            network=self,
+        )
+
+    def feed(self, reader: Reader, constants: Mapping[str, Tensor]) -> Feed:
+        """Readies the modules for a run. The first one fills them, so that an outline alone costs no memory."""
+        if self._feed is None:
+            feed, skeleton = Feed(Run(reader)), self.skeleton
+            own = skeleton.initial([*skeleton.unsaved, *self.constants])
+            for name in (*skeleton.unsaved, *self.constants):
+                like = self.module.get_parameter_or_buffer(name)
+                skeleton.put(name, own[name].to(reader.device) if name in own else unset(name, feed, like))
+            for name, source in self.sources.items():
+                skeleton.put(name, lazy(name, feed, source, skeleton.saved[name]))
+            self._feed = feed
+        for name, values in constants.items():
+            self.skeleton.put(name, values.to(reader.device, self.skeleton.saved[name].dtype))
+        self.module.train().eval()  # Some modules keep what they derive from weights until their mode changes.
+        self._feed.read.clear()
+        return self._feed
+
+    def attend_in_pieces(self, wanted: bool) -> None:
+        if wanted != self._in_pieces:
+            self.skeleton.attend_in_pieces(wanted)
+        self._in_pieces = wanted
+
+
+@dataclass
+class StreamedModel(Model):
+    network: Network = field(kw_only=True)
+    constants: dict[str, Tensor] = field(default_factory=dict)
+    """The values of the network's constants, as far as the layout has found them."""
