@@ -63,7 +63,6 @@ def add_side_files(source):
     (source / "generation_config.json").write_text(json.dumps({"bos_token_id": 1, "eos_token_id": [2, 0]}))
     turns = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
     (source / "chat_template.jinja").write_text(turns + "{% if add_generation_prompt %}<s>{% endif %}")
-    (source / "helpers.py").write_text("SCALE = 1\n")
 
 
 def subjects(seed, work):
@@ -72,6 +71,7 @@ def subjects(seed, work):
         source = work / Path(job.source).parent.name
         if not source.exists():
             add_side_files(shutil.copytree(job.source, source))
+            (source / "helpers.py").write_text("SCALE = 1\n")
         yield job.name, source, job.layout, job.parallelism, None
     for name in ("llama", "step3p5", "aliceai", "step3p5-fp8"):
         yield f"{name}/hf", work / name, "hf", SINGLE, None
@@ -162,6 +162,7 @@ def converted(job, work, number):
 def saved_by_transformers(job, work, number):
     import transformers
 
+    transformers.logging.disable_progress_bar()
     add_side_files(work / "source")
     model = transformers.AutoModelForCausalLM.from_pretrained(work / "source")
     model.save_pretrained(work / "out", max_shard_size=["200KB", "5GB"][number % 2])
