@@ -34,18 +34,22 @@ def reopened(checkpoint: Checkpoint) -> Checkpoint:
 class _OpenFile:
     def __init__(self) -> None:
         self._path, self._room = "", 0
-        self._get: Callable[[str], object] = {}.get
+        self._get: Callable[[str], object] = _nothing
 
     def tensor(self, path: str, name: str, wanted: int = 0) -> Tensor | None:
         try:
             if path != self._path or self._room < 0:
-                self._path, self._room, self._get = path, _MAPPED_BYTES, {}.get
+                self._path, self._room, self._get = path, _MAPPED_BYTES, _nothing
                 self._get = safe_open(path, "pt").get_tensor if path.endswith(".safetensors") else _pickle(path).get
             self._room -= wanted
             found = self._get(name)
         except Exception:  # Each raises its own kinds, for what it lacks or cannot map.
             return None
         return found.detach() if isinstance(found, Tensor) else None
+
+
+def _nothing(name: str) -> None:
+    return None
 
 
 def _pickle(path: str) -> Mapping[str, object]:

@@ -74,11 +74,16 @@ class Baseline:
         if not isinstance(expected, Dense) or not (expected.of_stream or expected.whole):
             return expected.residual(emitted.output)
         found, shape = emitted.stream, expected.values.shape
-        if expected.whole and (found.numel(), found.shape[-1]) != (shape.numel(), shape[-1]):
-            if [size for size in found.shape if size != 1] != [size for size in shape if size != 1]:
-                shapes = f"{list(shape)} where this model's {emitted.block.key} gives {list(found.shape)}"
-                refuse_as_another_models(self.name, f"it has {shapes}")
+        if expected.whole and not _same_but_for_axes(found.shape, shape):
+            shapes = f"{list(shape)} where this model's {emitted.block.key} gives {list(found.shape)}"
+            refuse_as_another_models(self.name, f"it has {shapes}")
         return expected.residual([(0, found.reshape(shape) if expected.whole else found)])
+
+
+def _same_but_for_axes(one: torch.Size, other: torch.Size) -> bool:
+    """Positions may be spread over any axes, and an axis of one may be left out."""
+    squeezed = [[size for size in shape if size != 1] for shape in (one, other)]
+    return (one.numel(), one[-1]) == (other.numel(), other[-1]) or squeezed[0] == squeezed[1]
 
 
 def further_key(block: Block, output: str) -> str:

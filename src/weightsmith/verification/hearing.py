@@ -94,7 +94,7 @@ class Examiner:
         return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_OWN_SOURCE), *hearing.results])
 
     def against_golden(self, golden: Golden) -> Hearing:
-        """Where it holds several runs, all count. The first that fails is described, or else the one that reads most."""
+        """Where it holds several runs, all count. The first to fail is described, or else the one that reads most."""
         several = isinstance(golden, OutsideGolden) and self.subject.family.streamed
         hearings = []
         for run in golden.runs(self.subject.main.takes) if several and isinstance(golden, OutsideGolden) else [golden]:

@@ -77,7 +77,8 @@ def _with_constants(layout: Layout) -> Layout:
 
     def bind(binding: Binding) -> None:
         layout(binding)
-        assert isinstance(model := binding.model, StreamedModel)
+        model = binding.model
+        assert isinstance(model, StreamedModel)
         for name in model.network.constants:
             ending = model.network.skeleton.published(name).partition(".")[2]
             found = [tensor for held, tensor in binding.headers.items() if ending and held.endswith(ending)]

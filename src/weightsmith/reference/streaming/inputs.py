@@ -27,9 +27,9 @@ def seeded_inputs(network: Network, call: Call, tokens: Tensor | None, exact: bo
     """With `exact`, the user chose the tokens, and none may be cut or changed. Raises Refused."""
     search = _InputSearch(network, call, tokens, exact, positions)
     media = [medium for medium in MEDIA if not network.takes.isdisjoint(medium.arguments)]
-    if tokens is not None and not media and network.module.can_generate() and "decoder_input_ids" not in network.takes:
-        if exact or tokens.shape[1] + 2 <= (positions or 0):  # Some models count their positions from 2.
-            return {TOKENS: tokens}
+    text_alone = not media and network.module.can_generate() and "decoder_input_ids" not in network.takes
+    if text_alone and tokens is not None and (exact or tokens.shape[1] + 2 <= (positions or 0)):
+        return {TOKENS: tokens}  # The 2 is for models that count their positions from there.
     found = search.first_that_runs([]) if tokens is not None else None
     chosen: list[tuple[Medium, Inputs]] = []
     for medium in media:

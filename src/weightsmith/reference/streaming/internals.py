@@ -57,7 +57,7 @@ def own_class(raw: Mapping[str, Any], architecture: str, folder: Path) -> tuple[
         named = next((place for place in models if place.endswith(f".{architecture}")), models[0])
         chosen: Any = get_class_from_dynamic_module(named, folder)
         place = raw["auto_map"].get("AutoConfig")
-        kind = get_class_from_dynamic_module(place, folder) if place else chosen.config_class
+        kind: Any = get_class_from_dynamic_module(place, folder) if place else chosen.config_class
         chosen.register_for_auto_class()  # That marks it as custom code, to which no built-in renaming applies.
         return chosen, kind.from_dict(json.loads(json.dumps(raw)), name_or_path=str(folder))
 

@@ -130,7 +130,8 @@ def _whole(tensor: Lazy) -> Tensor:
 
 def _view(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A view stays lazy, so that a change made through it is seen too."""
-    base, *rest = args
+    base: Lazy = args[0]
+    rest = args[1:]
     like, values = operator(base.like, *rest, **kwargs), base.values_of
     if isinstance(like, Tensor):
         source = _viewed(operator, base, rest)

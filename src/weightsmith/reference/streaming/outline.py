@@ -63,7 +63,7 @@ def taps_of(module: Any, sources: Mapping[str, Source], by_layer: bool) -> list[
     """Every block, in about the order in which they run. With `by_layer`, those that goldens of format 1 have."""
     stacks = [stack for stack in _stacks(module, sources) if not (by_layer and stack.label)]
     inside: dict[str, list[str]] = {f"{stack.path}.{i}": [] for stack in stacks for i in range(len(stack.layers))}
-    loose = []
+    loose: list[str] = []
     for name in sources:
         layer = next((path for path in _ancestors(name) if path in inside), None)
         (inside[layer] if layer else loose).append(name)
@@ -159,8 +159,9 @@ def _parts_of_layer(whole: _Draft, layer: Any, sources: Mapping[str, Source]) ->
         described = f"{path.rpartition('.')[2]} {type(child).__name__.lower()}"
         kind = next((kind for kind, words in _KINDS.items() if re.search(words, described)), None)
         kind = kind or (drafts[-1].name if drafts else "layer")
-        draft = next((draft for draft in drafts if draft.name == kind), None)
-        drafts += [] if draft else [draft := _Draft(whole.layer, kind, path, whole.stack, whole.module)]
+        if all(draft.name != kind for draft in drafts):
+            drafts.append(_Draft(whole.layer, kind, path, whole.stack, whole.module))
+        draft = next(draft for draft in drafts if draft.name == kind)
         draft.module = path
         draft.parameters += own
         left = {name: None for name in left if not name.startswith(f"{path}.")}

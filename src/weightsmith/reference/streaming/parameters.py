@@ -64,7 +64,7 @@ def _numbered_experts(sources: dict[str, Source]) -> dict[str, Source]:
         found = _NUMBERED_EXPERT.fullmatch(source.parts[0].name)
         if found and not source.parts[0].experts:
             groups.setdefault(f"{found[1]}{{e}}{found[3]}", {})[int(found[2])] = name
-    joined = {}
+    joined: dict[str, Source] = {}
     for template, names in groups.items():
         weights = [sources[name].parts[0] for name in names.values()]
         if sorted(names) == list(range(len(names))) and len({weight.shape for weight in weights}) == 1:

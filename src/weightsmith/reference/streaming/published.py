@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -172,5 +173,5 @@ def _can_share_a_tensor(sources: Sequence[Source]) -> bool:
     return len(kinds) == 1 and not any(source.transposed or source.expert is not None for source in sources)
 
 
-def _raise(misfit: Misfit, tensors: Mapping[str, object]) -> None:
+def _raise(misfit: Misfit, tensors: Mapping[str, object]) -> NoReturn:
     raise misfit

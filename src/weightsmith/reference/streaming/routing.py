@@ -22,10 +22,10 @@ class Routing(TorchFunctionMode):
         """It slows every operator, so it is on only while `module` runs."""
 
         def enter(*_: Any) -> None:
-            self.__enter__()
+            self.__enter__()  # type: ignore[no-untyped-call]
 
         def leave(*_: Any) -> None:
-            self.__exit__(None, None, None)
+            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
 
         depth = torch._C._len_torch_function_stack()
         try:

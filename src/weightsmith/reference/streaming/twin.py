@@ -22,7 +22,8 @@ def twin_of(loader: Loader, source: Subject) -> tuple[StreamedProgram, Reader]:
         model, reader = _as_it_loads(loader, source)
     else:
         built = loader.streamed(source.checkpoint).build(Settings(source.checkpoint.config))
-        assert isinstance(model := built, StreamedModel)
+        assert isinstance(built, StreamedModel)
+        model = built
         theirs = model.weights.items()
         other = next(
             (n for n, w in theirs if n not in ours or (w.shape, w.experts) != (ours[n].shape, ours[n].experts)), None

@@ -187,7 +187,8 @@ class _Rerun:
             if self.replay:
                 note(self.replay(reader))
             self.program.run(self.baseline.inputs, reader, note, Conditions())
-        assert (residual := residuals[0]) is not None
+        residual = residuals[0]
+        assert residual is not None
         positions = residual.shape[:2].numel()
         return residual, {
             key: each for key, each in seen.items() if each.chosen is None or len(each.chosen) == positions
