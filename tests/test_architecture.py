@@ -17,7 +17,7 @@ MAY_IMPORT = {
     for chain in (SHARED + CONVERTER, SHARED + VERIFIER)
     for place, name in enumerate(chain)
 }
-MAY_IMPORT["authoring"] = {*SHARED, *CONVERTER, "authoring"}
+MAY_IMPORT["authoring"] = {*SHARED, *CONVERTER, "judging", "authoring"}
 MAY_IMPORT["judging"] = {*SHARED, "recipe", "plan", *VERIFIER}
 MAY_IMPORT["gate"] = {*SHARED, *CONVERTER, *VERIFIER, "judging", "gate"}
 MAY_IMPORT_ANY = {"", "cli", "__main__"}

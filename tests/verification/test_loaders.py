@@ -11,7 +11,7 @@ from folder_tools import GOLDEN, config_of, load, rewrite, save, source_of, vari
 from safetensors.torch import save_file
 
 from weightsmith import InputError, check, convert, record_golden, synth, verify
-from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.checkpoint.tensors import FileStore
 
 INDEX, NORM = "model.safetensors.index.json", "model.norm.weight"
 LOGITS = GOLDEN / "llama/expected.safetensors"
@@ -197,15 +197,15 @@ def test_a_source_whose_two_class_names_disagree_is_refused(tmp_path):
 
 
 def test_the_oracle_does_not_share_our_readers(tmp_path, monkeypatch):
-    tensors, real = load(source_of("llama")), StoredTensor.read_into
+    norm, real = load(source_of("llama"))[NORM], FileStore.read_into
     source, folder = (variant("llama", tmp_path / name) for name in ("source", "folder"))
 
-    def misread(tensor, offset, buffer):
-        real(tensor, offset, buffer)
-        if tensor.name == NORM:
-            buffer[:] = tensors[NORM].flip(0).view(torch.uint8).numpy().data
+    def misread(store, offset, buffer):
+        real(store, offset, buffer)
+        if buffer == norm.view(torch.uint8).numpy().data:
+            buffer[:] = norm.flip(0).view(torch.uint8).numpy().data
 
-    monkeypatch.setattr(StoredTensor, "read_into", misread)
+    monkeypatch.setattr(FileStore, "read_into", misread)
     assert verify(folder, source=source, tokens=4).verdict != "pass"
 
 

@@ -80,7 +80,7 @@ def test_an_unbundled_family_runs_through_transformers(tmp_path):
     rewrite(folder / "model.safetensors", lambda t: t.update({name: t[name].T.contiguous()}))
     report = verify(folder, golden=golden)
     assert report.suspects == [{"tensor": name, "fault": "transposed", "confirmed": True}]
-    assert report.first_divergence == (1, "layer")
+    assert report.first_divergence == (1, "attention")
     rewrite(folder / "model.safetensors", lambda t: t.pop(name))
     assert verify(folder, golden=golden).suspects[0] == {"tensor": name, "fault": "missing", "confirmed": False}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -19,8 +20,9 @@ def pick_device(name: str) -> torch.device:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """No TF32 or bfloat16 products and no gradients, whatever the calling program has chosen."""
-    backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    """No TF32 or bfloat16 in products or convolutions, and no gradients, whatever the calling program has chosen."""
+    every: Any = torch.backends
+    backends = [every.cuda.matmul, every.cudnn.conv, every.cudnn.rnn, every.mkldnn.matmul, every.mkldnn.conv]
     before, default = [backend.fp32_precision for backend in backends], torch.get_default_dtype()
     try:
         for backend in backends:

@@ -48,7 +48,8 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
         yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"
     yield from _unreached(comparison)
     if baseline.fingerprints:
-        if others := [w for w in subject.weights if w.name in read and w.name not in baseline.fingerprints]:
+        recorded = {subject.stored(w).name for w in subject.weights if w.name in baseline.fingerprints}
+        if others := [w for w in subject.weights if w.name in read and subject.stored(w).name not in recorded]:
             yield f"{len(others)} weights that the golden has no record of, such as {subject.stored(others[0]).name}"
         return
     yield from _experts(comparison)

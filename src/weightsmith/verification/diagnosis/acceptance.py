@@ -47,7 +47,7 @@ def faults_of(
             finding = Finding(name, repair.mistake, explanation, sure, repair=repair.undo, alternatives=others)
             fault = fault_in(subject, weights, replace(finding, error=before, repaired_error=after))
             cause = repair.key if len(tensors) > 2 else None
-            yield replace(fault, cause=cause, settled_by=None if sure else FINGERPRINTS)
+            yield replace(fault, rows=repair.overrides, cause=cause, settled_by=None if sure else FINGERPRINTS)
 
 
 def _is_a_factor(accepted: Accepted) -> bool:

@@ -14,7 +14,7 @@ from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.diagnosis.permutations import Reorderings, short_name
 from weightsmith.verification.diagnosis.repair import Repair
-from weightsmith.verification.diagnosis.siblings import fused_elsewhere, head_counts, with_heads
+from weightsmith.verification.diagnosis.siblings import fused_elsewhere, fused_within, head_counts, with_heads
 
 _LARGEST_TRANSPOSED = 1 << 28
 _UNDONE = {
@@ -31,6 +31,8 @@ def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repa
     """Every repair that has nothing to fit and involves one tensor only."""
     ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
     yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
+    if len(parts) == 1:
+        yield from _of_runs(view.rows, view.as_parts, fused_within(subject, parts[0]))
     counts = head_counts(subject, parts[0])
     for part in parts:
         own = view.rows if len(parts) == 1 else partial(reader.rows, part)
@@ -96,6 +98,16 @@ def on_wrong_ranks(stored: Stored, slots: Mapping[int, int]) -> str:
 
 def forget_transposed() -> None:
     _whole.cache_clear()
+
+
+def _of_runs(rows: Rows, as_weights: _AsWeights, runs: Sequence[Weight]) -> Iterator[Repair]:
+    """Of one weight that holds several projections. Queries and keys come first, and are permuted together."""
+    yield from Reorderings(partial(_reordered, rows, as_weights), 1).between_parts(runs)
+    if turned := [run for run in runs if run.rotary]:
+        height, heads = sum(run.rows for run in turned), sum(run.heads for run in turned)
+        rest = torch.arange(height, sum(run.rows for run in runs))
+        reorderings = Reorderings(lambda index: _reordered(rows, as_weights, torch.cat([index, rest])), 1)
+        yield from reorderings.of_rope(replace(turned[0], shape=(height,), heads=heads), ())
 
 
 def _column_repairs(reader: Reader, stored: Stored, ranks: int) -> Iterator[Repair]:

@@ -12,6 +12,7 @@ from weightsmith.verification.diagnosis.catalogue import forget_transposed
 from weightsmith.verification.diagnosis.confirmation import confirm, confirm_by_outputs
 from weightsmith.verification.diagnosis.faults import fault_of, findings_of
 from weightsmith.verification.diagnosis.names import settle_names
+from weightsmith.verification.diagnosis.pieces import in_its_piece
 from weightsmith.verification.diagnosis.repair import Repairer
 from weightsmith.verification.report import BlockError, Finding
 from weightsmith.verification.verdict import Aspect, Outcome
@@ -49,4 +50,4 @@ def _diagnose(checked: Checked, source: FindSource, progress: Progress) -> Diagn
         faults, blocks = explain_outputs(comparison, repairer, faults)
     elif Outcome.AGREES in outputs:
         faults = [confirm_by_outputs(comparison, fault) for fault in faults]
-    return Diagnosis(findings_of(subject, faults), blocks)
+    return Diagnosis(findings_of(subject, [in_its_piece(comparison, fault) for fault in faults]), blocks)

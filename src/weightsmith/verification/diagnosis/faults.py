@@ -79,7 +79,9 @@ def findings_of(subject: Subject, faults: Iterable[Fault]) -> tuple[Finding, ...
         names = list(dict.fromkeys(member.tensor for member in members))
         in_both_layers = len(names) == layers[template_of(names[0])] == 2 and members[0].fault != Mistake.EXCHANGED
         if len(names) >= 3 or in_both_layers:
-            members = [replace(members[0], also=tuple(names[1:]))]
+            members = [
+                replace(members[0], also=tuple(dict.fromkeys(n for m in members for n in (m.tensor, *m.also)))[1:])
+            ]
         for member in members:
             record = manifest and manifest.tensors.get(member.tensor)
             found.append(replace(member, written_by=record.rule) if record else member)

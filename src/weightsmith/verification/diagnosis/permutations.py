@@ -58,7 +58,7 @@ class Reorderings:
         """`head_counts` are those that a RoPE permutation may have been given by mistake."""
         rows = part.rows
         if part.rotary:
-            yield from self._rope(part, head_counts)
+            yield from self.of_rope(part, head_counts)
         if 1 < part.heads < rows:
             tiled = torch.arange(rows).view(-1, part.heads).T.flatten()
             explanation = "its heads are tiled, where each head's rows must be together"
@@ -88,7 +88,7 @@ class Reorderings:
             undo = _SWAPPED_BACK if moved == 2 else f"in the order {', '.join(names)}"
             yield self._repair(Mistake.PARTS_SWAPPED, order, explanation, undo, index, moved == 2 or len(parts) == 3)
 
-    def _rope(self, part: Weight, head_counts: Collection[int]) -> Iterator[Repair]:
+    def of_rope(self, part: Weight, head_counts: Collection[int]) -> Iterator[Repair]:
         rows, size = part.rows, part.rows // part.heads
         mistake, undo = Mistake.ROPE_PERMUTATION, "with the rows of each head permuted back"
         runs = [(size, part.rotary), (size, size)]

@@ -168,6 +168,8 @@ def read_recorded(path: Path, tensors: dict[str, Tensor], text: str) -> Recorded
             chosen[key] = values.long()
         else:
             refuse(path, f"its entry {name} is damaged")
+    if facts.family == "transformers":
+        sketches.pop("embedding", None)  # Format 1 wrote a placeholder there.
     if fingerprints.keys() != facts.weights.keys():
         refuse(path, "some of its weights' entries are missing")
     return RecordedGolden(
