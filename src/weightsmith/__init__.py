@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from weightsmith.judging import verify
     from weightsmith.recipe.json_schema import recipe_schema
     from weightsmith.recipe.library import list_recipes, show_recipe
+    from weightsmith.verification.live.record import record_module
     from weightsmith.verification.record import record_golden
     from weightsmith.verification.report import Report
 
@@ -38,6 +39,7 @@ __all__ = [
     "list_recipes",
     "recipe_schema",
     "record_golden",
+    "record_module",
     "show_recipe",
     "synth",
     "verify",
@@ -55,6 +57,7 @@ _HOMES = {
     "list_recipes": "recipe.library",
     "recipe_schema": "recipe.json_schema",
     "record_golden": "verification.record",
+    "record_module": "verification.live.record",
     "show_recipe": "recipe.library",
     "synth": "conversion.synth",
     "verify": "judging",

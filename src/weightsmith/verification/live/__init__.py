@@ -1,0 +1,1 @@
+"""Records an outside golden from a `torch.nn.Module` in the caller's own process."""
