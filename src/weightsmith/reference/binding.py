@@ -13,6 +13,7 @@ from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings, UnusableSetting
 from weightsmith.reference.stored import Buffer, Stored
 from weightsmith.reference.weight import Weight
+from weightsmith.support.folding import summary
 from weightsmith.support.text import size_text
 
 _FEW = 20_000
@@ -43,6 +44,8 @@ class Binding:
         self.tolerated: set[str] = set()
         self.ignored: list[re.Pattern[str]] = []
         self.warnings: list[str] = []
+        self.unmatched: list[str] = []
+        """The names given to `store`, `split` and `adjust` that fitted no weight."""
         self.sharded = False
         """Whether tensor-parallel ranks may hold pieces, cut as each weight's `split` says."""
         self.pipelined = False
@@ -94,29 +97,37 @@ class Binding:
 
     def store(self, name: str, *parts: str, **options: Any) -> None:
         """Wherever all `parts` share a prefix, they are stored as prefix + `name`. Options are Stored's."""
-        for prefix in self.prefixes(parts[0]):
-            if all(prefix + part in self.stored for part in parts):
-                weights = tuple(self.model.weights[prefix + part] for part in parts)
-                self.put(Stored(prefix + name, weights, **options))
+        for prefix in self._matching(*parts):
+            weights = tuple(self.model.weights[prefix + part] for part in parts)
+            self.put(Stored(prefix + name, weights, **options))
 
     def split(self, weight: str, *names: str) -> None:
-        """The weight's rows lie in several tensors, one after another. Call it after renaming."""
-        for prefix in self.prefixes(weight):
+        """The weight's rows lie in several tensors, one after another."""
+        for prefix in self._matching(weight):
             stored = self.stored[prefix + weight]
+            if not stored.name.endswith(weight) or len(stored.parts) > 1:
+                raise ValueError(f"{weight} cannot be split, as it is already stored in {stored.name}")
             sources = [stored.name.removesuffix(weight) + name for name in names]
             self.put(replace(stored, name=sources[0]))
             self.assemblies[sources[0]] = Assembly(sources, join_rows)
 
     def adjust(self, ending: str, **options: Any) -> None:
         """Change options of whichever tensors hold these weights."""
-        for prefix in self.prefixes(ending):
+        for prefix in self._matching(ending):
             self.put(replace(self.stored[prefix + ending], **options))
 
     def move(self, old: str, new: str) -> None:
         """Replace the prefix `old` of stored names."""
+
+        def moved(name: str) -> str:
+            return new + name.removeprefix(old) if name.startswith(old) else name
+
         for stored in list(self.tensors()):
             if stored.name.startswith(old):
-                self.put(replace(stored, name=new + stored.name.removeprefix(old)))
+                self.put(replace(stored, name=moved(stored.name)))
+        self.assemblies = {
+            moved(name): replace(each, sources=list(map(moved, each.sources))) for name, each in self.assemblies.items()
+        }
 
     def leave_out(self, names: Iterable[str]) -> None:
         """These weights are not in this layout; steps that need them are not run."""
@@ -129,6 +140,8 @@ class Binding:
 
     def tie(self, weight: str, twin: str) -> None:
         """Two weights that are one tensor, which may be stored under either name, or equal under both."""
+        if unknown := [name for name in (weight, twin) if name not in self.stored]:
+            raise ValueError(f"tie takes whole names, and no weight is called {unknown[0]}. {self.described()}")
         kept, other = self.stored[weight], self.stored[twin]
         if other.name in self.headers and kept.name in self.headers:
             self.copies[other.name] = kept.name
@@ -139,6 +152,17 @@ class Binding:
 
     def tensors(self) -> Iterator[Stored]:
         return iter(dict.fromkeys(self.stored.values()))
+
+    def described(self) -> str:
+        shapes = (f"{name} {list(weight.shape)}" for name, weight in self.model.weights.items())
+        return f"The model's weights are {summary(shapes, 60)}."
+
+    def _matching(self, *endings: str) -> list[str]:
+        """The prefixes under which all of these are weights."""
+        found = [at for at in self.prefixes(endings[0]) if all(at + each in self.stored for each in endings)]
+        if not found:
+            self.unmatched.append(" with ".join(endings))
+        return found
 
 
 Layout = Callable[[Binding], None]

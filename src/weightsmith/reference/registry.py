@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference import families, layouts
 from weightsmith.reference.binding import Binding, Layout
 from weightsmith.reference.by_role import BundledLayout
@@ -18,6 +19,7 @@ from weightsmith.reference.family import BUNDLED, Family
 from weightsmith.reference.model import Model
 from weightsmith.reference.settings import Settings
 from weightsmith.support.errors import InputError
+from weightsmith.support.text import listing
 
 ENTRY_POINTS = "weightsmith.plugins"
 
@@ -51,16 +53,23 @@ class Registry:
         *,
         transformers: bool = False,
     ) -> None:
-        self.families[architecture] = Family(build, layouts, transformers, self._origin)
+        own = {name: _watched(layout, self._origin, strict=False) for name, layout in layouts.items()}
+        self.families[architecture] = Family(build, own, transformers, self._origin)
 
     def add_layout(self, architecture: str, name: str, layout: Layout) -> None:
         if architecture not in self.families:
-            self.bindings.setdefault(architecture, {})[name] = layout
+            self.bindings.setdefault(architecture, {})[name] = _watched(layout, self._origin, strict=True)
             self.binders[architecture] = self._origin
             return
         family = self.families[architecture]
         origin = family.origin if family.origin == self._origin else f"{family.origin} with {self._origin}"
-        self.families[architecture] = replace(family, layouts={**family.layouts, name: layout}, origin=origin)
+        own = _watched(layout, self._origin, strict=False)
+        self.families[architecture] = replace(family, layouts={**family.layouts, name: own}, origin=origin)
+
+    def has_layout(self, architecture: str, name: str) -> bool:
+        """Whether there is a binding for it. Every model has one for `hf`."""
+        family = self.families.get(architecture)
+        return name in (HF, *(family.layouts if family else ()), *self.bindings.get(architecture, ()))
 
     def _run_plugin(self, name: str, load: Callable[[], Any]) -> None:
         self._origin = f"plugin {Path(name).name}"
@@ -74,6 +83,24 @@ class Registry:
             raise
         except Exception as error:
             raise InputError(f"{name}: the plugin failed to load: {type(error).__name__}: {error}") from error
+
+
+def _watched(layout: Layout, origin: str, strict: bool) -> Layout:
+    """A misspelt name binds nothing, and the folder would get the blame.
+
+    Plugins for a family with equations have always been free to name weights that only some configs have.
+    """
+
+    def bind(binding: Binding) -> None:
+        layout(binding)
+        unmatched, binding.unmatched = listing(list(dict.fromkeys(binding.unmatched))), []
+        if unmatched and strict:
+            advice = "If only some configs have it, ask `if binding.prefixes(NAME)` first."
+            raise InputError(f"{origin}: no weight's name ends with {unmatched}. {advice}", binding.described())
+        if unmatched:
+            binding.warnings.append(f"{origin} binds {unmatched}, and no weight's name ends so.")
+
+    return bind
 
 
 def _gathered(package: ModuleType, table: str) -> dict[str, Any]:
