@@ -1,6 +1,7 @@
 """`verify`: the verifier's report, with what the recipes know of the engine that will load the folder.
 
-This is the one place where the two sides meet. Only warnings cross, so nothing in a recipe can change a verdict.
+This is the one place where the two sides meet. Only warnings cross, and a draft's question whether a folder is `hf`,
+so nothing in a recipe can change a verdict.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_as_it_is
@@ -19,6 +21,7 @@ from weightsmith.plan.forms import prefer
 from weightsmith.recipe.library import recipe_in, require_family
 from weightsmith.reference.devices import pick_device
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.registry import Registry
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
@@ -28,6 +31,10 @@ from weightsmith.verification.judge import Request, judge
 from weightsmith.verification.report import Report
 from weightsmith.verification.sources import SourceFinder, layout_of
 from weightsmith.verification.waivers import Waivers
+
+
+class UnboundSource(InputError):
+    """With no golden, the source would have to be run, and nothing says how to read its layout."""
 
 
 @reporting_os_errors()
@@ -58,6 +65,11 @@ def verify(
     checkpoint = open_as_it_is(folder, config=config)
     watch.follow(checkpoint)
     read = None if golden is None else read_golden(Path(golden))
+    if read is None and source is None and (reason := why_source_cannot_run(checkpoint, registry)):
+        raise UnboundSource(
+            f"{checkpoint.location}: {reason}. Record a golden from the source's own code and give it as "
+            "--golden FILE (see docs/porting-to-hf.md), or supply a binding with --plugin FILE."
+        )
     as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers"
     loader = Loader(registry, chosen_device, trust_remote_code, as_format_1)
     request = Request(
@@ -77,6 +89,28 @@ def verify(
     watch.require_unchanged()
     of_engine = _engine_warnings(checkpoint.config, request.layout, split)
     return replace(report, warnings=(*report.warnings, *request.source.finish(), *of_engine))
+
+
+def why_source_cannot_run(checkpoint: Checkpoint, registry: Registry) -> str | None:
+    """None unless the folder was converted from a layout that the reference cannot read, as research code's is."""
+    layout = checkpoint.manifest.source.layout if checkpoint.manifest else HF
+    if layout == HF or registry.has_layout(architecture := checkpoint.config.architecture, layout):
+        return None
+    return f"its source cannot be run, as there is no binding for the layout {layout!r} of {architecture}"
+
+
+def loads_as_hf(checkpoint: Checkpoint, as_source: bool) -> bool | None:
+    """Whether its tensors are those that its config calls for. None if the model is unknown.
+
+    A source may also have a trainer's prefixes, and tensors to spare.
+    """
+    loader = Loader(Registry(), pick_device("cpu"))
+    try:
+        subject = loader.load_source(checkpoint, HF) if as_source else loader.load(checkpoint, HF, None)
+    except InputError:
+        return None
+    harmless = {Mistake.STALE_CONFIG, Mistake.NARROWED, *([Mistake.EXTRA] if as_source else ())}
+    return all(problem.mistake in harmless for problem in subject.problems)
 
 
 def _engine_warnings(config: Config, layout: str, split: Parallelism) -> list[str]:

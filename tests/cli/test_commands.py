@@ -10,20 +10,9 @@ import torch
 from folder_tools import GOLDEN, rewrite, snapshot, source_of, variant
 
 import weightsmith
-from weightsmith.cli.app import main
 from weightsmith.cli.output import report_writer
 
 LLAMA, EXPECTED = source_of("llama"), GOLDEN / "llama/expected.safetensors"
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as caught:
-            main([str(argument) for argument in arguments])
-        return caught.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_convert_verify_ends_with_the_serve_command(run, tmp_path):

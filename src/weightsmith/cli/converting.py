@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,6 +45,7 @@ def convert(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster, or on `local`.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, from headers alone.")] = False,
     verify: Annotated[bool, Option("--verify", help="Then record a golden from SRC and verify OUT.")] = False,
+    golden: Annotated[Path | None, Option(metavar="FILE", help="With --verify, compare OUT with this too.")] = None,
     device: options.Device = "auto",
     prompt: options.Prompt = None,
     tokens: options.Tokens = None,
@@ -57,20 +59,19 @@ def convert(
     With --to hf on an hf source, cast and reshard a model of any architecture.
     """
     token_input = options.parse_tokens(tokens)
-    if not verify and (prompt is not None or tokens is not None):
-        raise InputError("--prompt and --tokens are the input of a verification: add --verify")
-    if not verify and allow:
-        raise InputError("--allow waives a difference that a verification finds: add --verify")
+    golden = golden and golden.expanduser()
+    _check_verifying_options(verify, prompt is not None or tokens is not None, bool(allow), golden)
     if not verify:  # numpy's idle BLAS threads would spin on the cores that the copy needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if plugin and out and not dry_run:
+    if (plugin or golden) and out and not dry_run:
         from weightsmith.conversion.destination import resolve_destination
 
-        resolve_destination(out, None, [plugin.expanduser()])
+        resolve_destination(out, None, [file.expanduser() for file in (plugin, golden) if file])
     reports: list[Report] = []
 
     def judge(folder: str | Path, progress: Progress) -> "Report":
-        return weightsmith.verify(
+        verifying = partial(
+            weightsmith.verify,
             folder,
             device=device,
             prompt=prompt,
@@ -80,6 +81,11 @@ def convert(
             allow=allow or (),
             progress=progress,
         )
+        if golden is None:
+            return verifying()
+        from weightsmith.cli.goldens import against_both
+
+        return against_both(verifying, golden)
 
     def passes(folder: Path) -> bool:
         try:
@@ -127,6 +133,22 @@ def convert(
     with progress_bar() as progress:
         report = _renamed(reports[0], done) if reports else judge(out, progress)
     _finish_verified(done, report, serve, as_json)
+
+
+def _check_verifying_options(verify: bool, own_input: bool, allow: bool, golden: Path | None) -> None:
+    """Before the conversion, which may take hours."""
+    if not verify and own_input:
+        raise InputError("--prompt and --tokens are the input of a verification: add --verify")
+    if not verify and allow:
+        raise InputError("--allow waives a difference that a verification finds: add --verify")
+    if not verify and golden:
+        raise InputError("--golden is what a verification compares with: add --verify")
+    if golden and own_input:
+        raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
+    if golden:
+        from weightsmith.cli.goldens import require_usable
+
+        require_usable(golden)
 
 
 def _renamed(report: "Report", done: "Conversion") -> "Report":

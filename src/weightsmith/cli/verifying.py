@@ -112,6 +112,7 @@ def check(
     mutate: Annotated[bool, Option("--mutate", help="Plant faults, and report how many are caught.")] = False,
     device: options.Device = "auto",
     plugin: options.Plugin = None,
+    trust_remote_code: options.TrustRemoteCode = False,
     allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
@@ -121,7 +122,13 @@ def check(
     write_junit, write_markdown = report_writer(junit), report_writer(markdown)
     with progress_bar() as progress:
         result = weightsmith.check(
-            path, mutate=mutate, device=device, plugin=plugin, allow=allow or (), progress=progress
+            path,
+            mutate=mutate,
+            device=device,
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            allow=allow or (),
+            progress=progress,
         )
     write_junit(lambda: render_junit(result))
     write_markdown(lambda: render_markdown(result))

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
@@ -156,11 +157,19 @@ def convert(
         dropped=plan.account.dropped,
         not_restored=plan.account.not_restored,
         notes=(*plan.account.notes, *written.notes),
-        warnings=tuple(dict.fromkeys(plan.account.warnings)),
+        warnings=(*dict.fromkeys(plan.account.warnings), *_unloadable(plan)),
         serve=None if written.left_in else serve,
         left_in=written.left_in,
         _plan=plan,
     )
+
+
+def _unloadable(plan: Plan) -> list[str]:
+    """Research code has no config for transformers, or one of its own."""
+    is_port = plan.route.target == HF and plan.route.source != HF and not plan.route.legs[-1].backwards
+    if not is_port or (plan.config and plan.config.raw.keys() & {"model_type", "architectures"}):
+        return []
+    return ["transformers cannot load the output without a config that names its model: give one with --config FILE"]
 
 
 def _part_size(plan: Plan) -> int:

@@ -19,13 +19,15 @@ def check(
     mutate: bool = False,
     device: str = "auto",
     plugin: str | Path | None = None,
+    trust_remote_code: bool = False,
     allow: Sequence[str] = (),
     progress: Progress = silent,
 ) -> CheckResult:
     """Convert and verify every case under a folder, or in a YAML release list.
 
     A case that fails, or cannot be run, does not stop the others. With `mutate`, faults are then planted in
-    each case that passed, and one that goes unnoticed fails the case.
+    each case that passed, and one that goes unnoticed fails the case. Only `trust_remote_code` lets a
+    checkpoint's own code run; a list has no key for it.
     """
     path = Path(path)
     if not path.exists():
@@ -36,7 +38,7 @@ def check(
 
     results, allowed = [], [allow] if isinstance(allow, str) else allow
     with TemporaryDirectory(prefix="weightsmith-check-") as scratch:
-        runner = Runner(Path(scratch), device, mutate, progress)
+        runner = Runner(Path(scratch), device, mutate, progress, trust_remote_code)
         for done, case in enumerate(cases):
             progress("check", done, len(cases))
             case = replace(case, plugin=case.plugin or (Path(plugin) if plugin else None))

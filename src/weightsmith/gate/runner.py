@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
@@ -18,7 +19,8 @@ from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
 from weightsmith.gate.targets import differences
-from weightsmith.judging import verify
+from weightsmith.judging import verify, why_source_cannot_run
+from weightsmith.reference.registry import Registry
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.golden.files import read_golden
@@ -34,6 +36,7 @@ class Runner:
     device: str
     mutate: bool
     progress: Progress
+    trust_remote_code: bool = False
     _recorded: dict[tuple[object, ...], Recording] = field(default_factory=dict)
 
     def run(self, case: Case) -> CaseResult:
@@ -74,6 +77,7 @@ class Runner:
                 raise InputError(f"{folder}: is its own source, which is no evidence. Give the case a `golden`.")
             case = replace(case, source=None)
             result.notes += ("the folder is its own source, so only the golden was used.",)
+        case = _as_far_as_it_runs(case, checkpoint, result)
         if case.target is not None:
             result.engine, result.differences = case.target.engine, list(differences(checkpoint, case.target))
         manifest = checkpoint.manifest
@@ -82,6 +86,7 @@ class Runner:
         split = case.parallelism if case.parallelism != SINGLE else checkpoint.parallelism
         judge = partial(verify, layout=layout, dtype=dtype, device=self.device, plugin=case.plugin)
         judge = partial(judge, ep=split.ep, redundant_experts=split.redundant_experts, allow=case.allow)
+        judge = partial(judge, trust_remote_code=self.trust_remote_code)
         cast = dtype or (manifest and manifest.dequantized)
         if case.converted and (cast or case.allow) and not (case.revision or case.from_layout or case.config):
             judge = partial(
@@ -126,11 +131,25 @@ class Runner:
                 dtype=case.dtype,
                 device=self.device,
                 plugin=case.plugin,
+                trust_remote_code=self.trust_remote_code,
                 progress=self.progress,
             )
             self._recorded[key] = done
         result.notes += _at_commit(case, self._recorded[key].warnings)
         yield Path(self._recorded[key].file)
+
+
+def _as_far_as_it_runs(case: Case, folder: Checkpoint, result: CaseResult) -> Case:
+    """With the source's layout, which a recipe may have given. One with no binding leaves the case to its golden."""
+    if case.converted or folder.manifest is None:
+        return case
+    layout = folder.manifest.source.layout
+    if layout == HF or not (reason := why_source_cannot_run(folder, Registry(case.plugin))):
+        return replace(case, from_layout=layout)
+    if case.golden is None:
+        return case
+    result.notes += (f"only the golden was used: {reason}.",)
+    return replace(case, source=None)
 
 
 def _at_commit(case: Case, notes: Iterable[str]) -> tuple[str, ...]:
