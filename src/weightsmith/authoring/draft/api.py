@@ -1,5 +1,7 @@
 """`recipe draft`: a first recipe for a checkpoint, or the recipe that turned one checkpoint into another."""
 
+import json
+import re
 import textwrap
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
@@ -11,6 +13,7 @@ import numpy as np
 from weightsmith.authoring.draft.arrangement import arrange, copies
 from weightsmith.authoring.draft.check import check_draft
 from weightsmith.authoring.draft.constants import pair_constants
+from weightsmith.authoring.draft.ends import DraftEnds, draft_ends
 from weightsmith.authoring.draft.loops import Rule, fold_rules
 from weightsmith.authoring.draft.moves import DraftFill, DraftMove, End, Resize
 from weightsmith.authoring.draft.names import Affinity, Numbering, natural
@@ -21,7 +24,7 @@ from weightsmith.authoring.draft.vocabulary import Vocabulary
 from weightsmith.authoring.draft.writing import RuleWriter, drop_patterns, to_yaml
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.recipe.files import RECIPE_FORMAT
@@ -66,11 +69,14 @@ def draft_recipe(source: str | Path, target: str | Path | None = None, *, config
     """An identity recipe or, given the same weights as `target`, one worked out from the values."""
     before = _open(source, config, headers_only=target is None)
     after = None if target is None else _open(target, None, headers_only=False)
+    ends = draft_ends(before, after, config is not None)
+    before = ends.source
     vocabulary = Vocabulary(before.config.values.readable() if before.optional_config else {})
     numbering = Numbering([*before.tensors, *(after.tensors if after else ())])
     with np.errstate(all="ignore"):
         mapping = _work_out(before, after, numbering, vocabulary) if after else _identity(before)
-        document = _document(before, after, mapping, numbering, vocabulary)
+        mapping.checks += _in_place(ends, mapping)
+        document = _document(ends, after, mapping, numbering, vocabulary)
         outcome = check_draft("\n".join(to_yaml(document)), before, after, mapping.computed)
     problems = outcome.problems if mapping.rules else ["nothing matches: are these the same weights?"]
     todos = [text for text, _ in fold([*mapping.todos, *problems])]
@@ -80,6 +86,8 @@ def draft_recipe(source: str | Path, target: str | Path | None = None, *, config
     comments = ["Drafted by `weightsmith recipe draft`. Every tensor keeps its name and values: edit from here."]
     if after:
         comments = [f"Drafted from values. It reproduces {reproduced} of the target's {len(after.tensors)} tensors."]
+    borrowed = [f"Convert with --config {before.config.path}, to give OUT that config."] if ends.borrows_config else []
+    comments += borrowed
     if outcome.rounded:
         comments.append(f"Equal within rounding, not bit for bit: {summary(outcome.rounded, 8)}.")
     comments += [f"TODO: {text}" for text in todos] + [f"CHECK: {text}" for text in mapping.checks]
@@ -89,7 +97,7 @@ def draft_recipe(source: str | Path, target: str | Path | None = None, *, config
     ]
     printable = ["".join(c if c.isprintable() else " " for c in text) for text in comments]
     lines = [f"# {line}" for text in printable for line in _wrap(text)] + to_yaml(document)
-    notes = (*before.notes, *(after.notes if after else ()))
+    notes = (*before.notes, *(after.notes if after else ()), *borrowed)
     return Draft("\n".join(lines) + "\n", tuple(todos), tuple(mapping.checks), reproduced, notes)
 
 
@@ -161,33 +169,45 @@ def _work_out(before: Checkpoint, after: Checkpoint, numbering: Numbering, vocab
     return mapping
 
 
+def _in_place(ends: DraftEnds, mapping: _Mapping) -> list[str]:
+    """Names and shapes cannot show that two checkpoints give them the same meaning."""
+    moves = [rule for rule in mapping.rules if isinstance(rule, DraftMove)]
+    changed = [move.sources[0].name for move in moves if move.ops and move.sources[0].name == move.targets[0].name]
+    if (ends.start, ends.end) != (HF, HF) or not changed:
+        return []
+    return [
+        f"both sides have the names and shapes of {HF}, yet the values change in {summary(changed)}. If either is "
+        "another layout, correct `from` or `to`"
+    ]
+
+
 def _trims(move: DraftMove) -> bool:
     ops = (*move.ops, *(op for end in move.targets for op in end.ops))
     return any(isinstance(op, Resize) and op.after < op.before for op in ops)
 
 
 def _document(
-    before: Checkpoint, after: Checkpoint | None, mapping: _Mapping, numbering: Numbering, vocabulary: Vocabulary
+    ends: DraftEnds, after: Checkpoint | None, mapping: _Mapping, numbering: Numbering, vocabulary: Vocabulary
 ) -> dict[str, Any]:
+    before = ends.source
     writer = RuleWriter(vocabulary, commonest_dtype(before.tensors))
     rules = writer.entries(fold_rules(mapping.rules, numbering))
     if mapping.dropped:
         patterns = drop_patterns(mapping.dropped, before.tensors.keys() - set(mapping.dropped), numbering)
         why = "TODO: not found in the target" if mapping.todos else "the target does not hold it"
         rules.append({"drop": patterns if len(patterns) > 1 else patterns[0], "why": why})
-    start = _layout(before) or HF
-    end = after and (_layout(after) or (HF if after.optional_config else None))
     architectures = vocabulary.config.get("architectures")
+    defaults: dict[str, Any] = {name: text for name, text in vocabulary.definitions.items() if name in str(rules)}
+    if ends.borrows_config:  # The rules must also run without it.
+        architectures, words = None, set(re.findall(r"\w+", str([rules, defaults])))
+        used = {key: value for key, value in vocabulary.config.items() if key in words and not isinstance(value, dict)}
+        defaults = {key: v if type(v) in (int, float) else json.dumps(v) for key, v in used.items()} | defaults
     document = {
         "format": RECIPE_FORMAT,
         "architectures": architectures if isinstance(architectures, list) else None,
-        "from": start,
-        "to": end if end and end != start else "custom" if start != "custom" else "custom-2",
+        "from": ends.start,
+        "to": ends.end,
         "files": "ranks" if after and after.rank_files else None,
-        "defaults": {name: text for name, text in vocabulary.definitions.items() if name in str(rules)},
+        "defaults": defaults,
     }
     return {key: value for key, value in document.items() if value} | {"rules": rules}
-
-
-def _layout(checkpoint: Checkpoint) -> str | None:
-    return checkpoint.manifest.layout if checkpoint.manifest else DEFAULT_TARGET if checkpoint.rank_files else None
