@@ -1,4 +1,4 @@
-"""Runs the commands of the tutorial and of the CI page, as the pages have them."""
+"""Runs the commands of the tutorials and of the CI page, as the pages have them."""
 
 import re
 import runpy
@@ -32,6 +32,11 @@ def shell(tmp_path, monkeypatch, capsys):
 
     def run(line):
         words, expected = shlex.split(line, comments=True), re.search(r"# exits (\d)", line)
+        if words[0] == "python":
+            monkeypatch.syspath_prepend(Path(words[1]).parent.absolute())
+            runpy.run_path(words[1], run_name="__main__")
+            sys.modules.pop("model", None)
+            return ""
         if words[0] != "weightsmith":
             return subprocess.check_output(line, shell=True, text=True)
         redirect = words[-1] if words[-2] == ">" else None
@@ -45,6 +50,20 @@ def shell(tmp_path, monkeypatch, capsys):
         return out
 
     return run
+
+
+def follow(page, shell):
+    """Runs a page's commands, and finds each output that it shows in the command's own, apart from the numbers."""
+
+    def worded(text):
+        return re.sub(r"(error|error is|noise) [0-9][-0-9.e]*[0-9]|(error|error is|noise) 0|The same in .*", "", text)
+
+    output = ""
+    for kind, text in re.findall(r"^```(sh|text)\n(.*?)^```", (ROOT / "docs" / page).read_text("utf-8"), re.S | re.M):
+        if kind == "sh":
+            *_, output = [shell(line) for line in text.replace("\\\n", "").splitlines()]
+        else:
+            assert worded(text) in worded(output)
 
 
 def tiny_gpt2(folder, published):
@@ -67,23 +86,38 @@ def tiny_gpt2(folder, published):
 def test_the_tutorial(tmp_path, shell, published):
     model = tiny_gpt2(tmp_path / "openai-community/gpt2", published)  # a folder goes before a hub id
     shutil.copytree(ROOT / "examples/gpt2", tmp_path / "examples/gpt2")
-    outputs = [shell(line) for block in blocks("adding-a-model.md", "sh") for line in block.splitlines()]
-
-    [shown] = blocks("adding-a-model.md", "text")
-    for number in (1, 4):  # the diagnosis and the recipe's line
-        assert shown.splitlines()[number] == outputs[-1].splitlines()[number]
-    assert "Confirmed" in outputs[-1]
+    follow("adding-a-model.md", shell)
 
     converted, x = load_file(tmp_path / "gpt2-linear/model.safetensors"), torch.randn(5, 48)
     k = torch.nn.functional.linear(x, converted["h.1.attn.k_proj.weight"], converted["h.1.attn.k_proj.bias"])
     torch.testing.assert_close(k, model.transformer.h[1].attn.c_attn(x)[:, 48:96])
 
 
-def test_the_tutorials_excerpts_are_from_the_example_files():
-    *excerpts, _ = blocks("adding-a-model.md", "yaml") + blocks("adding-a-model.md", "python")
-    files = "".join((ROOT / "examples/gpt2" / name).read_text() for name in ("recipe.yaml", "plugin.py"))
-    for excerpt in excerpts:
-        assert any(indent(excerpt, " " * depth) in files for depth in range(0, 14, 2)), excerpt
+def test_the_port_of_research_code(tmp_path, shell):
+    from transformers import AutoModelForCausalLM
+
+    shutil.copytree(ROOT / "examples/research", tmp_path / "examples/research")
+    follow("porting-to-hf.md", shell)
+    net, tokens = runpy.run_path("examples/research/model.py")["Net"]().eval(), torch.randint(200, (2, 9))
+    net.load_state_dict(torch.load("checkpoint.pt")["model"])
+    found = AutoModelForCausalLM.from_pretrained("ported")(tokens).logits
+    torch.testing.assert_close(found, net(tokens)[0], atol=1e-4, rtol=0)
+
+
+def test_the_model_with_new_equations(tmp_path, shell):
+    shutil.copytree(ROOT / "examples/new_equations", tmp_path / "examples/new_equations")
+    follow("new-equations.md", shell)
+
+
+@pytest.mark.parametrize(
+    ("page", "folder"),
+    [("adding-a-model.md", "gpt2"), ("porting-to-hf.md", "research"), ("new-equations.md", "new_equations")],
+)
+def test_a_tutorials_excerpts_are_from_its_example_files(page, folder):
+    files = "".join(file.read_text() for file in (ROOT / "examples" / folder).glob("*.*"))
+    for excerpt in blocks(page, "yaml") + blocks(page, "python"):
+        shown = any(indent(excerpt, " " * depth) in files for depth in range(0, 14, 2))
+        assert shown or "LlamaForCausalLM" in excerpt, excerpt
 
 
 def test_the_tutorials_binding_for_a_bundled_family(tmp_path):
