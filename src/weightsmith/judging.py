@@ -32,6 +32,8 @@ from weightsmith.verification.report import Report
 from weightsmith.verification.sources import SourceFinder, layout_of
 from weightsmith.verification.waivers import Waivers
 
+_CAST_LATER = "As this source cannot be run, verify a conversion without --dtype, and then cast that folder."
+
 
 class UnboundSource(InputError):
     """With no golden, the source would have to be run, and nothing says how to read its layout."""
@@ -87,6 +89,9 @@ def verify(
     )
     report, split = judge(request)
     watch.require_unchanged()
+    is_cast = checkpoint.manifest and checkpoint.manifest.dtype
+    if report.reason and is_cast and source is None and why_source_cannot_run(checkpoint, registry):
+        report = replace(report, reason=f"{report.reason} {_CAST_LATER}")
     of_engine = _engine_warnings(checkpoint.config, request.layout, split)
     return replace(report, warnings=(*report.warnings, *request.source.finish(), *of_engine))
 

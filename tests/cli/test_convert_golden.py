@@ -68,6 +68,9 @@ def test_a_source_that_cannot_be_run(run, tmp_path, monkeypatch):
     options = ("--recipe", "recipe.yaml", "--config", "config.json", "--verify")
     code, _, error = run("convert", "checkpoint.pt", tmp_path / "out", *options)
     assert code == 2 and "--golden FILE" in error
+    cast = ("--golden", "golden.safetensors", "--dtype", "bfloat16")
+    code, out, _ = run("convert", "checkpoint.pt", tmp_path / "cast", *options, *cast)
+    assert code == 2 and "without --dtype" in out
 
     case = "{source: checkpoint.pt, recipe: recipe.yaml, config: config.json, golden: golden.safetensors}"
     (tmp_path / "port/release.yaml").write_text(f"{{format: 1, cases: [{case}]}}")

@@ -1,6 +1,7 @@
 """A folder with modelling code of its own, which leaves a mark whenever it is imported."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -101,6 +102,13 @@ def test_a_fault_is_named(run, tmp_path):
         release({"converted": "source", "golden": golden})
         code, out, _ = run("check", "release.yaml", "--trust-remote-code")
         assert code == 1 and "layers.1.0.weight" in out
+
+
+def test_each_folder_runs_its_own_code_whatever_it_is_called(run, tmp_path):
+    code = shutil.copytree(tmp_path / "source", tmp_path / "other/source") / "summer.py"
+    code.write_text(code.read_text().replace("tanh", "sinh"))
+    options = ("--golden", "expected.safetensors", "--trust-remote-code")
+    assert [run("verify", folder, *options)[0] for folder in ("source", "other/source", "source")] == [0, 1, 0]
 
 
 def test_a_binding_serves_it_too(run, tmp_path):

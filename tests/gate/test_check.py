@@ -12,6 +12,7 @@ from weightsmith.gate import mutation, runner
 from weightsmith.gate.api import check
 from weightsmith.gate.faults.kinds import FAULTS
 from weightsmith.gate.release import read_release
+from weightsmith.recipe.library import show_recipe
 from weightsmith.support.errors import InputError
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -36,6 +37,14 @@ def scale_tensor(file, name, factor):
     tensors = {key: value.clone() for key, value in load_file(file).items()}
     tensors[name] *= factor
     save_file(tensors, file)
+
+
+def test_the_recipe_may_give_the_sources_layout(tmp_path):
+    source = convert(GOLDEN / "llama/source", tmp_path / "source", to="torchtitan").out
+    (source / "weightsmith.json").unlink()
+    (tmp_path / "recipe.yaml").write_text(next(iter(show_recipe("llama-torchtitan").values())))
+    (tmp_path / "release.yaml").write_text("{format: 1, cases: [{source: source, recipe: recipe.yaml}]}")
+    assert check(tmp_path / "release.yaml").exit_code == 0
 
 
 def test_a_bad_case_does_not_stop_the_others(tmp_path):

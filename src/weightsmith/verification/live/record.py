@@ -118,7 +118,7 @@ class _LiveRun:
         first = next(iter(self.inputs.values())) if tokens is None else torch.atleast_2d(tokens)
         is_text = tokens is not None and all(each.shape == tokens.shape for each in self.inputs.values())
         if not is_text:
-            return Picker(len(torch.atleast_1d(first)), None, ())
+            return Picker(len(torch.atleast_1d(first)), 0, ())
         tables = (each.num_embeddings for each in self.module.modules() if isinstance(each, nn.Embedding))
         return Picker(len(first), first.shape[1], {rows for rows in tables if bool((first < rows).all())})
 

@@ -17,8 +17,8 @@ _CALL = "call=lambda module, input_ids: "
 @dataclass
 class Picker:
     batch: int
-    positions: int | None
-    """None unless the input is tokens alone."""
+    positions: int
+    """Zero unless the input is tokens alone."""
     vocabularies: Collection[int]
     """The row counts of the embedding tables that could hold those tokens."""
     warnings: list[str] = field(default_factory=list)
@@ -62,16 +62,14 @@ class Picker:
         """A classifier's logits are [batch, classes], and stay so."""
         values = self._batch_first(f"the output {name}", values, f"{_CALL}module(input_ids)")
         width = values.shape[-1]
-        once = values.shape[:-1] == (self.batch, 1) or (
-            values.shape[:-1] == (self.batch,) and width in self.vocabularies
-        )
-        if not once or self.positions in (None, 1):
+        squeezed = values.shape == (self.batch, width) and width in self.vocabularies
+        if self.positions <= 1 or not (squeezed or values.shape == (self.batch, 1, width)):
             return values
         self.warnings.append(
             f"the module gives {name} for one position, which was taken to be the last. To have all of them "
             "compared, make it return them, with call= if need be."
         )
-        filled = torch.full((self.batch, self.positions or 1, width), -torch.inf, dtype=values.dtype, device="cpu")
+        filled = torch.full((self.batch, self.positions, width), -torch.inf, dtype=values.dtype, device="cpu")
         filled[:, -1] = values.view(self.batch, width)
         return filled
 
@@ -79,9 +77,7 @@ class Picker:
         """With a batch of one, every order of the axes holds the same numbers."""
         values = _copied(values)
         turned = values.ndim == 3 and len(values) != self.batch == values.shape[1]
-        flat = (
-            values.ndim == 2 and self.positions not in (None, 1) and len(values) == self.batch * (self.positions or 0)
-        )
+        flat = values.ndim == 2 and self.positions > 1 and len(values) == self.batch * self.positions
         if not (turned or flat):
             return values
         if self.batch == 1:
