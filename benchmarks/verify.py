@@ -1,15 +1,18 @@
 """Times `verify` beside transformers loading the model in float32 and running it once.
 
-    python benchmarks/verify.py [llama] [moe] [cold] [large] [cuda] [--repeats N]
+    python benchmarks/verify.py [llama] [moe] [whole] [other] [cold] [large] [cuda] [--repeats N]
 
 llama   1.1B parameters, with our golden and with one of logits alone
 moe     a Qwen3-MoE of 2 GB
+whole   `convert --verify` on those two, with transformers as the oracle
+other   a Granite of 1.1B, which has no family here; then with ten times the layers (20 GB), and a larger vocabulary
 cold    the 1.1B model read from disk, to show that reading overlaps computing
 large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
 cuda    an 8B Llama on the GPU; skipped without one
 """
 
 import argparse
+import json
 import subprocess
 import sys
 
@@ -84,6 +87,40 @@ def moe(work, repeats):
     judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.7)
 
 
+def whole(work, repeats):
+    for config, most in ((TINY_LLAMA, 900), (MOE, 900)):
+        source = synth(config, work / "source")
+        commands = {"convert --verify": [*WEIGHTSMITH, "convert", source, work / "out", "--verify", "--overwrite"]}
+        results = compare(commands | {"transformers": peer(source, 256)}, min(repeats, 3), cached(source, source))
+        ours, name = results["convert --verify"], config["model_type"]
+        report(f"{name}: convert --verify / transformers", ours.seconds / results["transformers"].seconds)
+        judge(f"{name}: peak memory", ours.mebibytes, most, "MiB")
+
+
+def granite(work, **sizes):
+    """(the model, our golden). Its tensors are a Llama's, and its equations are not."""
+    source, golden = synth(TINY_LLAMA | sizes, work / "source"), work / "golden.safetensors"
+    own = {"architectures": ["GraniteForCausalLM"], "model_type": "granite", "logits_scaling": 8.0}
+    own |= {"attention_multiplier": 1 / 64, "embedding_multiplier": 12.0, "residual_multiplier": 0.22}
+    (source / "config.json").write_text(json.dumps(TINY_LLAMA | sizes | own))
+    (source / "weightsmith.json").unlink(missing_ok=True)
+    recording = measure([*WEIGHTSMITH, "golden", "record", source, golden, "--tokens", 256])
+    print(f"  {size_of(source) / 1e9:.1f} GB; golden {golden.stat().st_size / 1e6:.1f} MB, recorded in {recording}")
+    return source, golden
+
+
+def other(work, repeats):
+    source, golden = granite(work)
+    commands = {"verify": verifying(source, golden), "transformers": peer(source, 256)}
+    results = compare(commands, repeats, cached(source, source))
+    judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.9)
+    judge("peak memory", results["verify"].mebibytes, 900, "MiB")
+    for sizes, most in (({"vocab_size": 262144}, 900), ({"num_hidden_layers": 220}, 1228)):
+        remove(source)
+        found = measure(verifying(*granite(work, **sizes)))
+        judge(f"peak memory with {sizes} ({found.seconds:.0f} s)", found.mebibytes, most, "MiB")
+
+
 def cold(work, repeats):
     _, out, golden = prepare(TINY_LLAMA, work, 256)
     commands = {"cached": verifying(out, golden), "from disk": verifying(out, golden), "reading alone": reading(out)}
@@ -119,7 +156,7 @@ def cuda(work, repeats):
 
 
 def main():
-    parts = {"llama": llama, "moe": moe, "cold": cold, "large": large, "cuda": cuda}
+    parts = {"llama": llama, "moe": moe, "whole": whole, "other": other, "cold": cold, "large": large, "cuda": cuda}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=5)

@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 
 from weightsmith.reports.chart import render_chart
-from weightsmith.reports.text import waived
+from weightsmith.reports.text import ran_on, waived
 from weightsmith.reports.wording import evidence, headline, number, outcome, place, statement
 from weightsmith.support.text import visible
 from weightsmith.verification.report import Finding, Report
@@ -72,7 +72,7 @@ def _run(report: Report) -> Iterator[str]:
         "Layout": report.layout,
         "Golden from": report.oracle,
         "Run with": f"{report.reference}, on {report.device}",
-        "Tokens": str(report.tokens),
+        "Input": ran_on(report),
         "Written by": f"weightsmith {__version__}",
     }
     yield _table(facts.items())

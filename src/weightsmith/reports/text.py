@@ -24,12 +24,17 @@ def render_text(report: Report) -> str:
 
     lines += ["", visible(f"Checked {report.folder} (layout {report.layout}) against {report.oracle}.")]
     if report.relative_error is not None:
-        run = f"Ran {counted(report.tokens, 'token')} on {report.device} with {report.reference}"
+        run = f"Ran {ran_on(report)} on {report.device} with {report.reference}"
         lines.append(visible(f"{run}; {outcome(report)}." if report.findings else f"{run}."))
     lines += [visible(f"Waived: {text}") for text in waived(report)]
     lines += [visible(f"Warning: {warning}") for warning in report.warnings]
     lines += [visible(f"Not exercised: {gap}") for gap in report.unexercised]
     return "\n".join(lines)
+
+
+def ran_on(report: Report) -> str:
+    others = [name for name in report.inputs if name != "input_ids"]
+    return ", ".join([counted(report.tokens, "token"), *others] if report.tokens or not others else others)
 
 
 def waived(report: Report) -> list[str]:

@@ -81,6 +81,8 @@ class Report:
     """Whether every weight has exactly the source's value, after any cast that was declared."""
     proves: str | None = None
     """What a pass shows, given who computed the golden and what it holds."""
+    inputs: tuple[str, ...] = ()
+    """The model's names for what it was run on."""
 
     @property
     def exit_code(self) -> int:

@@ -42,6 +42,7 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         device=comparison.subject.reader.device.type,
         prompt=baseline.facts.prompt if baseline.facts else None,
         tokens=baseline.tokens.numel(),
+        inputs=tuple(name for name in baseline.inputs if name in comparison.subject.main.takes),
         waived=waived,
         bit_identical=verdict == "pass" and is_bit_identical(fullest.comparison),
         proves=" ".join(proves(comparison, fullest.comparison)) if verdict == "pass" else None,

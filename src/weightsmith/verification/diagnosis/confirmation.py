@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weightsmith.reference.mistakes import Mistake
-from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.programs.program import CannotRun, Conditions, Emitted
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Component, Weight
@@ -37,7 +37,10 @@ def confirm(
         diagnosed = [f.with_finding(error=errors.get((f.finding.layer, f.finding.block))) for f in diagnosed]
         return [*configs, *plain, *diagnosed], first_pass
     second = _SecondPass(comparison, [*plain, *diagnosed], comparison.subject.reader.patched(explained.stand_ins))
-    second.run(progress)
+    try:
+        second.run(progress)
+    except CannotRun:  # A fault that is left may make a model's own code raise.
+        return [*configs, *plain, *diagnosed], first_pass
     configs = [_with_goldens_config(comparison, fault, second.worst, alone=not diagnosed) for fault in configs]
     blocks = (first_pass or second.blocks) if configs and not diagnosed else second.blocks
     return [*second.faults, *configs], blocks

@@ -18,7 +18,7 @@ def in_its_piece(comparison: Comparison, fault: Fault) -> Fault:
     """The pieces that the evidence cannot tell apart are listed as alternatives."""
     subject, name = comparison.subject, fault.finding.tensor
     assembly, whole = subject.binding.assemblies.get(name), subject.reader.storage.ranks[0].get(name)
-    if assembly is None or whole is None or len(assembly.sources) < 2:
+    if assembly is None or whole is None or not assembly.sources:
         return fault
     found: list[str] = []
     for weight in fault.weights:

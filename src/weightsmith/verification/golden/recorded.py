@@ -101,7 +101,7 @@ def write_golden(golden: RecordedGolden, path: Path) -> None:
     seeded = {
         n: list(each.shape)
         for n, each in golden.inputs.items()
-        if each.is_floating_point() and each.equal(noise(each.shape))
+        if each.is_floating_point() and each.numel() and each.equal(noise(each.shape))
     }
     tensors = {
         **{n if n == TOKENS else f"input/{n}": each for n, each in golden.inputs.items() if n not in seeded},
