@@ -62,7 +62,9 @@ def build(kind, folder, **changes):
 
 def outside_golden(kind, folder, file, **changes):
     name, _, inputs = MODELS[kind]
-    model, inputs = getattr(transformers, name).from_pretrained(folder, dtype=torch.float32), inputs | changes
+    # Some releases pick a fused attention that does not cap its scores.
+    model = getattr(transformers, name).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    inputs = inputs | changes
     with torch.no_grad():
         given = model(**inputs)
     outputs = {key: given[key] for key in ("logits", "last_hidden_state", "pooler_output") if key in given}

@@ -6,6 +6,7 @@ import pytest
 import transformers
 from config_branches import ABSENT, BRANCHES, TOKENS, digest, write_source
 from folder_tools import config_of, load
+from releases import as_of_5_27
 from safetensors import safe_open
 from safetensors.torch import save_file
 
@@ -50,6 +51,7 @@ def test_step_as_transformers_saves_it_is_the_same_model(tmp_path):
     assert outcome(done.out, source=write_source(tmp_path / "source", "step")) == ("pass", ())
 
 
+@as_of_5_27
 def test_step_reads_moe_layer_freq_as_transformers_does(tmp_path):
     source = write_source(tmp_path / "source", "step", moe_layers_enum=ABSENT, moe_layer_freq=[0, 1, 0, 1])
     assert transformers.AutoConfig.from_pretrained(source).mlp_layer_types == ["dense", "sparse"] * 2

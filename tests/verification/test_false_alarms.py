@@ -129,6 +129,11 @@ def test_a_model_that_amplifies_rounding_passes_a_golden_with_other_rounding(tmp
     report = verify(tmp_path / "source", golden=tmp_path / "golden")
     assert (report.verdict, report.relative_error > report.tolerance) == ("pass", True)
     assert "amplifies" in report.warnings[-1]
+    tokens = torch.randint(sizes["hidden_size"], (1, 256), generator=torch.Generator().manual_seed(0))
+    logits = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "source")(tokens).logits.detach()
+    save_file({"input_ids": tokens, "logits": logits}, tmp_path / "engine")
+    report = verify(tmp_path / "source", golden=tmp_path / "engine")
+    assert (report.verdict, "amplifies" in report.reason) == ("inconclusive", True)
 
 
 def test_other_equations_are_not_taken_for_amplified_rounding(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from folder_tools import config_of, rewrite, source_of, variant
 from quantized_tools import CACHE, compressed, fp8, quantized
+from releases import as_of_5_27
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 from weightsmith import InputError, convert, verify
@@ -57,8 +58,8 @@ def read_with(folder, layout, settings, tmp_path):
         ["lm_head", *ATTENTION, *DOWN, "model.layers.0.mlp"],
         ["head", "model.layers.*.self_attn", "down_proj"],
         ["lm_head", "self_attn", "down_proj"],
-        ["lm_head", r".*\.(self_attn|down_proj|gate)"],
-        ["lm_head", *(f"{layer}.self_attn." for layer in LAYERS), *DOWN, "model.lay"],
+        pytest.param(["lm_head", r".*\.(self_attn|down_proj|gate)"], marks=as_of_5_27),
+        pytest.param(["lm_head", *(f"{layer}.self_attn." for layer in LAYERS), *DOWN, "model.lay"], marks=as_of_5_27),
     ],
 )
 def test_a_published_list_means_what_it_means_to_transformers(folders, tmp_path, listed):

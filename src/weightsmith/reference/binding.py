@@ -42,6 +42,8 @@ class Binding:
         self.assemblies: dict[str, Assembly] = {}
         """Stored tensors that are put together from the folder's, by name."""
         self.tolerated: set[str] = set()
+        self.unbounded: set[str] = set()
+        """Tensors that may be infinite, as a limit that is not set is."""
         self.ignored: list[re.Pattern[str]] = []
         self.warnings: list[str] = []
         self.unmatched: list[str] = []

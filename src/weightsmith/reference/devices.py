@@ -25,6 +25,7 @@ def exact_float32() -> Iterator[None]:
     backends = [every.cuda.matmul, every.cudnn.conv, every.cudnn.rnn, every.mkldnn.matmul, every.mkldnn.conv]
     before, default = [backend.fp32_precision for backend in backends], torch.get_default_dtype()
     try:
+        every.cudnn.allow_tf32 = False  # The older switch. `cudnn.flags` raises if it disagrees with the newer ones.
         for backend in backends:
             backend.fp32_precision = "ieee"
         torch.set_default_dtype(torch.float32)
@@ -32,5 +33,6 @@ def exact_float32() -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(default)
+        every.cudnn.allow_tf32 = before[backends.index(every.cudnn.conv)] == "tf32"
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision

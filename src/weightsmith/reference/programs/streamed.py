@@ -14,11 +14,12 @@ from weightsmith.reference.programs.program import LOGITS, TOKENS, CannotRun, Co
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
 from weightsmith.reference.streaming.inputs import seeded_inputs
+from weightsmith.reference.streaming.internals import unrecorded
 from weightsmith.reference.streaming.lazy import Feed
-from weightsmith.reference.streaming.network import Network, StreamedModel
+from weightsmith.reference.streaming.network import Network, StreamedModel, has_forward
 from weightsmith.reference.streaming.outline import Tap
 from weightsmith.reference.streaming.outputs import by_position, first_tensor, named_outputs, pieces_of
-from weightsmith.reference.streaming.routing import Routing
+from weightsmith.reference.streaming.routing import Routing, Tilting
 from weightsmith.reference.transformers_config import Refused, quietly, version
 from weightsmith.support.errors import InputError
 
@@ -49,6 +50,8 @@ class StreamedProgram:
         return [tap.block for tap in self.taps]
 
     def inputs(self, tokens: Tensor | None, reader: Reader, exact: bool) -> Mapping[str, Tensor]:
+        if not has_forward(self.model.network.entry):
+            raise self._refusal("it has no forward method")
         spare = Network(self.model.network.skeleton.again())  # A module may remember a trial.
 
         def call(method: Callable[..., Any], arguments: Mapping[str, Tensor]) -> Any:
@@ -69,7 +72,7 @@ class StreamedProgram:
         with self._refusing(), quietly():
             session = _Session(network, network.feed(reader, self.model.constants), tokens, conditions)
             with session.watching(self.taps[:-1], reader, observe):
-                named = named_outputs(_call(network, network.module, inputs, reader))
+                named = named_outputs(_call(network, network.entry, inputs, reader))
                 run = session.feed.run
         head = self.taps[-1].block
         outputs = {name: Emitted(head, pieces_of(values, tokens), values) for name, values in named.items()}
@@ -93,7 +96,7 @@ class StreamedProgram:
 
 
 def _call(network: Network, method: Callable[..., Any], inputs: Mapping[str, Tensor], reader: Reader) -> Any:
-    whole = method is network.module
+    whole = method is network.entry
     given = {
         name: values.to(reader.device, copy=True)
         for name, values in inputs.items()
@@ -102,7 +105,7 @@ def _call(network: Network, method: Callable[..., Any], inputs: Mapping[str, Ten
     sizes = (
         values.numel() / (_LARGE_MEDIUM if values.is_floating_point() else _LONG_TEXT) for values in given.values()
     )
-    network.attend_in_pieces(max(sizes, default=0) > 1)
+    network.skeleton.attend_in_pieces(max(sizes, default=0) > 1)
     with torch.random.fork_rng([]):  # Some models draw even when they only infer.
         torch.manual_seed(0)
         return method(**given, **{key: value for key, value in _SWITCHES.items() if whole and key in network.takes})
@@ -130,6 +133,8 @@ class _Session:
         module = self.network.module
         self.feed.run = self._fresh(reader)
         with ExitStack() as hooks:
+            if self.conditions.tilt:
+                hooks.enter_context(Tilting(self.conditions.tilt))
             for path in dict.fromkeys(tap.within for tap in taps if tap.within):
                 noting = partial(self._note_call, path)
                 hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(noting, with_kwargs=True))
@@ -153,8 +158,9 @@ class _Session:
         return run.route(scores, own.shape[-1], own)
 
     def _note_call(self, path: str, module: Any, args: Any, kwargs: Any) -> None:
-        if not self._paused:
-            self._calls = {path: (_with_own_state(args), kwargs)}
+        if not self._paused:  # A layer that fills a cache would find it filled, if it were run again.
+            cached = any(hasattr(each, "get_seq_length") for each in (*args, *kwargs.values()))
+            self._calls = {} if cached else {path: (_with_own_state(args), kwargs)}
 
     def _emit(
         self, tap: Tap, observe: Callable[[Emitted], None], module: Any, args: Any, kwargs: Any, output: Any = None
@@ -192,7 +198,10 @@ class _Session:
             stream = emitted.stream.clone()
             found.append(replace(emitted, output=pieces_of(stream, self.tokens), stream=stream))
 
-        with _Session(self.network, self.feed, self.tokens, self.conditions).watching([tap], reader, keep):
+        with (
+            unrecorded(),
+            _Session(self.network, self.feed, self.tokens, self.conditions).watching([tap], reader, keep),
+        ):
             self.network.module.get_submodule(tap.within)(*_with_own_state(call[0]), **call[1])
         return found[0]
 

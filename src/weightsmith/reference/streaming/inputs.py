@@ -4,106 +4,149 @@ Each candidate is tried on a run whose products give zeros.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from weightsmith.reference.programs.program import TOKENS
-from weightsmith.reference.streaming.media import MEDIA, Medium, companions
+from weightsmith.reference.streaming.companions import companions
+from weightsmith.reference.streaming.intake import Inputs, Intake
+from weightsmith.reference.streaming.media import MEDIA, Medium
 from weightsmith.reference.streaming.network import Network
 from weightsmith.reference.streaming.outputs import first_tensor
+from weightsmith.reference.streaming.signals import signals
 from weightsmith.reference.transformers_config import Refused
 
-Inputs = dict[str, Tensor]
 Call = Callable[[Callable[..., Any], Mapping[str, Tensor]], Any]
 """Runs a method of the model, or raises Refused."""
-_SHORT = 16
+_SHORT, _SHORTEST, _LOW_IDS = 16, 4, 32
+
+
+@dataclass(frozen=True)
+class _Attached:
+    medium: Medium
+    inputs: Inputs
+    places: int
+    """How many placeholders the model fills with it."""
 
 
 def seeded_inputs(network: Network, call: Call, tokens: Tensor | None, exact: bool, positions: int | None) -> Inputs:
     """With `exact`, the user chose the tokens, and none may be cut or changed. Raises Refused."""
-    search = _InputSearch(network, call, tokens, exact, positions)
+    intake = Intake(network.entry, network.takes)
+    search = _InputSearch(intake, call, tokens, exact, positions)
     media = [medium for medium in MEDIA if not network.takes.isdisjoint(medium.arguments)]
-    text_alone = not media and network.module.can_generate() and "decoder_input_ids" not in network.takes
-    if text_alone and tokens is not None and (exact or tokens.shape[1] + 2 <= (positions or 0)):
-        return {TOKENS: tokens}  # The 2 is for models that count their positions from there.
-    found = search.first_that_runs([]) if tokens is not None else None
-    chosen: list[tuple[Medium, Inputs]] = []
+    if tokens is not None and not media and _is_plain_decoder(intake):
+        fits = exact or tokens.shape[1] + 2 <= (positions or 0)  # The 2 is for models that count positions from there.
+        if fits:
+            return {TOKENS: tokens}
+    found, chosen = None, list[_Attached]()
     for medium in media:
-        for candidate in medium.candidates(network.module.config, network.takes):
-            if with_it := search.first_that_runs([*chosen, (medium, candidate)]):
+        for attached in search.attachments(medium):
+            if with_it := search.first_that_runs([*chosen, attached]):
                 found = with_it
-                chosen.append((medium, candidate))
+                chosen.append(attached)
                 break
     found = found or search.first_that_runs([])
+    found = found or next(filter(None, (search.first_that_runs([], signal) for signal in signals(intake))), None)
     if not found:
-        raise search.refusal
+        raise search.refusal()
     return found
 
 
-class _InputSearch:
-    def __init__(self, network: Network, call: Call, tokens: Tensor | None, exact: bool, positions: int | None) -> None:
-        self.network, self.call, self.config = network, call, network.module.config
-        self.tokens, self.exact, self.positions = tokens, exact, positions
-        self.refusal = Refused(f"it takes {', '.join(sorted(network.takes)[:6])}")
-        self._counts: dict[int, tuple[Inputs, int]] = {}
+def _is_plain_decoder(intake: Intake) -> bool:
+    others = intake.first("decoder_input_ids", "protein_input_ids", "lang_ids") or intake.setting("num_codebooks")
+    return intake.module.can_generate() and not others and {*intake.required} <= {TOKENS}
 
-    def first_that_runs(self, media: list[tuple[Medium, Inputs]]) -> Inputs | None:
-        given = {name: values for _, candidate in media for name, values in candidate.items()}
-        with suppress(Refused):
-            for text in self._texts(media):
-                for others in companions(self.config, self.network.takes, text | given):
-                    if (inputs := text | given | others) and self._runs(inputs):
-                        return inputs
+
+class _InputSearch:
+    def __init__(self, intake: Intake, call: Call, tokens: Tensor | None, exact: bool, positions: int | None) -> None:
+        self.intake, self.call = intake, call
+        self.tokens, self.exact, self.positions = tokens, exact, positions
+        self._reasons: list[str] = []
+
+    def refusal(self) -> Refused:
+        """With what the model said first, which was of the likeliest input."""
+        wanted = self.intake.required or sorted(self.intake.takes)[:6]
+        return Refused(next(iter(self._reasons), f"it takes {', '.join(wanted)}"))
+
+    def attachments(self, medium: Medium) -> Iterator[_Attached]:
+        has_places = self.tokens is not None and medium.token(self.intake) is not None
+        for candidate in medium.candidates(self.intake):
+            try:
+                counts = self._places(medium, candidate) if has_places else [0]
+            except Refused as refusal:
+                self._reasons.append(str(refusal))
+                continue
+            yield from (_Attached(medium, candidate, count) for count in counts)
+
+    def first_that_runs(self, media: Sequence[_Attached], signal: Inputs | None = None) -> Inputs | None:
+        given = {name: values for attached in media for name, values in attached.inputs.items()} | (signal or {})
+        for text in [{}] if signal else self._texts(media):
+            for others in companions(self.intake, text | given):
+                inputs = text | given | others
+                if (text or given) and inputs.keys() >= {*self.intake.required} and self._runs(inputs):
+                    return inputs
         return None
 
     def _runs(self, inputs: Inputs) -> bool:
         try:
-            self.call(self.network.module, inputs)
+            self.call(self.intake.module, inputs)
         except Refused as refusal:
-            self.refusal = refusal
+            self._reasons.append(str(refusal))
             return False
         return True
 
-    def _texts(self, media: list[tuple[Medium, Inputs]]) -> Iterator[Inputs]:
+    def _texts(self, media: Sequence[_Attached]) -> Iterator[Inputs]:
         """Placeholders for the media come first, so that all of the text depends on them."""
         if self.tokens is None:
             yield {}
             return
         ids: list[int] = []
         kinds: list[int] = []
-        for medium, candidate in media:
-            if (token := medium.token(self.config)) is not None:
-                opening, closing = medium.brackets(self.config)
-                count = self._count(medium, candidate)
-                ids += [*opening, *[token] * count, *closing]
-                kinds += [*[0] * len(opening), *[medium.kind] * count, *[0] * len(closing)]
-        special = {medium.token(self.config) for medium in MEDIA}
-        text = [each if self.exact or each not in special else 3 for each in self.tokens[0].tolist()]
-        room = len(text) if self.exact else max(min(len(text), (self.positions or 1 << 30) - len(ids)), 2)
-        for length in dict.fromkeys([room] if self.exact else [room, max(room - 2, 2), min(room, _SHORT)]):
-            inputs = {TOKENS: torch.tensor([ids + text[:length]])}
-            marks = self.network.takes & {"mm_token_type_ids", "token_type_ids"} if ids else ()
-            yield inputs | {name: torch.tensor([kinds + [0] * length]) for name in sorted(marks)[:1]}
+        for attached in media:
+            if attached.places and (token := attached.medium.token(self.intake)) is not None:
+                opening, closing = attached.medium.brackets(self.intake)
+                ids += [*opening, *[token] * attached.places, *closing]
+                kinds += [*[0] * len(opening), *[attached.medium.kind] * attached.places, *[0] * len(closing)]
+        marks = self.intake.first("mm_token_type_ids", "token_type_ids") if ids else None
+        for text in self._wordings(self.tokens[0].tolist(), len(ids)):
+            tokens = torch.tensor([ids + text])
+            yield {TOKENS: tokens} | ({marks: torch.tensor([kinds + [0] * len(text)])} if marks else {})
+            if not media and (books := self.intake.count("num_codebooks", default=1)) > 1 and not self.exact:
+                yield {TOKENS: torch.cat([tokens.roll(book) for book in range(books)])}
+        if media and not ids and not self.exact:  # Some take either a text or a sound.
+            yield {}
 
-    def _count(self, medium: Medium, candidate: Inputs) -> int:
-        """How many placeholders the model fills with this picture or sound."""
-        if id(candidate) not in self._counts:
-            self._counts[id(candidate)] = candidate, self._features(medium, candidate)
-        return self._counts[id(candidate)][1]
+    def _wordings(self, text: list[int], taken: int) -> Iterator[list[int]]:
+        if self.exact:
+            yield text
+            return
+        special = {medium.token(self.intake) for medium in MEDIA}
+        special.add(self.intake.setting("video_token_id", "video_token_index"))
+        text = [3 if each in special else each for each in text]
+        room = max(min(len(text), (self.positions or 1 << 30) - taken), 2)
+        for length in dict.fromkeys(
+            [room, max(room - 2, 2) if room + taken == self.positions else room, min(room, _SHORT)]
+        ):
+            yield text[:length]
+        for length in () if taken else (_SHORT, _SHORTEST):  # The table that reads them may be a smaller one.
+            yield [each % _LOW_IDS for each in text[:length]]
 
-    def _features(self, medium: Medium, candidate: Inputs) -> int:
-        module = self.network.module
-        owner = next((each for each in (module.base_model, module) if hasattr(each, medium.method)), None)
+    def _places(self, medium: Medium, candidate: Inputs) -> list[int]:
+        module = self.intake.module
+        owner = next((each for each in (module.base_model, *module.modules()) if hasattr(each, medium.method)), None)
+        stated = self.intake.count("num_query_tokens", "image_seq_length", default=1)
         if owner is None:
-            return 1
+            return [stated]
         method = getattr(owner, medium.method)
         names = inspect.signature(method).parameters
-        output = self.call(method, {name: values for name, values in candidate.items() if name in names})
+        beside = next(companions(self.intake, candidate))
+        output = self.call(method, {name: values for name, values in (beside | candidate).items() if name in names})
         features = getattr(output, "pooler_output", None)
         features = output if features is None else features
         pieces = features if isinstance(features, list | tuple) else [features]
-        return sum(found[..., 0].numel() for piece in pieces if (found := first_tensor(piece)) is not None)
+        counts = [found[..., 0].numel() for piece in pieces if (found := first_tensor(piece)) is not None]
+        return list(dict.fromkeys([sum(counts), *counts[:1], stated]))

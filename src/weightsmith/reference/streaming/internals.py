@@ -4,10 +4,11 @@
 """
 
 import copy
+import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +17,12 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from transformers import core_model_loading as loading
 from transformers import initialization
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers.utils.output_capturing import _active_collector
 
 from weightsmith.reference import transformers_config
 from weightsmith.reference.transformers_config import Refused, quietly
@@ -30,13 +33,32 @@ _MOST_BUFFER_BYTES = 1 << 31
 _WITHIN_AN_AXIS = {"Transpose": ("dim0", "dim1"), "Interleave": ("dim",), "Concatenate": ("dim",), "Chunk": ("dim",)}
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """A model lists its layers' outputs through hooks, which must not see a layer that is run again."""
+    collector: Any = _active_collector
+    token = collector.set(None)
+    try:
+        yield
+    finally:
+        collector.reset(token)
+
+
+def text_section(config: Any, decoder: bool | None = None) -> Any:
+    """Where there are several, the encoder's, which reads the tokens."""
+    try:
+        return config.get_text_config(decoder=decoder)
+    except ValueError:
+        return config.get_text_config(encoder=True)
+
+
 def native_class(raw: Mapping[str, Any], architecture: str) -> tuple[Any, Any]:
     """The class that the config names and its config. Loaders go by `model_type`, so that wins where they disagree."""
     config = transformers_config.read(raw)
     with quietly():
         named = getattr(transformers, architecture, None)
         if isinstance(named, type) and issubclass(named, transformers.PreTrainedModel):
-            for part in (config, config.get_text_config()):
+            for part in (config, text_section(config)):
                 if named.config_class is type(part):
                     return named, part
         tables = [getattr(transformers, f"MODEL_FOR_{kind}MAPPING") for kind in _KINDS] + [transformers.MODEL_MAPPING]
@@ -44,7 +66,7 @@ def native_class(raw: Mapping[str, Any], architecture: str) -> tuple[Any, Any]:
         chosen = found[0] if isinstance(found, tuple) else found
         if chosen is None:
             raise Refused(f"it has no class {architecture}")
-        return chosen, config if chosen.config_class is type(config) else config.get_text_config()
+        return chosen, config if chosen.config_class is type(config) else text_section(config)
 
 
 def own_class(raw: Mapping[str, Any], architecture: str, folder: Path) -> tuple[Any, Any]:
@@ -90,20 +112,42 @@ class Delivery:
         )
 
 
+class _NoFilling(TorchFunctionMode):
+    """Drawing values for a tensor that has none takes most of the time of building a model."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "").endswith(("normal_", "uniform_")):
+            target = args[0] if args else kwargs["tensor"]
+            if target.is_meta:
+                return target
+        return function(*args, **kwargs or {})
+
+
 class Skeleton:
     """A model with no values in it."""
 
     def __init__(self, kind: Any, config: Any) -> None:
-        self._kind, self._config = kind, config
+        self._kind, self._config, self._fused = kind, config, False
         if getattr(config, "fusion_config", None):
             raise Refused("fusion_config replaces its modules as it loads")
         options = {"dtype": torch.float32, "attn_implementation": "eager", "experts_implementation": "eager"}
         with quietly(), torch.device("meta"), initialization.meta_device_safe_creation_ops():
-            with initialization.no_tie_weights():
+            with initialization.no_tie_weights(), _NoFilling():
                 self.module: Any = kind._from_config(copy.deepcopy(config), **options).eval()
+            self._shape_as_tied()
             saved = self.module.state_dict(keep_vars=True)
+        for each in self.module.modules() if self.module.can_generate() else ():  # Others may need their cache.
+            if getattr(getattr(each, "config", None), "use_cache", False):
+                each.config.use_cache = False
         self.saved: dict[str, Tensor] = {name: each for name, each in saved.items() if isinstance(each, Tensor)}
         """Parameters and saved buffers. Only their shapes and types mean anything."""
+
+    def _shape_as_tied(self) -> None:
+        """Tying replaces a parameter, whatever shape the config gave it."""
+        own = dict(self.module.named_parameters(remove_duplicate=False))
+        for follower, leader in self.module.all_tied_weights_keys.items():
+            if {follower, leader} <= own.keys() and own[follower].shape != own[leader].shape:
+                self.put(follower, torch.nn.Parameter(torch.empty_like(own[leader])))
 
     def again(self) -> "Skeleton":
         return Skeleton(self._kind, self._config)
@@ -139,13 +183,15 @@ class Skeleton:
 
     def initial(self, names: Collection[str], seed: int = 0) -> dict[str, Tensor]:
         """What loading leaves in these when no file holds them. Those that nothing sets are left out."""
+        if not names:
+            return {}
         fresh = self.again()
         like = {name: fresh.module.get_parameter_or_buffer(name) for name in names}
         if (size := sum(tensor.nbytes for tensor in like.values())) > _MOST_BUFFER_BYTES:
             raise Refused(f"its config describes tables of {size:,} bytes, past the limit of {_MOST_BUFFER_BYTES:,}")
         for name, tensor in like.items():
             fresh.put(name, torch.full_like(tensor, torch.nan if tensor.is_floating_point() else 0, device="cpu"))
-        with quietly(), torch.random.fork_rng([]):
+        with quietly(), torch.random.fork_rng([]), _NoFilling():
             torch.manual_seed(seed)
             for module in fresh.module.modules():
                 module._is_hf_initialized = False
@@ -156,10 +202,19 @@ class Skeleton:
 
     def attend_in_pieces(self, wanted: bool) -> None:
         """Plain attention holds a score for every pair of positions. The fused one cannot cap them."""
-        described = self.module.config.to_json_string(use_diff=False)
+        wanted = wanted or self._negates_its_mask
+        if wanted == self._fused:
+            return
+        self._fused, described = wanted, self.module.config.to_json_string(use_diff=False)
         if not re.search(r'"\w*(attn|attention)\w*cap\w*": [0-9]', described):
             with suppress(Refused), quietly():
                 self.module.set_attn_implementation("sdpa" if wanted else "eager")
+
+    @cached_property
+    def _negates_its_mask(self) -> bool:
+        """That takes a mask of booleans. Plain attention is given one to add, and would then see nothing."""
+        kinds = {type(each) for each in self.module.modules() if "Attention" in type(each).__name__}
+        return any("logical_not" in inspect.unwrap(kind.forward).__code__.co_names for kind in kinds)
 
     def published(self, name: str) -> str:
         """What `save_pretrained` calls a tensor, which changes less from release to release than its own name."""
@@ -174,6 +229,10 @@ class Skeleton:
             if pattern is not None and _stacks_experts(converter.reverse_transform()):
                 first, leaves = converter.target_patterns[0], converter.target_patterns
                 return [self.published(renamed.replace(first, leaf).replace("*", "{e}")) for leaf in leaves]
+        for converter in self._dealers:  # Several parameters share the published names, so each keeps its own start.
+            if name.endswith(tuple(converter.target_patterns)):
+                start = name.rpartition(".")[0]
+                return [f"{start}.{{e}}{leaf.partition('*')[2]}" for leaf in converter.source_patterns]
         return []
 
     def deliveries(self, names: Iterable[str]) -> dict[str, Delivery]:
@@ -202,6 +261,18 @@ class Skeleton:
             made = converter.convert(delivery.parameter, model=self.module, config=self.module.config)
         return {name: value[0] if isinstance(value, list) else value for name, value in made.items()}
 
+    def dealt_experts(self, delivery: Delivery) -> dict[str, list[list[str]]]:
+        """Where one list of experts is dealt out to several parameters: for each, its experts' tensors."""
+        if not _deals_experts(delivery.converter):
+            return {}
+        names = delivery.sources
+        made = self.convert(delivery, lambda name: torch.tensor([[names.index(name)]]))
+        return {target: [[names[n] for n in own] for own in ids[..., 0].tolist()] for target, ids in made.items()}
+
+    @cached_property
+    def _dealers(self) -> list[Any]:
+        return list(filter(_deals_experts, _by_kind(self._rules(add_legacy=False))[1]))
+
     @cached_property
     def _backwards(self) -> tuple[list[Any], list[Any]]:
         rules = [rule for rule in self._rules(add_legacy=False) if not isinstance(rule, loading.PrefixChange)]
@@ -216,6 +287,11 @@ class Skeleton:
 def _by_kind(rules: Collection[Any]) -> tuple[list[Any], list[Any]]:
     renamings = [rule for rule in rules if isinstance(rule, loading.WeightRenaming)]
     return renamings, [rule for rule in rules if isinstance(rule, loading.WeightConverter)]
+
+
+def _deals_experts(converter: Any) -> bool:
+    steps = [(getattr(step, "stack_dim", None), getattr(step, "concat_dim", None)) for step in converter.operations]
+    return steps == [(0, 1)] and len(converter.target_patterns) > 1 and "*" in converter.source_patterns[0]
 
 
 def _stacks_experts(converter: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from weightsmith.reference.run import Run
-from weightsmith.reference.streaming.parameters import Source
+from weightsmith.reference.streaming.parameters import Supply
 from weightsmith.reference.streaming.wide import Wide
 from weightsmith.reference.transformers_config import Refused
 from weightsmith.reference.weight import HEAD_ROLE
@@ -36,7 +36,7 @@ class Feed:
 class _Values:
     name: str
     feed: Feed
-    source: Source | None
+    source: Supply | None
     """None where only `fetch` says what the values are."""
     fetch: Callable[[], Tensor] | None = None
 
@@ -62,6 +62,8 @@ class Lazy(Tensor):
             if function is torch.nn.functional.linear and len(args) > 1 and _is_matrix(args[1]):
                 return _linear(*args, **kwargs or {})
             if getattr(function, "__name__", "") == "__set__" and function.__self__.__name__ == "data":
+                if args[1] is args[0]:  # As `module.to` does, where the type is already right.
+                    return None
                 raise _changed(args[0])
             return function(*(plain(args) if function in _OUTSIDE_OPERATORS else args), **kwargs or {})
 
@@ -79,7 +81,7 @@ class Lazy(Tensor):
         return operator(*plain(args), **plain(kwargs)) if found is None else found
 
 
-def lazy(name: str, feed: Feed, source: Source, like: Tensor) -> Lazy:
+def lazy(name: str, feed: Feed, source: Supply, like: Tensor) -> Lazy:
     return Lazy(_Values(name, feed, source), torch.empty(like.shape, device="meta"))
 
 
@@ -94,14 +96,18 @@ def unset(name: str, feed: Feed, like: Tensor) -> Lazy:
 
 def plain(tree: Any) -> Any:
     """With ordinary tensors in place of ours."""
-    return tree_map_only(Wide, Wide.whole, tree_map_only(Lazy, _whole, tree))
+    if type(tree) in (tuple, list):
+        return type(tree)(map(plain, tree))
+    if type(tree) is dict:
+        return {key: plain(value) for key, value in tree.items()}
+    return _whole(tree) if isinstance(tree, Lazy) else tree.whole() if isinstance(tree, Wide) else tree
 
 
 def _changed(tensor: Lazy) -> Refused:
     return Refused(f"it changes {tensor.values_of.name} as it runs, which a streamed weight cannot follow")
 
 
-def _used(tensor: Lazy) -> tuple[Feed, Source]:
+def _used(tensor: Lazy) -> tuple[Feed, Supply]:
     feed, source = tensor.values_of.feed, tensor.values_of.source
     assert source
     feed.read.update(part.name for part in source.parts)
@@ -145,7 +151,7 @@ def _view(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return [Lazy(piece(index), each) for index, each in enumerate(like)]
 
 
-def _viewed(operator: Any, base: Lazy, rest: Sequence[Any]) -> Source | None:
+def _viewed(operator: Any, base: Lazy, rest: Sequence[Any]) -> Supply | None:
     """The source of a view that is still a whole matrix, or all experts'."""
     source, last = base.values_of.source, base.ndim - 1
     if source is None or operator in (aten.detach.default, aten.alias.default):
@@ -217,6 +223,8 @@ def _embedding(table: Any, ids: Tensor, *_: Any) -> Tensor | None:
         return None
     if not 0 <= int(ids.min()) <= int(ids.max()) < len(table):
         raise IndexError(f"{table.values_of.name} has {len(table)} rows, and is asked for row {int(ids.max())}")
+    if len(table) <= 4 * ids.numel():  # One read is faster than one for each row.
+        return None
     return _used(table)[0].run.lookup(source.parts[0], ids.long())
 
 

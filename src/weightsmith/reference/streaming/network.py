@@ -7,29 +7,33 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from weightsmith.reference.model import Model
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
-from weightsmith.reference.streaming.internals import Skeleton
+from weightsmith.reference.streaming.internals import Skeleton, text_section
 from weightsmith.reference.streaming.lazy import Feed, lazy, unset
 from weightsmith.reference.streaming.outline import Tap, taps_of
-from weightsmith.reference.streaming.parameters import Source, sources_of, token_table
+from weightsmith.reference.streaming.parameters import Supply, sources_of, token_table
 
 _WITHOUT_EFFECT = {"dtype", "transformers_version", "use_cache", "auto_map", "eos_token_id", "pad_token_id"}
+_CHARACTERS = 128
+"""For a model that takes ids and states no vocabulary."""
 
 
 class Network:
     def __init__(self, skeleton: Skeleton, as_format_1: bool = False) -> None:
         self.skeleton, self.module, self.as_format_1 = skeleton, skeleton.module, as_format_1
-        self.sources: Mapping[str, Source] = sources_of(skeleton, as_format_1)
+        self.sources: Mapping[str, Supply] = sources_of(skeleton, as_format_1)
         self.taps: Sequence[Tap] = taps_of(self.module, self.sources, as_format_1)
         self.constants = [name for name in skeleton.saved if name not in self.sources]
         """The saved buffers that are no logical weights."""
-        self.takes = frozenset(inspect.signature(self.module.forward).parameters) - {"labels", "kwargs", "args"}
+        self.entry = _entry(self.module)
+        """The module that is called."""
+        self.takes = frozenset(inspect.signature(self.entry.forward).parameters) - {"labels", "kwargs", "args"}
         self._feed: Feed | None = None
-        self._in_pieces = False
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -37,9 +41,9 @@ class Network:
         return {key: value for key, value in described.items() if key not in _WITHOUT_EFFECT and key[0] != "_"}
 
     def model(self) -> "StreamedModel":
-        table, text = token_table(self.module), self.module.config.get_text_config()
+        table, text = token_table(self.entry), text_section(self.entry.config)
         stated = getattr(text, "vocab_size", None)
-        vocabulary = table.num_embeddings if table else stated if isinstance(stated, int) else 0
+        vocabulary = table.num_embeddings if table else stated if isinstance(stated, int) else _CHARACTERS
         positions = getattr(text, "max_position_embeddings", None)
         blocks = [tap.block for tap in self.taps]
         return StreamedModel(
@@ -67,10 +71,15 @@ class Network:
         self._feed.read.clear()
         return self._feed
 
-    def attend_in_pieces(self, wanted: bool) -> None:
-        if wanted != self._in_pieces:
-            self.skeleton.attend_in_pieces(wanted)
-        self._in_pieces = wanted
+
+def _entry(module: Any) -> Any:
+    """A model that only generates, through several others in turn, is entered at the first of those."""
+    models = (each for each in module.modules() if hasattr(each, "can_generate"))
+    return next(filter(has_forward, models), module)
+
+
+def has_forward(module: Any) -> bool:
+    return type(module).forward is not torch.nn.Module.forward
 
 
 @dataclass

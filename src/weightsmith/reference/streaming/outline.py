@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from weightsmith.reference.model import Block
-from weightsmith.reference.streaming.parameters import Source, size_of
+from weightsmith.reference.streaming.internals import text_section
+from weightsmith.reference.streaming.parameters import Supply, size_of
 from weightsmith.reference.weight import HEAD_ROLE, Weight
 
 _TOWERS = {"vision": "vision|visual|image|video|backbone", "audio": "audio|speech|sound", "encoder": "encoder"}
@@ -52,14 +53,14 @@ class _Draft:
 
 
 @dataclass(frozen=True)
-class _Stack:
+class _LayerList:
     path: str
     layers: Any
     label: str
     """Empty for the one whose states goldens call `hidden.{i}`."""
 
 
-def taps_of(module: Any, sources: Mapping[str, Source], by_layer: bool) -> list[Tap]:
+def taps_of(module: Any, sources: Mapping[str, Supply], by_layer: bool) -> list[Tap]:
     """Every block, in about the order in which they run. With `by_layer`, those that goldens of format 1 have."""
     stacks = [stack for stack in _stacks(module, sources) if not (by_layer and stack.label)]
     inside: dict[str, list[str]] = {f"{stack.path}.{i}": [] for stack in stacks for i in range(len(stack.layers))}
@@ -80,7 +81,7 @@ def taps_of(module: Any, sources: Mapping[str, Source], by_layer: bool) -> list[
     return [_tap(draft, sources) for draft in (*drafts, head)]
 
 
-def _tap(draft: _Draft, sources: Mapping[str, Source]) -> Tap:
+def _tap(draft: _Draft, sources: Mapping[str, Supply]) -> Tap:
     weights: dict[Weight, None] = dict.fromkeys(part for name in draft.parameters for part in sources[name].parts)
     name = draft.name if draft.layer is None else f"{draft.stack} {draft.name}".strip()
     head = next((weight for weight in weights if weight.role == HEAD_ROLE), None)
@@ -94,7 +95,7 @@ def _tap(draft: _Draft, sources: Mapping[str, Source]) -> Tap:
     )
 
 
-def routers_of(parameters: Iterable[str], sources: Mapping[str, Source]) -> tuple[tuple[str, int], ...]:
+def routers_of(parameters: Iterable[str], sources: Mapping[str, Supply]) -> tuple[tuple[str, int], ...]:
     """A router is beside its experts."""
     found = {}
     for name in parameters:
@@ -107,7 +108,7 @@ def _ancestors(name: str) -> Iterator[str]:
     return (name[: dot.start()] for dot in re.finditer(r"\.", name))
 
 
-def _stacks(module: Any, sources: Mapping[str, Source]) -> list[_Stack]:
+def _stacks(module: Any, sources: Mapping[str, Supply]) -> list[_LayerList]:
     """The outermost lists of layers, with the towers first."""
     sizes: dict[str, int] = {}
     for name, source in sources.items():
@@ -120,7 +121,7 @@ def _stacks(module: Any, sources: Mapping[str, Source]) -> list[_Stack]:
             lists[path] = each
     if not lists:
         return []
-    text = module.config.get_text_config(decoder=True)
+    text = text_section(module.config, decoder=True)
     depths = getattr(text, "num_hidden_layers", None), getattr(text, "decoder_layers", None)
     towers = {path: next((k for k, words in _TOWERS.items() if re.search(words, path)), "") for path in lists}
     main = max(lists, key=lambda p: (towers[p] in ("", "encoder"), len(lists[p]) in depths, not towers[p], sizes[p]))
@@ -129,11 +130,13 @@ def _stacks(module: Any, sources: Mapping[str, Source]) -> list[_Stack]:
         wanted = towers[path] or path.split(".")[-2:][0].replace("_", " ")
         label = next(each for n in itertools.count(1) if (each := f"{wanted} {n}".removesuffix(" 1")) not in labels)
         labels.add(label := "" if path == main else label)
-        stacks.append(_Stack(path, lists[path], label))
+        stacks.append(_LayerList(path, lists[path], label))
     return stacks
 
 
-def _places(names: Sequence[str], stacks: Sequence[_Stack], sources: Mapping[str, Source]) -> Iterator[tuple[str, int]]:
+def _places(
+    names: Sequence[str], stacks: Sequence[_LayerList], sources: Mapping[str, Supply]
+) -> Iterator[tuple[str, int]]:
     """For each parameter outside the layers, the stack that it is read ahead of; past the last for the head."""
     order = {name: index for index, name in enumerate(sources)}
     firsts = [next(index for name, index in order.items() if name.startswith(f"{s.path}.")) for s in stacks]
@@ -148,7 +151,7 @@ def _places(names: Sequence[str], stacks: Sequence[_Stack], sources: Mapping[str
         yield name, place if early and not _AT_THE_END.search(own) else place + 1
 
 
-def _parts_of_layer(whole: _Draft, layer: Any, sources: Mapping[str, Source]) -> list[_Draft]:
+def _parts_of_layer(whole: _Draft, layer: Any, sources: Mapping[str, Supply]) -> list[_Draft]:
     """One block for each run of children of one kind. The last is taken at the layer's end, so all weights feed one."""
     drafts: list[_Draft] = []
     left = dict.fromkeys(whole.parameters)

@@ -25,9 +25,10 @@ def by_position(values: Tensor) -> Tensor:
 
 def pieces_of(values: Tensor, tokens: int) -> Iterator[tuple[int, Tensor]]:
     """For a sketch: masked entries are zero, and many positions are taken a few together."""
-    if isinstance(values, Wide):
+    if isinstance(values, Wide) and values.kept is None:
         yield from values.pieces()
         return
+    values = plain(values)
     batch, positions, width = values.shape
     values = values.masked_fill(values < MASKED, 0) if float(values.min()) < MASKED else values
     if batch * positions > _MOST_POSITIONS and positions != tokens:
@@ -44,12 +45,17 @@ def first_tensor(tree: Any) -> Tensor | None:
     return next((found for member in members if (found := first_tensor(member)) is not None), None)
 
 
+def _is_trace(name: str, field: Any) -> bool:
+    """Whether it only lists what the layers gave along the way."""
+    return not isinstance(field, Tensor) and name.endswith(("states", "attentions", "router_logits", "cache", "values"))
+
+
 def named_outputs(output: Any) -> dict[str, Tensor]:
     """The main one first: the logits, if there are any."""
     fields = dict(output) if isinstance(output, Mapping) else {LOGITS: first_tensor(output)}
-    named = {name: each for name, each in fields.items() if isinstance(each, Tensor) and first_tensor(each) is not None}
-    named = {name: each for name, each in named.items() if "loss" not in name}
-    named = named or {name: found for name, each in fields.items() if (found := first_tensor(each)) is not None}
+    firsts = {name: found for name, each in fields.items() if (found := first_tensor(each)) is not None}
+    named = {name: each for name, each in firsts.items() if "loss" not in name and not _is_trace(name, fields[name])}
+    named = named or firsts
     if not named:
         raise Refused("it returns no numbers to compare")
     return {name: by_position(named[name]) for name in sorted(named, key=lambda name: name != LOGITS)}

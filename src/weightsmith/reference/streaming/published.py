@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import NoReturn
 
 import torch
@@ -21,7 +22,8 @@ from weightsmith.reference.stored import Stored
 from weightsmith.reference.streaming.conversions import Converted
 from weightsmith.reference.streaming.internals import Delivery
 from weightsmith.reference.streaming.network import StreamedModel
-from weightsmith.reference.streaming.parameters import Source
+from weightsmith.reference.streaming.parameters import Supply
+from weightsmith.reference.transformers_config import Refused
 
 _FOR_TRAINING = re.compile(r"masked_spec_embed$")
 
@@ -45,7 +47,7 @@ class _Published:
                 self._constant(name, delivery)
             elif delivery.converter is None:
                 self._hold(name, delivery.sources[0])
-            elif not self._experts_one_by_one(name, delivery):
+            elif not (self._dealt_experts(delivery) or self._experts_one_by_one(name, delivery)):
                 self._converted(delivery)
         for names in self.skeleton.ties:
             self._tie([name for name in names if name in self.sources])
@@ -58,8 +60,10 @@ class _Published:
     def _constant(self, name: str, delivery: Delivery) -> None:
         tensor = self.binding.headers[delivery.sources[0]]
         if tensor.shape == self.skeleton.saved[name].shape:
-            self.model.constants[name] = read_tensor(tensor)
+            values = self.model.constants[name] = read_tensor(tensor)
             self.binding.ignore(re.escape(tensor.name))
+            if not values.isnan().any():
+                self.binding.unbounded.add(tensor.name)
 
     def _hold(self, parameter: str, name: str) -> None:
         source = self.sources[parameter]
@@ -73,6 +77,24 @@ class _Published:
         if source.transposed:
             return Stored(name, source.parts, shape=shape, arrange=torch.t)
         return Stored(name, source.parts, shape=None if shape else ())
+
+    def _dealt_experts(self, delivery: Delivery) -> bool:
+        """The file numbers the experts of several parameters in one run."""
+        try:
+            dealt = self.skeleton.dealt_experts(delivery)
+        except Refused:  # Some are missing, which converting them will report.
+            return False
+        if any(len(experts) != self.sources[name].parts[0].experts for name, experts in dealt.items()):
+            return False
+        for parameter, experts in dealt.items():
+            for part, names in zip(self.sources[parameter].parts, zip(*experts, strict=True), strict=True):
+                template = _with_index(names[0])
+                renumbered = template.replace("{e}", "0") != names[0]
+                stored = self.binding.hold(f"{template} as {parameter}" if renumbered else template, part)
+                for expert, name in enumerate(names if renumbered else ()):
+                    self.binding.assemblies[stored.name_of(expert)] = Assembly([name], itemgetter(name))
+        self.found.update(dealt)
+        return bool(dealt)
 
     def _experts_one_by_one(self, parameter: str, delivery: Delivery) -> bool:
         parts, patterns = self.sources[parameter].parts, delivery.converter.source_patterns
@@ -95,7 +117,7 @@ class _Published:
         targets = [name for name in converted.results if name in self.sources]
         self.found.update(targets)
         sources = [self.sources[name] for name in targets]
-        if _can_share_a_tensor(sources):
+        if _can_share_a_tensor(sources, bool(converted.experts)):
             self.binding.put(Stored(names[0], tuple(part for source in sources for part in source.parts)))
             if delivery.does("Concatenate"):
                 self.binding.assemblies[names[0]] = Assembly(names, join_rows)
@@ -124,7 +146,7 @@ class _Published:
 
     def _fill_in(self, parameters: Sequence[str]) -> None:
         """What the model may compute for itself. Zeros stand in where it would draw at random."""
-        once, again = (self.skeleton.initial(parameters, seed) if parameters else {} for seed in (0, 1))
+        once, again = (self.skeleton.initial(parameters, seed) for seed in (0, 1))
         for parameter in parameters:
             source = self.sources[parameter]
             values: Tensor | None = once.get(parameter)
@@ -168,9 +190,14 @@ def _with_index(name: str, expert: int | None = None) -> str:
     return re.sub(rf"(.*[._]){'[0-9]+' if expert is None else expert}\.", r"\1{e}.", name, count=1)
 
 
-def _can_share_a_tensor(sources: Sequence[Source]) -> bool:
+def _can_share_a_tensor(sources: Sequence[Supply], by_expert: bool) -> bool:
     kinds = {(part.shape[1:], part.experts) for source in sources for part in source.parts}
-    return len(kinds) == 1 and not any(source.transposed or source.expert is not None for source in sources)
+    several_with_experts = len(sources) > 1 and any(experts for _, experts in kinds) and not by_expert
+    return (
+        len(kinds) == 1
+        and not several_with_experts
+        and not any(source.transposed or source.expert is not None for source in sources)
+    )
 
 
 def _raise(misfit: Misfit, tensors: Mapping[str, object]) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Sees a router choose its experts, in code that we did not write."""
+"""Sees the best of some scores being picked, as by a router, in code that we did not write."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from weightsmith.reference.seeded import multipliers
+from weightsmith.reference.streaming.lazy import plain
+
+_PICKING = ("topk", "argmax", "argmin", "argsort")
 
 
 class Routing(TorchFunctionMode):
@@ -44,3 +49,18 @@ class Routing(TorchFunctionMode):
             return found
         chosen = self.route(scores.reshape(-1, self.experts), own.reshape(-1, own.shape[-1])).view(own.shape)
         return torch.return_types.topk((scores.gather(-1, chosen), chosen))
+
+
+class Tilting(TorchFunctionMode):
+    """Settles near-ties otherwise, wherever the best of some scores are picked. The opposite share does the others."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in _PICKING and args and args[0].is_floating_point():
+            scores = plain(args[0])
+            signs = multipliers(scores.numel(), 31, scores.device).view(scores.shape)
+            args = (scores * (1 + self.share * signs), *args[1:])
+        return function(*args, **kwargs or {})

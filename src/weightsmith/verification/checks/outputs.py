@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from weightsmith.checkpoint.precision import running_dtype
+from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.checks.ties import divergence_at_tie
@@ -25,6 +26,10 @@ _WITHIN_ROUNDING = "the difference could be a fault or the golden's own rounding
 _AMPLIFIED = (
     "this model amplifies float32's rounding past the tolerance. Its weights agree, and each block is within "
     "what that rounding was measured to do."
+)
+_AMPLIFIED_OR_FAULTY = (
+    "on this input the model amplifies float32's rounding about as far as the outputs differ, so a fault cannot be "
+    "told from it. Use another input, or --source, or a golden from `golden record`."
 )
 _LARGEST_FLOAT16 = 65504
 _NOISE_MARGIN = 10
@@ -66,15 +71,25 @@ def _in_float32(comparison: Comparison, errors: Tensor) -> list[Result]:
         if over[0].block.key in later:
             reason = f"the outputs from {comparison.subject.stored(waived).name} on, as its change was waived"
             return [_AGREES, Result(Aspect.OUTPUTS, Outcome.UNCOMPARED, reason=reason)]
-    if baseline.fingerprints and errors.isfinite().all() and _all_else_agrees(comparison):
-        noise = float32_noise(comparison.subject, baseline)
-        if not any(measure.exceeds(_NOISE_MARGIN * noise[measure.block.key]) for measure in over):
-            return [_AGREES, Result(Aspect.OUTPUTS, Outcome.WARNING, reason=_AMPLIFIED)]
+    if errors.isfinite().all() and _all_else_agrees(comparison) and _is_amplified(comparison, errors, over):
+        if not baseline.fingerprints:
+            return [_unknown(_AMPLIFIED_OR_FAULTY)]
+        return [_AGREES, Result(Aspect.OUTPUTS, Outcome.WARNING, reason=_AMPLIFIED)]
     # The weights and the config have checks of their own, which fail the folder if they are the cause.
     if baseline.fingerprints and errors.max() <= 100 * tolerance:
         return [_unknown(_ONLY_OUTPUTS_DIFFER.format(_place(over[0])))]
     tie = divergence_at_tie(measures, baseline.tokens, tolerance)
     return [_unknown(tie) if tie else _DIFFERS]
+
+
+def _is_amplified(comparison: Comparison, errors: Tensor, over: list[Measure]) -> bool:
+    """Our own equations jump only at routers. Other code may pick the best of near-equal scores anywhere."""
+    subject, baseline = comparison.subject, comparison.baseline
+    is_large = errors.max() > 100 * baseline.tolerances.outputs
+    if is_large and not baseline.fingerprints and isinstance(baseline.programs(subject)[0], StepProgram):
+        return False
+    noise = float32_noise(subject, baseline)
+    return not any(measure.exceeds(_NOISE_MARGIN * noise[measure.block.key]) for measure in over)
 
 
 def _all_else_agrees(comparison: Comparison) -> bool:

@@ -26,7 +26,7 @@ def check_unread(comparison: Comparison) -> Iterator[Result]:
         elif not wanted and expected is not None and subject.tolerates(name):
             yield _differs(name, Mistake.EXTRA, "is not in the source")
             continue
-        if not found.finite and (not wanted or wanted.finite):
+        if not found.finite and (wanted.finite if wanted else name not in subject.binding.unbounded):
             yield _differs(name, Mistake.NAN, NOT_FINITE)
         elif wanted:
             yield from _compared(comparison, name, wanted, found)

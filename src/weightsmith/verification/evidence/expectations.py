@@ -28,6 +28,11 @@ def _fold(start: int, piece: Tensor, size: int) -> Tensor:
     return torch.nn.functional.pad(mixed, (0, -piece.shape[-1] % size)).reshape(*piece.shape[:-1], -1, size).sum(-2)
 
 
+def _floor(norms: Tensor) -> Tensor:
+    """An output that all but cancels at one position still carries the noise of an ordinary one."""
+    return (norms.nanmedian() / 10).nan_to_num(0).clamp(min=1e-30)
+
+
 @dataclass(frozen=True)
 class Sketch:
     values: Tensor
@@ -46,9 +51,7 @@ class Sketch:
         expected = self.values
         if found.shape != expected.shape:  # Another config may give other positions.
             return torch.full_like(expected[..., :-1], math.inf)
-        # An output that all but cancels at one position still carries the noise of an ordinary one.
-        floor = (self.values[..., -1].median() / 10).clamp(min=1e-30)
-        return (found - expected)[..., :-1] / expected[..., -1:].clamp(min=floor)
+        return (found - expected)[..., :-1] / expected[..., -1:].clamp(min=_floor(expected[..., -1]))
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Dense:
         else:
             size = torch.linalg.vector_norm(expected.masked_fill(absent, 0), dim=-1)
         size = size.nan_to_num(math.nan, math.nan)  # Dividing by a norm that overflowed would hide any error.
+        size = size.clamp(min=_floor(size)) if self.whole else size
         return found.sub_(expected).masked_fill_(absent, 0).div_(size[..., None].clamp(min=1e-30))
 
 
