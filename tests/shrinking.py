@@ -163,23 +163,13 @@ def shrink(kind, folder, seed=0, **settings):
         model.save_pretrained(folder)
         if hasattr(model, "load_speakers"):  # Loading needs this file, and saving does not write it.
             torch.save({}, folder / "spk_dict.pt")
-        return _as_saved(model, load(kind, folder))
+        return load(kind, folder)
     except Exception as error:
         raise DoesNotShrink(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}") from error
 
 
 def load(kind, folder):
     return kind.from_pretrained(folder, dtype=torch.float32).eval()
-
-
-def _as_saved(model, loaded):
-    saved = dict(model.named_parameters())
-    for name, each in loaded.named_parameters():
-        if isinstance(loaded.get_submodule(name.rpartition(".")[0]), torch.nn.Embedding) and not each.equal(
-            saved[name]
-        ):
-            raise ValueError(f"transformers overwrites {name} after it has loaded it")
-    return loaded
 
 
 def _fits_together(model):
@@ -212,6 +202,9 @@ def _built(kind, config, seed):
             values.normal_(0, 0.7 * max(inputs, 4) ** -0.5)
         elif is_parameter or (each.ndim and re.search(r"running_|bias$", name)):
             values.copy_(values.nan_to_num(0, 0, 0).clamp(-10, 10) + 0.2 * torch.rand_like(values) - 0.1)
+    for each in model.modules():  # A few loaders zero this row, which docs/any-model.md lists as a limit.
+        if isinstance(each, torch.nn.Embedding) and each.padding_idx is not None:
+            each.weight.data[each.padding_idx : each.padding_idx + 1] = 0
     return model
 
 

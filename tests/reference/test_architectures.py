@@ -26,6 +26,7 @@ SAMPLE = {
     "ernie4_5_vl_moe": "deals one list of experts to two parameters",
     "nemotron_asr_streaming_encoder": "negates its attention mask",
     "pp_lcnet_v3": "gives rows that all but cancel",
+    "mllama": "masks otherwise in its fused attention, which an ordinary load takes",
     "chameleon": "masks some of its logits in place",
     "gemma4_audio": "saves limits that are infinite",
     "pe_audio_encoder": "sets cuDNN's flags",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.model import Block
-from weightsmith.reference.programs.program import TOKENS, Emitted, Program, state_after
+from weightsmith.reference.programs.program import TOKENS, Conditions, Emitted, Program, state_after
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
@@ -42,7 +42,13 @@ class Baseline:
     tolerances: Tolerances = field(default_factory=Tolerances)
     unrecorded_cast: IntendedCast | None = None
     """A cast that the folder had and the golden did not. What it could explain is unknown, and no difference."""
+    fused: bool = False
+    """Whether it was computed with transformers' fused attention, in a model where that makes a difference."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.chosen, fused=self.fused)
 
     @property
     def tokens(self) -> Tensor:

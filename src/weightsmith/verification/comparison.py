@@ -1,6 +1,7 @@
 """Sets a folder beside a golden and runs it once. The checks read the outcome, and so does a diagnosis."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.reference import drafts
 from weightsmith.reference.loader import Loader, bind
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.programs.program import CannotRun
+from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.support.progress import Progress
@@ -23,6 +26,10 @@ from weightsmith.verification.observation import Observation, observe
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.report import Finding
 from weightsmith.verification.waivers import Waivers
+
+_FUSED = (
+    "transformers' `eager` and `sdpa` attention give this model different outputs. The golden's are those of `sdpa`."
+)
 
 
 @dataclass(frozen=True)
@@ -104,10 +111,25 @@ def compare(loader: Loader, given: Subject, golden: Golden, waivers: Waivers, pr
     baseline = baseline_for(golden, subject)
     meant = changes and all(map(waivers.cover, changes))  # Then the golden can speak only for its own config.
     observation = observe(subject if meant else given, subject, baseline, progress)
+    if not baseline.facts and not isinstance(subject.main, StepProgram):
+        baseline, observation = _with_the_goldens_attention(subject, baseline, observation, progress)
     if baseline.precision and observation.logit_errors is not None:
         noise = measure_noise(subject, baseline, baseline.precision, observation.logit_errors)
         baseline = replace(baseline, tolerances=replace(baseline.tolerances, noise=noise))
     return _without_normed_state(Comparison(loader, given, subject, changes, baseline, observation, waivers))
+
+
+def _with_the_goldens_attention(
+    subject: Subject, baseline: Baseline, plain: Observation, progress: Progress
+) -> tuple[Baseline, Observation]:
+    """In a few models transformers' two kinds of attention mask differently, and a golden may come from either."""
+    if (error := plain.relative_error or 0) > baseline.tolerances.outputs:
+        other = replace(baseline, fused=True, warnings=(*baseline.warnings, _FUSED))
+        with suppress(CannotRun):
+            fused = observe(subject, subject, other, progress)
+            if fused.relative_error is not None and fused.relative_error < error / 10:
+                return other, fused
+    return baseline, plain
 
 
 def _without_normed_state(comparison: Comparison) -> Comparison:

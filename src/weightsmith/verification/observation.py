@@ -1,7 +1,7 @@
 """One pass over a folder's bytes, which gives both its outputs and its fingerprints."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from weightsmith.checkpoint.precision import running_dtype
 from weightsmith.reference.model import Block
-from weightsmith.reference.programs.program import CannotRun, Conditions, Emitted
+from weightsmith.reference.programs.program import CannotRun, Emitted
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
 from weightsmith.verification.baseline import Baseline
@@ -87,7 +87,7 @@ def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progre
     programs, checkpoint = baseline.programs(given), given.checkpoint
     in_float16 = running_dtype(checkpoint.config, checkpoint.tensors) == "F16"
     if not given.unreadable and [block.key for block in given.blocks] == [block.key for block in meant.blocks]:
-        run = Pass(given, programs, baseline.inputs, Conditions(baseline.chosen, peaks=in_float16))
+        run = Pass(given, programs, baseline.inputs, replace(baseline.conditions, peaks=in_float16))
         try:
             run.run(prints.reader if unchanged else given.reader, note, "verifying", progress)
         except CannotRun as error:

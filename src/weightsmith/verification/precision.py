@@ -24,6 +24,8 @@ def measure_noise(subject: Subject, baseline: Baseline, precision: torch.dtype, 
             )
 
     for narrow in (None, precision):
-        Pass(subject, [program], baseline.inputs, Conditions(precision=narrow)).run(subject.reader, keep_logits)
+        Pass(subject, [program], baseline.inputs, Conditions(precision=narrow, fused=baseline.fused)).run(
+            subject.reader, keep_logits
+        )
     moved = ((logits[1] - logits[0]).norm(dim=-1) / logits[0].norm(dim=-1)).nan_to_num(0, 0).clamp(min=rounding)
     return Noise(float(moved.max()), float(moved.median()))

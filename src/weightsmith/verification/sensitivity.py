@@ -41,10 +41,12 @@ def float32_noise(subject: Subject, baseline: Baseline) -> Mapping[str, float]:
         change = max(float(errors(sketch.residual(each.output)).max()) for sketch, each in pairs)
         moved[emitted.block.key] = max(change, moved.get(emitted.block.key, 0))
 
-    Pass(subject, programs, baseline.inputs, Conditions(baseline.chosen)).run(reader, keep)
+    Pass(subject, programs, baseline.inputs, baseline.conditions).run(reader, keep)
     shaken = reader.patched({w.name: partial(jittered, w) for block in starts for w in block.weights})
     for tilt in (0.0,) if isinstance(programs[0], StepProgram) else (_TILT, -_TILT):
-        Pass(subject, programs, baseline.inputs, Conditions(chosen, tilt=tilt)).run(shaken, measure)
+        Pass(subject, programs, baseline.inputs, Conditions(chosen, fused=baseline.fused, tilt=tilt)).run(
+            shaken, measure
+        )
     return dict(zip(moved, accumulate(moved.values(), max), strict=True))
 
 

@@ -36,6 +36,8 @@ class Conditions:
     """A narrower type to round to along the way, to measure its noise."""
     peaks: bool = False
     """Whether to note each block's largest activation."""
+    fused: bool = False
+    """Whether code that is not ours takes its fused attention where the plain one would do."""
     tilt: float = 0
     """How far to move scores, as a share of each, before code that is not ours picks the best of them."""
 

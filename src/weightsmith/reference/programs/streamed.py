@@ -72,7 +72,7 @@ class StreamedProgram:
         with self._refusing(), quietly():
             session = _Session(network, network.feed(reader, self.model.constants), tokens, conditions)
             with session.watching(self.taps[:-1], reader, observe):
-                named = named_outputs(_call(network, network.entry, inputs, reader))
+                named = named_outputs(_call(network, network.entry, inputs, reader, conditions.fused))
                 run = session.feed.run
         head = self.taps[-1].block
         outputs = {name: Emitted(head, pieces_of(values, tokens), values) for name, values in named.items()}
@@ -95,7 +95,9 @@ class StreamedProgram:
         return CannotRun(f"{type(self.model.network.module).__name__} cannot be run with {version()}: {reason}.")
 
 
-def _call(network: Network, method: Callable[..., Any], inputs: Mapping[str, Tensor], reader: Reader) -> Any:
+def _call(
+    network: Network, method: Callable[..., Any], inputs: Mapping[str, Tensor], reader: Reader, fused: bool = False
+) -> Any:
     whole = method is network.entry
     given = {
         name: values.to(reader.device, copy=True)
@@ -105,7 +107,7 @@ def _call(network: Network, method: Callable[..., Any], inputs: Mapping[str, Ten
     sizes = (
         values.numel() / (_LARGE_MEDIUM if values.is_floating_point() else _LONG_TEXT) for values in given.values()
     )
-    network.skeleton.attend_in_pieces(max(sizes, default=0) > 1)
+    network.skeleton.attend_in_pieces(fused or max(sizes, default=0) > 1)
     with torch.random.fork_rng([]):  # Some models draw even when they only infer.
         torch.manual_seed(0)
         return method(**given, **{key: value for key, value in _SWITCHES.items() if whole and key in network.takes})

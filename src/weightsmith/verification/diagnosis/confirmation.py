@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weightsmith.reference.mistakes import Mistake
-from weightsmith.reference.programs.program import CannotRun, Conditions, Emitted
+from weightsmith.reference.programs.program import CannotRun, Emitted
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Component, Weight
@@ -111,7 +111,7 @@ class _SecondPass:
     def run(self, progress: Progress) -> None:
         subject, baseline = self.comparison.subject, self.comparison.baseline
         repaired = self.unrepaired.patched({name: rows for fault in self.faults for name, rows in fault.rows.items()})
-        run = Pass(subject, baseline.programs(subject), baseline.inputs, Conditions(baseline.chosen))
+        run = Pass(subject, baseline.programs(subject), baseline.inputs, baseline.conditions)
         run.run(repaired, self._observe, "confirming", progress)
 
     def _observe(self, emitted: Emitted) -> None:

@@ -86,7 +86,7 @@ def _walk_streamed(program: Program, baseline: Baseline, mender: Mender) -> list
         mender.mend(stretch, residual)
         _take_goldens_state(emitted, baseline)
 
-    program.run(baseline.inputs, reader, note, Conditions())
+    program.run(baseline.inputs, reader, note, Conditions(fused=baseline.fused))
     return found
 
 
@@ -186,7 +186,7 @@ class _Rerun:
         with suppress(_ReachedError):
             if self.replay:
                 note(self.replay(reader))
-            self.program.run(self.baseline.inputs, reader, note, Conditions())
+            self.program.run(self.baseline.inputs, reader, note, Conditions(fused=self.baseline.fused))
         residual = residuals[0]
         assert residual is not None
         positions = residual.shape[:2].numel()
