@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from folder_tools import config_of, load, rewrite, save, source_of
-from other_models import IDS, MODELS, build, outside_golden
+from other_models import IDS, MODELS, TEXT, build, outside_golden
 from quantized_tools import compressed, fp8, quantized
 from safetensors.torch import load_file, save_file
 
-from weightsmith import InputError, convert, record_golden, verify
+from weightsmith import InputError, convert, record_golden, record_module, verify
 from weightsmith.reference import blocks, reader
 from weightsmith.reference.storage import Storage
 from weightsmith.reports.text import render_text
@@ -227,3 +228,44 @@ def test_a_fault_is_named_in_its_own_piece_of_a_weight(made, part, tmp_path):
     wrong = changed(tmp_path / "right", tmp_path / "wrong", name, nudged)
     assert [suspect["tensor"] for suspect in verify(wrong, source=source, **options).suspects] == [name]
     assert name in [suspect["tensor"] for suspect in verify(wrong, **options).suspects]
+
+
+@pytest.mark.parametrize(
+    ("kind", "entries", "reason"),
+    [
+        ("reward", {"input_ids": IDS, "logprobs": torch.zeros(1, 1)}, "logprobs are of one label"),
+        ("vision", {"pixel_values": torch.full((1, 3, 8, 8), torch.nan), "logits": torch.ones(1, 7)}, "holds NaN"),
+    ],
+)
+def test_a_golden_that_could_show_nothing_is_refused(made, kind, entries, reason, tmp_path):
+    save_file(entries, tmp_path / "golden")
+    with pytest.raises(InputError, match=reason):
+        verify(made(kind)[0], golden=tmp_path / "golden")
+
+
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])
+def test_one_narrow_logit_raises_no_alarm(made, stored, tmp_path):
+    model = transformers.Qwen2ForSequenceClassification.from_pretrained(made("reward")[0], dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "narrow")
+    verdicts = set()
+    for seed in range(8):
+        tokens = torch.randint(3, 80, (1, 30), generator=torch.Generator().manual_seed(seed))
+        save_file({"input_ids": tokens, "logits": model(tokens).logits.detach().to(stored)}, tmp_path / "golden")
+        verdicts.add(verify(tmp_path / "narrow", golden=tmp_path / "golden").verdict)
+    assert "pass" in verdicts and "fail" not in verdicts
+
+
+def test_a_tied_weight_goes_by_the_one_name_that_the_file_has(made, tmp_path):
+    source, ours, theirs = made("translator")
+    assert not any("shared.weight" in text for text in verify(source, golden=theirs).unexercised)
+    shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+    rewrite(tmp_path / "model.safetensors", lambda t: t.update({"lm_head.weight": t["shared.weight"].flip(0)}))
+    assert "must equal shared.weight" in verify(tmp_path, golden=ours).findings[0].explanation
+
+
+def test_convolutions_ahead_of_as_many_layers_are_not_the_main_ones(tmp_path):
+    sizes = TEXT | {"conv_dim": [8, 8], "conv_stride": [5, 2], "conv_kernel": [10, 3]}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**sizes)).eval()
+    model.save_pretrained(tmp_path / "model")
+    record_module(model, tmp_path / "golden", {"input_values": torch.randn(1, 400)}, layers="wav2vec2.encoder.layers")
+    assert verify(tmp_path / "model", golden=tmp_path / "golden").verdict == "pass"

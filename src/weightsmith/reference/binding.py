@@ -42,8 +42,10 @@ class Binding:
         self.assemblies: dict[str, Assembly] = {}
         """Stored tensors that are put together from the folder's, by name."""
         self.tolerated: set[str] = set()
-        self.unbounded: set[str] = set()
-        """Tensors that may be infinite, as a limit that is not set is."""
+        self.constants: dict[str, str] = {}
+        """Tensors that the model reads and that are no weights, such as limits and tables, with their `hf` names."""
+        self.is_disposable: Callable[[str], bool] = lambda name: False
+        """Whether a source's tensor is one that the loader has no use for, and drops when it saves."""
         self.ignored: list[re.Pattern[str]] = []
         self.warnings: list[str] = []
         self.unmatched: list[str] = []

@@ -64,13 +64,14 @@ class Subject:
 
     @cached_property
     def unread(self) -> list[str]:
-        """The checkpoint's tensors that no equation reads, but for what any trainer may leave behind."""
+        """The checkpoint's tensors that are no weights of the model, but for what any trainer may leave behind."""
         binding = self.binding
         held: list[Stored | Buffer] = [*binding.tensors(), *binding.buffers]
         known = {name for each in held for name in each.names()} | binding.copies.keys()
         known |= {name for assembly in binding.assemblies.values() for name in assembly.sources}
         known |= {problem.tensor for problem in self.problems if problem.mistake is not Mistake.EXTRA}
-        return [name for name in self.checkpoint.tensors if name not in known and not is_leftover(name)]
+        others = (name for name in self.checkpoint.tensors if name not in known)
+        return [name for name in others if name in binding.constants or not is_leftover(name)]
 
     def tolerates(self, name: str) -> bool:
         """Whether the layout may hold this unread tensor, as it may a draft layer."""

@@ -48,6 +48,9 @@ def wider_than(subject: Subject, dtype: str | None) -> frozenset[str]:
         tensors = (table.get(name) for table in subject.reader.storage.ranks for name in stored.names())
         if any(tensor and tensor.dtype in ("F32", "F64") and not _fits(tensor, dtype) for tensor in tensors):
             spared.update(part.name for part in stored.parts)
+    for name, published in subject.binding.constants.items():
+        if (tensor := subject.checkpoint.tensors[name]).dtype in ("F32", "F64") and not _fits(tensor, dtype):
+            spared.add(published)
     return frozenset(spared)
 
 

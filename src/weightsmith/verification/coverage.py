@@ -42,7 +42,9 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
     subject, baseline = comparison.subject, comparison.baseline
     read = {w.name for program in baseline.programs(subject) for block in program.blocks for w in block.weights}
     read.difference_update(comparison.observation.idle)
-    if idle := [w for w in subject.weights if w.name not in read and w.name not in baseline.fingerprints]:
+    used = {subject.stored(w).name for w in subject.weights if w.name in read and len(subject.stored(w).parts) == 1}
+    unused = (w for w in subject.weights if w.name not in read and subject.stored(w).name not in used)
+    if idle := [w for w in unused if w.name not in baseline.fingerprints]:
         yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {subject.stored(idle[0]).name}"
     if baseline.facts and baseline.facts.format == 1:
         yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"

@@ -9,6 +9,8 @@ from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.running import Pass
 from weightsmith.verification.tolerances import Noise
 
+_FEW = 16
+
 
 def measure_noise(subject: Subject, baseline: Baseline, precision: torch.dtype, errors: Tensor) -> Noise:
     """Runs the model with and without rounding. `errors` are those of the logits against the golden."""
@@ -28,4 +30,4 @@ def measure_noise(subject: Subject, baseline: Baseline, precision: torch.dtype, 
             subject.reader, keep_logits
         )
     moved = ((logits[1] - logits[0]).norm(dim=-1) / logits[0].norm(dim=-1)).nan_to_num(0, 0).clamp(min=rounding)
-    return Noise(float(moved.max()), float(moved.median()))
+    return Noise(float(moved.max()), float(moved.median()), is_rough=logits[0].numel() < _FEW)

@@ -12,6 +12,8 @@ class Noise:
 
     worst: float
     median: float
+    is_rough: bool = False
+    """Whether it was measured on so few numbers that another run's rounding may be many times as large."""
 
     @property
     def tolerance(self) -> float:
@@ -22,7 +24,7 @@ class Noise:
 
     def rules_out(self, worst: float, median: float) -> bool:
         """One position can be far off with no fault, where rounding made a token change experts."""
-        return median > 4 * self.median or worst > max(10 * self.worst, 2.0)
+        return not self.is_rough and (median > 4 * self.median or worst > max(10 * self.worst, 2.0))
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,9 @@ from weightsmith.reference.family import Family
 from weightsmith.reference.model import Model
 from weightsmith.reference.programs.streamed import StreamedProgram
 from weightsmith.reference.settings import Settings
-from weightsmith.reference.storage import read_tensor
 from weightsmith.reference.streaming.internals import Skeleton, native_class, own_class
 from weightsmith.reference.streaming.network import Network, StreamedModel
-from weightsmith.reference.streaming.published import as_transformers_loads
+from weightsmith.reference.streaming.published import as_transformers_loads, hold_constant
 from weightsmith.reference.transformers_config import CannotLoad, Refused, version
 
 
@@ -83,7 +82,6 @@ def _with_constants(layout: Layout) -> Layout:
             ending = model.network.skeleton.published(name).partition(".")[2]
             found = [tensor for held, tensor in binding.headers.items() if ending and held.endswith(ending)]
             if len(found) == 1 and found[0].shape == model.network.skeleton.saved[name].shape:
-                model.constants[name] = read_tensor(found[0])
-                binding.tolerated.add(found[0].name)
+                hold_constant(binding, name, found[0])
 
     return bind

@@ -189,16 +189,17 @@ class Skeleton:
         like = {name: fresh.module.get_parameter_or_buffer(name) for name in names}
         if (size := sum(tensor.nbytes for tensor in like.values())) > _MOST_BUFFER_BYTES:
             raise Refused(f"its config describes tables of {size:,} bytes, past the limit of {_MOST_BUFFER_BYTES:,}")
-        for name, tensor in like.items():
-            fresh.put(name, torch.full_like(tensor, torch.nan if tensor.is_floating_point() else 0, device="cpu"))
+        blanks = {name: _blank(tensor) for name, tensor in like.items()}
+        for name, blank in blanks.items():
+            fresh.put(name, blank)
         with quietly(), torch.random.fork_rng([]), _NoFilling():
             torch.manual_seed(seed)
             for module in fresh.module.modules():
                 module._is_hf_initialized = False
             fresh.module.initialize_weights()
         holders = {name: fresh.module.get_submodule(name.rpartition(".")[0]) for name in names}
-        found = {name: getattr(holder, name.rpartition(".")[2]).detach() for name, holder in holders.items()}
-        return {name: each for name, each in found.items() if not each.is_meta and not each.isnan().any()}
+        found = {name: getattr(holder, name.rpartition(".")[2]) for name, holder in holders.items()}
+        return {name: each.detach() for name, each in found.items() if _was_set(each, blanks[name])}
 
     def attend_in_pieces(self, wanted: bool) -> None:
         """Plain attention holds a score for every pair of positions. The fused one cannot cap them."""
@@ -282,6 +283,16 @@ class Skeleton:
     def _rules(self, add_legacy: bool) -> list[Any]:
         with quietly():
             return get_model_conversion_mapping(self.module, add_legacy=add_legacy)
+
+
+def _blank(like: Tensor) -> Tensor:
+    return torch.full_like(like, torch.nan if like.is_floating_point() else 0, device="cpu")
+
+
+def _was_set(found: Tensor, blank: Tensor) -> bool:
+    if found.is_meta or found.is_floating_point():
+        return not found.is_meta and not found.isnan().any()
+    return found is not blank or found._version > 0 or bool(found.any())
 
 
 def _by_kind(rules: Collection[Any]) -> tuple[list[Any], list[Any]]:

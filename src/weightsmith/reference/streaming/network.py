@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.model import Model
-from weightsmith.reference.reader import Reader
+from weightsmith.reference.reader import Reader, Rounding
 from weightsmith.reference.run import Run
+from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.streaming.internals import Skeleton, text_section
 from weightsmith.reference.streaming.lazy import Feed, lazy, unset
 from weightsmith.reference.streaming.outline import Tap, taps_of
@@ -32,7 +33,9 @@ class Network:
         """The saved buffers that are no logical weights."""
         self.entry = _entry(self.module)
         """The module that is called."""
-        self.takes = frozenset(inspect.signature(self.entry.forward).parameters) - {"labels", "kwargs", "args"}
+        arguments = inspect.signature(self.entry.forward).parameters.values()
+        named = (each.name for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        self.takes = frozenset(named) - {"labels"}
         self._feed: Feed | None = None
 
     @cached_property
@@ -66,10 +69,18 @@ class Network:
                 skeleton.put(name, lazy(name, feed, source, skeleton.saved[name]))
             self._feed = feed
         for name, values in constants.items():
-            self.skeleton.put(name, values.to(reader.device, self.skeleton.saved[name].dtype))
+            rounded = self._as_cast(name, values, reader.rounding)
+            self.skeleton.put(name, rounded.to(reader.device, self.skeleton.saved[name].dtype))
         self.module.train().eval()  # Some modules keep what they derive from weights until their mode changes.
         self._feed.read.clear()
         return self._feed
+
+    def _as_cast(self, name: str, values: Tensor, rounding: Rounding | None) -> Tensor:
+        if rounding and rounding.dtype and values.is_floating_point():
+            return (
+                values if self.skeleton.published(name) in rounding.spared else values.to(torch_dtype(rounding.dtype))
+            )
+        return values
 
 
 def _entry(module: Any) -> Any:

@@ -16,7 +16,11 @@ from weightsmith.reference.streaming.internals import text_section
 from weightsmith.reference.streaming.parameters import Supply, size_of
 from weightsmith.reference.weight import HEAD_ROLE, Weight
 
-_TOWERS = {"vision": "vision|visual|image|video|backbone", "audio": "audio|speech|sound", "encoder": "encoder"}
+_TOWERS = {
+    "vision": "vision|visual|image|video|backbone",
+    "audio": r"audio|speech|sound|\.conv_layers$",
+    "encoder": "encoder",
+}
 _KINDS = {
     "cross attention": r"cross_?att|encoder_attn",
     "attention": r"att(n|ention)",

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from weightsmith.checkpoint.comparing import same_values
 from weightsmith.checkpoint.leftovers import ANY_LEFTOVER
+from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference import drafts
 from weightsmith.reference.assembly import Assembly, Misfit, constant, join_rows
 from weightsmith.reference.binding import Binding
@@ -31,6 +32,13 @@ _FOR_TRAINING = re.compile(r"masked_spec_embed$")
 def as_transformers_loads(binding: Binding) -> None:
     assert isinstance(binding.model, StreamedModel)
     _Published(binding, binding.model).bind()
+
+
+def hold_constant(binding: Binding, name: str, tensor: StoredTensor) -> None:
+    assert isinstance(binding.model, StreamedModel)
+    binding.model.constants[name] = read_tensor(tensor)
+    binding.constants[tensor.name] = binding.model.network.skeleton.published(name)
+    binding.tolerated.add(tensor.name)
 
 
 class _Published:
@@ -56,14 +64,12 @@ class _Published:
         self._fill_in(optional)
         self._name_as_the_file_would([name for name in absent if name not in optional])
         self._tolerate(nothing_missing=absent == optional)
+        self.binding.is_disposable = self._is_disposable
 
     def _constant(self, name: str, delivery: Delivery) -> None:
         tensor = self.binding.headers[delivery.sources[0]]
         if tensor.shape == self.skeleton.saved[name].shape:
-            values = self.model.constants[name] = read_tensor(tensor)
-            self.binding.ignore(re.escape(tensor.name))
-            if not values.isnan().any():
-                self.binding.unbounded.add(tensor.name)
+            hold_constant(self.binding, name, tensor)
 
     def _hold(self, parameter: str, name: str) -> None:
         source = self.sources[parameter]
@@ -182,6 +188,15 @@ class _Published:
             if self.skeleton.passes_over(name)
             or (has_drafts and drafts.is_draft(name, config))
             or (nothing_missing and name.rpartition(".")[0] not in modules and not re.search(r"\.[0-9]+\.", name))
+        )
+
+    def _is_disposable(self, name: str) -> bool:
+        """A saved mask or table among the modules that run. transformers also passes over drafts and whole towers."""
+        module = name.rpartition(".")[0]
+        beside = module.rpartition(".")[0] if re.search(r"\.[0-9]+\..+\.", module) else module
+        among_others = any(held.startswith(f"{beside}.") for held in self.binding.headers)
+        return (
+            among_others and self.skeleton.passes_over(name) and not drafts.is_draft(name, self.binding.config.config)
         )
 
 

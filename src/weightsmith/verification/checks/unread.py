@@ -7,6 +7,7 @@ from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.reference import drafts
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.storage import read_tensor
 from weightsmith.support.folding import summary
 from weightsmith.verification.checks.weights import CAST_UNRECORDED, NOT_FINITE
 from weightsmith.verification.comparison import Comparison
@@ -18,22 +19,24 @@ from weightsmith.verification.verdict import Aspect, Outcome, Result
 def check_unread(comparison: Comparison) -> Iterator[Result]:
     """Those that the folder holds."""
     subject, expected = comparison.subject, comparison.baseline.unread
-    tensors, uncompared = subject.checkpoint.tensors, []
+    tensors, constants, uncompared = subject.checkpoint.tensors, subject.binding.constants, []
     for name in subject.unread:
         found, wanted = describe(tensors[name]), (expected or {}).get(name)
+        wanted = wanted or (expected or {}).get(constants.get(name, name))
         if wanted and _is_decoded(comparison, wanted, found):
             wanted = None
         elif not wanted and expected is not None and subject.tolerates(name):
             yield _differs(name, Mistake.EXTRA, "is not in the source")
             continue
-        if not found.finite and (wanted.finite if wanted else name not in subject.binding.unbounded):
+        is_limit = name in constants and not found.finite and not read_tensor(tensors[name]).isnan().any()
+        if not found.finite and (wanted.finite if wanted else not is_limit):
             yield _differs(name, Mistake.NAN, NOT_FINITE)
         elif wanted:
             yield from _compared(comparison, name, wanted, found)
-        elif subject.tolerates(name) or expected:
+        elif name not in constants and (subject.tolerates(name) or expected):
             uncompared.append(name)
     yield from _remark(Outcome.UNCOMPARED, uncompared, "the values of {}, which no equation reads")
-    leftovers = [name for name in tensors if is_leftover(name) and name not in subject.binding.stored]
+    leftovers = [n for n in tensors if is_leftover(n) and n not in subject.binding.stored and n not in constants]
     yield from _remark(Outcome.UNCOMPARED, leftovers, "{}, which loaders ignore")
     strays = [name for name in subject.unread if name in (expected or {}) and not subject.tolerates(name)]
     yield from _remark(Outcome.WARNING, strays, "the config has no place for {}, here as in the source.")
@@ -61,9 +64,10 @@ def check_unread_kept(comparison: Comparison) -> Iterator[Result]:
     reasons = {name: why for why, names in (manifest.dropped if manifest else {}).items() for name in names}
     beside_weights, expected = set(baseline.facts.unread), baseline.unread or {}
     holds_any = subject.layout == HF == baseline.facts.layout
+    held = {*subject.checkpoint.tensors, *subject.binding.constants.values()}
     excused: dict[str, list[str]] = {}
     for name in dict.fromkeys([*baseline.facts.unread, *expected]):
-        if name in subject.checkpoint.tensors or _is_spent_scale(comparison, name):
+        if name in held or _is_spent_scale(comparison, name):
             continue
         is_draft = drafts.is_draft(name, config)
         if name in reasons:
@@ -73,6 +77,8 @@ def check_unread_kept(comparison: Comparison) -> Iterator[Result]:
             continue
         elif not holds_any:
             why = f"the layout {subject.layout} has no place for them"
+        elif subject.binding.is_disposable(name):
+            why = "transformers has no use for them, and does not save them"
         elif is_draft and comparison.drafts_withdrawn:
             why = "the config no longer announces draft layers"
         else:
@@ -93,9 +99,8 @@ def _compared(comparison: Comparison, name: str, wanted: Unread, found: Unread) 
     elif cast and found.dtype in cast.narrow_dtypes and found.dtype != wanted.dtype:
         yield Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=CAST_UNRECORDED)
     else:
-        yield _differs(
-            name, Mistake.UNKNOWN, "differs from the source's. No equation reads it, so the cause is unknown"
-        )
+        why = "" if name in comparison.subject.binding.constants else ". No equation reads it, so the cause is unknown"
+        yield _differs(name, Mistake.UNKNOWN, f"differs from the source's{why}")
 
 
 def _is_decoded(comparison: Comparison, wanted: Unread, found: Unread) -> bool:

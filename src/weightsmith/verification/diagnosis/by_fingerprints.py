@@ -125,7 +125,9 @@ class _Explainer:
         if twin is None:
             return None
         tied = weight.rows == self.subject.model.vocabulary and not weight.experts
-        copied = f"expert {twin[1]}" if twin[0] is weight else twin[0].name.replace("{e}", str(twin[1]))
+        holder = self.subject.stored(twin[0])
+        named = holder.name_of(twin[1]) if len(holder.parts) == 1 else twin[0].name.replace("{e}", str(twin[1]))
+        copied = f"expert {twin[1]}" if twin[0] is weight else named
         explanation = f"holds a copy of {copied}, and its own values are lost"
         original = twin[1] if twin[0] is weight else twin[0]
         return Repair(Mistake.TIED_HEAD if tied else Mistake.DUPLICATE, original, explanation)
@@ -140,7 +142,8 @@ class _Explainer:
         if slot not in self.wrong.get(other.name, ()):
             if weight.rows != self.subject.model.vocabulary or len(weight.shape) == 1:
                 return None  # Equal by chance, as norms that were never trained are.
-            return Repair(Mistake.TIED_HEAD, other, f"must equal {other.name} and does not", "with the two tied", rows)
+            explanation = f"must equal {self.subject.stored(other).name} and does not"
+            return Repair(Mistake.TIED_HEAD, other, explanation, "with the two tied", rows)
         self.found_at[weight, expert] = holder
         if other is weight:
             return Repair(Mistake.EXPERT_ORDER, None, "its experts are out of order", "with them put in order", rows)

@@ -44,6 +44,7 @@ def unexplained(
     weights = [weight for measure in measures for weight in measure.block.weights]
     ranked = helped + sorted(weights, key=_size, reverse=True)
     error = float(errors(residual).max())
+    has_towers = any(measure.block.stack for measure in measures)  # A picture, too, moves only the later positions.
     clue = (
         _zeros(subject, weights)
         or _unit_scales(subject, weights)
@@ -51,7 +52,7 @@ def unexplained(
         or _narrowed(subject, weights, error)
         or _one_expert(measures, residual, bad)
         or _few_channels(ranked, residual)
-        or _later_positions([weight for weight in ranked if with_heads(subject, weight).rotary], bad)
+        or _later_positions([weight for weight in ranked if not has_towers and with_heads(subject, weight).rotary], bad)
         or _Clue(ranked[0], f"{_HELPED if helped else _LARGEST}, and no repair that was tried fits")
     )
     return _fault(subject, clue, ranked, error)
@@ -104,7 +105,8 @@ def _copied_embedding(subject: Subject, head: Weight | None) -> _Clue | None:
         if head and other.shape == head.shape and subject.stored(other).name != subject.stored(head).name:
             count = min(head.rows, 64)
             if subject.reader.rows(other, 0, 0, count).equal(subject.reader.rows(head, 0, 0, count)):
-                return _Clue(head, f"holds a copy of {other.name}, though they are not tied", Mistake.TIED_HEAD)
+                explanation = f"holds a copy of {subject.stored(other).name}, though they are not tied"
+                return _Clue(head, explanation, Mistake.TIED_HEAD)
     return None
 
 

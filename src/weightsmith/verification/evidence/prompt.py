@@ -31,7 +31,7 @@ def choose_input(source: Subject, prompt: str | None, tokens: int | Sequence[int
     """`tokens` is the ids themselves, or how many to take of the text."""
     exact = prompt is not None or not isinstance(tokens, int | None)
     if not source.model.vocabulary:
-        if exact:
+        if prompt is not None or tokens is not None:
             raise InputError(f"{source.checkpoint.location}: takes no tokens. Leave out --prompt and --tokens.")
         return Input(source.main.inputs(None, source.reader, exact))
     text = _choose_text(source.checkpoint, source.model, prompt, tokens, trust)

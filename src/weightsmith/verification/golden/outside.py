@@ -82,6 +82,8 @@ def for_any_model(golden: OutsideGolden, takes: Collection[str]) -> OutsideRun:
     outputs: dict[str, Dense] = {}
     for name in names:
         values, own = _unpadded(per_position(path, name, entries.pop(name), None), mask), name == _LOGPROBS
+        if own and values.shape[-1] == 1:
+            refuse(path, "its logprobs are of one label, and so are 0 whatever the weights. Give the logits")
         outputs.setdefault(LOGITS if own else name, Dense(values, own, whole=True))
     if not outputs:
         refuse(path, "it has no output, such as logits, logprobs or last_hidden_state")
@@ -99,6 +101,8 @@ def _rank(name: str) -> tuple[int, str]:
 def _as_input(path: str, name: str, values: Tensor) -> Tensor:
     if name.endswith(TOKENS):
         return checked_tokens(path, values) if values.ndim < 3 else values.long()
+    if values.is_floating_point() and values.isnan().any():
+        refuse(path, f"its input {name} holds NaN")
     if name.endswith(("attention_mask", "type_ids", "position_ids")):
         values = torch.atleast_2d(values)
     return values.float() if values.is_floating_point() else values if values.dtype == torch.bool else values.long()
@@ -167,8 +171,9 @@ def _precision(logits: Dense, stated: str) -> torch.dtype | None:
     for dtype in (torch.bfloat16, torch.float16):
         if stated.removeprefix("torch.") == str(dtype).removeprefix("torch.") or sample.dtype == dtype:
             return dtype
+    telling = sample.isfinite().sum() >= 8 or (sample.isfinite() & (sample != sample.round())).any()
     for dtype in (torch.bfloat16, torch.float16):
-        if sample.isfinite().sum() >= 8 and sample.to(dtype).to(sample.dtype).equal(sample):
+        if telling and sample.to(dtype).to(sample.dtype).equal(sample):
             return dtype
     if logits.log_softmax:
         best = sample.double().topk(min(9, sample.shape[-1])).values
