@@ -207,7 +207,7 @@ class Skeleton:
         if wanted == self._fused:
             return
         self._fused, described = wanted, self.module.config.to_json_string(use_diff=False)
-        if not re.search(r'"\w*(attn|attention)\w*cap\w*": [0-9]', described):
+        if self._negates_its_mask or not re.search(r'"\w*(attn|attention)\w*cap\w*": [0-9]', described):
             with suppress(Refused), quietly():
                 self.module.set_attn_implementation("sdpa" if wanted else "eager")
 
