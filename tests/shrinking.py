@@ -18,7 +18,7 @@ SMALL, LARGEST = 500_000, 30_000_000
 """In parameters: where shrinking stops, and what still counts as shrunk."""
 VOCABULARY, EXPERTS = 384, 4
 
-# The tasks that published checkpoints are saved for, likeliest first. The empty one is the bare model.
+# The tasks that published checkpoints are saved for, likeliest first.
 TASKS = [
     "IMAGE_TEXT_TO_TEXT",
     "MULTIMODAL_LM",
@@ -102,7 +102,6 @@ AT_MOST = {
     "L_cycles": 2,
     "num_layers_per_stack": 2,
     "num_res_blocks": 1,
-    "num_local_experts": 4,
     "num_codebooks": 4,
     "ngram_vocab_size_base": 64,
     "encoder_hash_byte_group_vocab": 64,
@@ -153,23 +152,19 @@ def class_of(model_type):
     return None
 
 
-def shrink(kind, folder, seed=0, **settings):
+def shrink(kind, folder):
     """Saves a tiny model of a type or class in `folder`, and returns it as loaded from there in float32."""
     kind = class_of(kind) if isinstance(kind, str) else kind
     try:
-        models = (_built(kind, config, seed) for config in _tiny_configs(kind, settings))
+        models = (_built(kind, config) for config in _tiny_configs(kind))
         model = next(models)
         model = model if _fits_together(model) else next(filter(_fits_together, models), model)
         model.save_pretrained(folder)
         if hasattr(model, "load_speakers"):  # Loading needs this file, and saving does not write it.
             torch.save({}, folder / "spk_dict.pt")
-        return load(kind, folder)
+        return kind.from_pretrained(folder, dtype=torch.float32).eval()
     except Exception as error:
         raise DoesNotShrink(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}") from error
-
-
-def load(kind, folder):
-    return kind.from_pretrained(folder, dtype=torch.float32).eval()
 
 
 def _fits_together(model):
@@ -188,9 +183,9 @@ def _fits_together(model):
     return True
 
 
-def _built(kind, config, seed):
+def _built(kind, config):
     """Every weight gets values of its own, at a scale that keeps the activations near 1."""
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     model = kind._from_config(config, dtype=torch.float32).eval()
     for name, each in model.state_dict(keep_vars=True).items():
         is_parameter = isinstance(each, torch.nn.Parameter)
@@ -208,9 +203,9 @@ def _built(kind, config, seed):
     return model
 
 
-def _tiny_configs(kind, settings):
+def _tiny_configs(kind):
     """The least changed one that is small, or else the smallest that can be built; then the least changed of all."""
-    full = json.loads(json.dumps(kind.config_class(**settings).to_dict()))
+    full = json.loads(json.dumps(kind.config_class().to_dict()))
     failure, source = None, inspect.getsource(inspect.getmodule(kind))
     for shallow in (True, False):
         built, factor = [], 1

@@ -1,12 +1,11 @@
 """Saved tensors of a transformers model that are no weights: masks, tables and scalars."""
 
-import json
 import shutil
 
 import pytest
 import torch
 import transformers
-from folder_tools import rewrite
+from folder_tools import config_of, rewrite, save
 from other_models import CAUSAL, build
 from safetensors.torch import save_file
 
@@ -39,13 +38,12 @@ MASK = "mixer.causal_mask"
 
 @pytest.fixture
 def masked(tmp_path):
-    seeded, folder = torch.Generator().manual_seed(0), tmp_path / "source"
-    folder.mkdir()
+    seeded = torch.Generator().manual_seed(0)
     tensors = {"embed.weight": torch.randn(40, 12, generator=seeded), MASK: torch.ones(300, 300).tril().bool()}
-    save_file(tensors | {"mixer.weight": torch.randn(12, 12, generator=seeded)}, folder / "model.safetensors")
+    tensors["mixer.weight"] = torch.randn(12, 12, generator=seeded)
     places = {"AutoConfig": "masked.MaskedConfig", "AutoModel": "masked.Masked"}
     config = {"architectures": ["Masked"], "model_type": "masked", "vocab_size": 40, "auto_map": places}
-    (folder / "config.json").write_text(json.dumps(config))
+    folder = save(tmp_path / "source", tensors, config)
     (folder / "masked.py").write_text(CODE)
     return folder
 
@@ -84,7 +82,7 @@ def test_an_export_keeps_a_mask_that_the_model_may_read(masked, tmp_path):
 def test_saving_again_may_drop_what_transformers_has_no_use_for(kind, name, values, tmp_path):
     source = build(kind, tmp_path / "source")
     rewrite(source / "model.safetensors", lambda tensors: tensors.update({name: values}))
-    architecture = json.loads((source / "config.json").read_text())["architectures"][0]
+    architecture = config_of(source)["architectures"][0]
     getattr(transformers, architecture).from_pretrained(source).save_pretrained(tmp_path / "saved")
     report = verify(tmp_path / "saved", source=source)
     assert report.verdict == "pass" and any("has no use for them" in warning for warning in report.warnings)

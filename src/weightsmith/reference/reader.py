@@ -37,6 +37,12 @@ class Rounding:
         target = self.target.get(weight.name)
         return bool(weight.component or weight.name in self.spared or (target and target.float32))
 
+    def constant(self, name: str, values: Tensor) -> Tensor:
+        """For a saved buffer that is no weight."""
+        if self.dtype is None or name in self.spared or not values.is_floating_point():
+            return values
+        return values.to(torch_dtype(self.dtype))
+
     def decode(self, source: Stored, weight: Weight, values: Tensor) -> Tensor:
         target = self.target.get(weight.name, source)
         if self.dtype is None or self.spares(weight):

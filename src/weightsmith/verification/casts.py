@@ -46,10 +46,10 @@ def wider_than(subject: Subject, dtype: str | None) -> frozenset[str]:
         if stored.float32 or stored.parts[0].name in subject.reader.quantized or stored.parts[0].component:
             continue
         tensors = (table.get(name) for table in subject.reader.storage.ranks for name in stored.names())
-        if any(tensor and tensor.dtype in ("F32", "F64") and not _fits(tensor, dtype) for tensor in tensors):
+        if any(tensor and _is_wider(tensor, dtype) for tensor in tensors):
             spared.update(part.name for part in stored.parts)
     for name, published in subject.binding.constants.items():
-        if (tensor := subject.checkpoint.tensors[name]).dtype in ("F32", "F64") and not _fits(tensor, dtype):
+        if _is_wider(subject.checkpoint.tensors[name], dtype):
             spared.add(published)
     return frozenset(spared)
 
@@ -73,6 +73,10 @@ def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] 
     target = bind(source.checkpoint, source.family, cast.layout, SINGLE) if known else source.binding
     rounding = Rounding(cast.dtype, cast.dequantized, target.stored, spared)
     return replace(source, reader=replace(source.reader, rounding=rounding))
+
+
+def _is_wider(tensor: StoredTensor, dtype: str) -> bool:
+    return tensor.dtype in ("F32", "F64") and not _fits(tensor, dtype)
 
 
 def _fits(tensor: StoredTensor, dtype: str) -> bool:

@@ -13,7 +13,6 @@ from weightsmith.reference import drafts
 from weightsmith.reference.loader import Loader, bind
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.programs.program import CannotRun
-from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.support.progress import Progress
@@ -111,7 +110,7 @@ def compare(loader: Loader, given: Subject, golden: Golden, waivers: Waivers, pr
     baseline = baseline_for(golden, subject)
     meant = changes and all(map(waivers.cover, changes))  # Then the golden can speak only for its own config.
     observation = observe(subject if meant else given, subject, baseline, progress)
-    if not baseline.facts and not isinstance(subject.main, StepProgram):
+    if not baseline.facts and subject.family.streamed:
         baseline, observation = _with_the_goldens_attention(subject, baseline, observation, progress)
     if baseline.precision and observation.logit_errors is not None:
         noise = measure_noise(subject, baseline, baseline.precision, observation.logit_errors)

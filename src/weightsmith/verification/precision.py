@@ -1,9 +1,11 @@
 """Measures how far bfloat16 or float16 arithmetic alone moves a model's logits."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from weightsmith.reference.programs.program import Conditions, Emitted
+from weightsmith.reference.programs.program import Emitted
 from weightsmith.reference.subject import Subject
 from weightsmith.verification.baseline import Baseline
 from weightsmith.verification.running import Pass
@@ -26,8 +28,7 @@ def measure_noise(subject: Subject, baseline: Baseline, precision: torch.dtype, 
             )
 
     for narrow in (None, precision):
-        Pass(subject, [program], baseline.inputs, Conditions(precision=narrow, fused=baseline.fused)).run(
-            subject.reader, keep_logits
-        )
+        conditions = replace(baseline.conditions, precision=narrow)
+        Pass(subject, [program], baseline.inputs, conditions).run(subject.reader, keep_logits)
     moved = ((logits[1] - logits[0]).norm(dim=-1) / logits[0].norm(dim=-1)).nan_to_num(0, 0).clamp(min=rounding)
     return Noise(float(moved.max()), float(moved.median()), is_rough=logits[0].numel() < _FEW)

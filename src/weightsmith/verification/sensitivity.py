@@ -1,13 +1,13 @@
 """Measures how far float32's own rounding moves each block of a model. Some inputs amplify it past the tolerance."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
 from torch import Tensor
 
-from weightsmith.reference.programs.program import Conditions, Emitted
-from weightsmith.reference.programs.steps import StepProgram
+from weightsmith.reference.programs.program import Emitted
 from weightsmith.reference.seeded import multipliers
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
@@ -43,10 +43,9 @@ def float32_noise(subject: Subject, baseline: Baseline) -> Mapping[str, float]:
 
     Pass(subject, programs, baseline.inputs, baseline.conditions).run(reader, keep)
     shaken = reader.patched({w.name: partial(jittered, w) for block in starts for w in block.weights})
-    for tilt in (0.0,) if isinstance(programs[0], StepProgram) else (_TILT, -_TILT):
-        Pass(subject, programs, baseline.inputs, Conditions(chosen, fused=baseline.fused, tilt=tilt)).run(
-            shaken, measure
-        )
+    for tilt in (_TILT, -_TILT) if subject.family.streamed else (0.0,):
+        conditions = replace(baseline.conditions, follow=chosen, tilt=tilt)
+        Pass(subject, programs, baseline.inputs, conditions).run(shaken, measure)
     return dict(zip(moved, accumulate(moved.values(), max), strict=True))
 
 

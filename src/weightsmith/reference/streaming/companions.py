@@ -10,7 +10,7 @@ from weightsmith.reference.seeded import noise
 from weightsmith.reference.streaming.intake import Inputs, Intake, ones, scattered
 
 _DECODED, _FEW = 32, 8
-_SECOND_TEXTS = ("qformer_input_ids", "protein_input_ids", "task_inputs")
+_SECOND_TEXTS = ("qformer_input_ids", "protein_input_ids")
 
 
 def companions(intake: Intake, inputs: Inputs) -> Iterator[Inputs]:

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.model import Model
-from weightsmith.reference.reader import Reader, Rounding
+from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
-from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.streaming.internals import Skeleton, text_section
 from weightsmith.reference.streaming.lazy import Feed, lazy, unset
 from weightsmith.reference.streaming.outline import Tap, taps_of
@@ -69,18 +68,11 @@ class Network:
                 skeleton.put(name, lazy(name, feed, source, skeleton.saved[name]))
             self._feed = feed
         for name, values in constants.items():
-            rounded = self._as_cast(name, values, reader.rounding)
+            rounded = reader.rounding.constant(self.skeleton.published(name), values) if reader.rounding else values
             self.skeleton.put(name, rounded.to(reader.device, self.skeleton.saved[name].dtype))
         self.module.train().eval()  # Some modules keep what they derive from weights until their mode changes.
         self._feed.read.clear()
         return self._feed
-
-    def _as_cast(self, name: str, values: Tensor, rounding: Rounding | None) -> Tensor:
-        if rounding and rounding.dtype and values.is_floating_point():
-            return (
-                values if self.skeleton.published(name) in rounding.spared else values.to(torch_dtype(rounding.dtype))
-            )
-        return values
 
 
 def _entry(module: Any) -> Any:

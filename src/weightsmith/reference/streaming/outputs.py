@@ -26,7 +26,7 @@ def by_position(values: Tensor) -> Tensor:
 def pieces_of(values: Tensor, tokens: int) -> Iterator[tuple[int, Tensor]]:
     """For a sketch: masked entries are zero, and many positions are taken a few together."""
     if isinstance(values, Wide) and values.kept is None:
-        yield from values.pieces()
+        yield from values.make()
         return
     values = plain(values)
     batch, positions, width = values.shape

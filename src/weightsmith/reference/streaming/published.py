@@ -192,12 +192,11 @@ class _Published:
 
     def _is_disposable(self, name: str) -> bool:
         """A saved mask or table among the modules that run. transformers also passes over drafts and whole towers."""
+        if not self.skeleton.passes_over(name) or drafts.is_draft(name, self.binding.config.config):
+            return False
         module = name.rpartition(".")[0]
         beside = module.rpartition(".")[0] if re.search(r"\.[0-9]+\..+\.", module) else module
-        among_others = any(held.startswith(f"{beside}.") for held in self.binding.headers)
-        return (
-            among_others and self.skeleton.passes_over(name) and not drafts.is_draft(name, self.binding.config.config)
-        )
+        return any(held.startswith(f"{beside}.") for held in self.binding.headers)
 
 
 def _with_index(name: str, expert: int | None = None) -> str:

@@ -27,9 +27,6 @@ class Wide(Tensor):
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return f"Wide({list(self.shape)})"
 
-    def pieces(self) -> Pieces:
-        return self.make() if self.kept is None else [(0, self.kept)]
-
     def whole(self) -> Tensor:
         if self.kept is None:
             self.kept = torch.cat([piece for _, piece in self.make()], -1)

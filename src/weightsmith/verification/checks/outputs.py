@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from weightsmith.checkpoint.precision import running_dtype
-from weightsmith.reference.programs.steps import StepProgram
 from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.checks.ties import divergence_at_tie
@@ -86,7 +85,7 @@ def _is_amplified(comparison: Comparison, errors: Tensor, over: list[Measure]) -
     """Our own equations jump only at routers. Other code may pick the best of near-equal scores anywhere."""
     subject, baseline = comparison.subject, comparison.baseline
     is_large = errors.max() > 100 * baseline.tolerances.outputs
-    if is_large and not baseline.fingerprints and isinstance(baseline.programs(subject)[0], StepProgram):
+    if is_large and not baseline.fingerprints and not subject.family.streamed:
         return False
     noise = float32_noise(subject, baseline)
     return not any(measure.exceeds(_NOISE_MARGIN * noise[measure.block.key]) for measure in over)
