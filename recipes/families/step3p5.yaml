@@ -35,7 +35,7 @@ let:
   other: attention_other_setting
   other_type: get(other, "attention_type", "sliding_attention")
   expert_layers: >-
-    [i for i in range(L) if mlp_layer_types[i] == "sparse"] if mlp_layer_types != null
+    [i for i in range(len(mlp_layer_types)) if mlp_layer_types[i] == "sparse"] if mlp_layer_types != null
     else integers(moe_layers_enum) if moe_layers_enum != null
     else [i for i in range(L) if moe_layer_freq[i]]
   with_qkv_bias: attention_bias
@@ -44,6 +44,8 @@ let:
   mixture: '"moe"'
   router_bias: '"router_bias"'
   router_bias_dtype: '"float32"'
+  drafts: get(config, "num_nextn_predict_layers", 0)
+published: {shared_head.head: transformer.shared_head.output, shared_head.norm: transformer.shared_head.norm}
 reverse_config:
   num_nextn_predict_layers: 0
   layer_types: first(layer_types, L)
@@ -58,16 +60,16 @@ rules:
     why: only a float32 router with a bias, and with sigmoid or softmax scores, is covered
   - {require: att_impl_type == "GQA", why: only grouped-query attention is covered}
   - {require: not tie_word_embeddings, why: Step-3.5 has no tied head}
-  - block: vocabulary
+  - block: vocabulary.with_drafts
   - block: layer
     each: {i: range(L)}
-    let:
+    let: &by_layer
       own: other if layer_types[i] == other_type else null
       Q: num_sliding_attention_heads if layer_types[i] == other_type else num_attention_heads
       G: get(own, "num_attention_groups", num_attention_groups)
       P: get(own, "head_dim", head_dim)
     under: model.layers.{i}
-    rules:
+    rules: &layer
       - {block: norm.attention, under: input_layernorm}
       - {block: norm.mlp, under: post_attention_layernorm}
       - {block: attention, under: self_attn}
@@ -82,4 +84,14 @@ rules:
             rules:
               - forms: {packed: [block: packed_experts], per_expert: [block: separate_experts]}
   - {block: norm.final, under: model.norm}
-  - {drop: "model.layers.{i}.**", where: i >= L, why: layers past the last are the draft model's}
+  - block: drafts
+    each: {j: range(drafts)}
+    let: {i: L + j}
+    under: model.layers.{L + j}
+    rules:
+      - {block: norm.draft_token, under: enorm}
+      - {block: norm.draft_state, under: hnorm}
+      - {block: draft_input, under: eh_proj}
+      - {block: draft_layer, let: *by_layer, rules: *layer}
+      - {block: norm.draft_head, under: shared_head.norm}
+  - {drop: "model.layers.{i}.**", where: i >= L + drafts, why: layers past the last are the draft model's}

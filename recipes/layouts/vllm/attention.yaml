@@ -5,6 +5,7 @@ switches:
   with_qkv_bias: false
   with_output_bias: false
   with_head_norms: false
+  with_attention_buffers: true
   norm_offset: 0
 rules:
   - from: {q_proj.weight: [query_rows, H], k_proj.weight: [G * P, H], v_proj.weight: [G * P, H]}
@@ -21,9 +22,6 @@ rules:
     init: [0, 0.2]
   - {from: o_proj.weight, shape: [H, Q * P], shard: 1}
   - {when: with_output_bias, from: o_proj.bias, shape: [H], init: [0, 0.2]}
-  - when: with_head_norms
-    each: {side: [q, k]}
-    from: "{side}_norm.weight"
-    shape: [P]
-    init: [0 if norm_offset else 1, 0.1]
-  - block: attention_buffers
+  - {when: with_head_norms, from: q_norm.weight, shape: [P], init: &gain [0 if norm_offset else 1, 0.1]}
+  - {when: with_head_norms, from: k_norm.weight, shape: [P], init: *gain}
+  - {block: attention_buffers, when: with_attention_buffers}

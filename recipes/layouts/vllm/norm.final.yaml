@@ -1,4 +1,4 @@
 # The norm before the head.
 format: 2
-place: {stage: stages - 1}
+place: {stage: last_stage}
 rules: [block: norm]

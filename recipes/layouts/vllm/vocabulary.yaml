@@ -2,7 +2,8 @@
 format: 2
 switches:
   head_rows: vocab_size
-  tied_under_both_names: stages > 1 # In one process a tied pair is saved once, as lm_head.weight.
+  tied_under_both_names: stages > 1 and last_stage != null # One process saves a tied pair once.
+  tied_as_embedding: false # It does so under the name that sorts first, which is usually the head's.
   tied_head_is_skipped: false # Whatever it holds.
 let:
   V: vocab_size
@@ -14,15 +15,15 @@ rules:
         shape: [V, H]
         ops: &pad [pad: [padded, H]]
         shard: 0
-        place: {stage: 0}
+        place: {stage: first_stage}
         init: [0, 1]
-      - place: {stage: stages - 1}
+      - place: {stage: last_stage}
         forms:
           exact_head:
             - {from: lm_head.weight, shape: [V, H], ops: *pad, shard: 0}
           long_head:
             - {from: lm_head.weight, shape: [head_rows, H], ops: [{trim: [V, H]}, {pad: [padded, H]}], shard: 0}
-  - when: tie_word_embeddings and not tied_under_both_names
+  - when: tie_word_embeddings and not tied_under_both_names and not tied_as_embedding
     forms:
       tied_as_embedding:
         - {from: model.embed_tokens.weight, shape: [V, H], ops: *pad, to: lm_head.weight, shard: 0}
@@ -37,6 +38,10 @@ rules:
               why: tie_word_embeddings is true, so vLLM skips a stored head, even one that differs from the embedding
       tied_as_head:
         - {from: lm_head.weight, shape: [V, H], ops: *pad, shard: 0}
+  - when: tie_word_embeddings and not tied_under_both_names and tied_as_embedding
+    forms:
+      tied_as_embedding: [{from: model.embed_tokens.weight, shape: [V, H], ops: *pad, shard: 0}, *tied]
+      tied_as_head: [{from: lm_head.weight, shape: [V, H], ops: *pad, to: model.embed_tokens.weight, shard: 0}]
   - when: tie_word_embeddings and tied_under_both_names
     place: {stage: [0, stages - 1]}
     forms:

@@ -126,7 +126,7 @@ def _random_sources(described: Expansion, model_dtype: str, seed: int) -> Iterat
 
 
 def _bundled(config: Config, layout: str) -> list[Recipe]:
-    known = list(recipes_of(require_family(config)))
+    known = list(recipes_of(require_family(config), exceptions=False))  # An engine may refuse or leave out a part.
     if recipes := [recipe for recipe in known if recipe.spec.source == layout]:
         return recipes
     layouts = ", ".join(sorted({recipe.spec.source for recipe in known}))

@@ -190,7 +190,8 @@ class _Expander:
         stages, experts = context.stages, context.experts
         if place and place.stage is not None and self.stages > 1:
             listed = place.stage if isinstance(place.stage, list) else [place.stage]
-            stages = tuple(scope.index(stage, self.stages, where) for stage in listed)
+            everywhere = len(listed) == 1 and scope.value(listed[0], where) is None
+            stages = () if everywhere else tuple(scope.index(stage, self.stages, where) for stage in listed)
         if place and place.experts is not None:
             experts = place.experts
         return _Context(context.found, prefixes, context.repeats, stages, experts)
@@ -211,7 +212,12 @@ class _Expander:
     def _forms(self, rule: Rule, scope: Scope, context: _Context) -> None:
         def expanded() -> Alternatives:
             for name, rules in rule.forms.items():
-                self.rules(rules, scope, replace(context, found=(inner := Expansion())))
+                inner = Expansion()
+                try:
+                    self.rules(rules, scope, replace(context, found=inner))
+                except InputError:
+                    context.found.refusals += inner.refusals  # One of them may be the cause.
+                    raise
                 yield name, inner
 
         alternatives = expanded()
@@ -238,12 +244,15 @@ def _filled(fill: schema.Fill, reader: MoveReader, context: _Context) -> Filled:
     scope, where = reader.scope, reader.where
     value, shape = scope.number(fill.fill, where), scope.shape(fill.shape, where)
     dtype = reader.dtype(fill.dtype, tuple(ITEMSIZE))
-    if not holds_constant(dtype, value):
-        raise InputError(f"{where}: {LONG_NAME[dtype]} cannot hold {value:g}; choose another dtype")
+    if fill.step and (not shape or context.experts is not None):
+        raise InputError(f"{where}: `step` needs a `shape` to count along, which is whole on every rank")
+    for extreme in (value, value + fill.step * (shape[-1] - 1)) if fill.step else (value,):
+        if not holds_constant(dtype, extreme):
+            raise InputError(f"{where}: {LONG_NAME[dtype]} cannot hold {extreme:g}; choose another dtype")
     if len(context.stages) > 1 or (context.experts is not None and context.experts >= len(shape)):
         raise InputError(f"{where}: `place` gives this constant several stages, or an axis of experts that it lacks")
     placement = Placement(None, context.stages[0] if context.stages else None, context.experts)
-    return Filled(where, reader.name(fill.target, 1), value, shape, dtype, placement)
+    return Filled(where, reader.name(fill.target, 1), value, shape, dtype, placement, fill.step)
 
 
 def _droppings(drop: schema.Drop, reader: MoveReader) -> Iterator[Dropping]:

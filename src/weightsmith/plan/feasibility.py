@@ -23,7 +23,8 @@ ScopeFor = Callable[[Parallelism], Scope]
 def check_parallelism(location: str, recipe: Recipe, found: Expansion, scope_for: ScopeFor, split: Parallelism) -> None:
     if split.pp > 1:
         _check_stages(location, recipe, found, recipe_scope(recipe, scope_for(split)), split)
-    if split.ep and all(mapping.experts is None for mapping in found.mappings):
+    # A part, such as a dense draft, is served with the options of the whole model.
+    if split.ep and not recipe.spec.partial and all(mapping.experts is None for mapping in found.mappings):
         raise InputError(
             f"{location}: --ep deals experts out to the ranks, but {recipe.name} places none for this model. "
             "Leave it out; in a recipe of your own, mark the experts with `place: {experts: 0}`."

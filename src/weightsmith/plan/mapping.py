@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.plan.nodes import Constant, Entry, Node, Stack, cut, join, moved
+from weightsmith.plan.nodes import Constant, Counting, Entry, Node, Stack, cut, join, moved
 from weightsmith.plan.ops import Op
 from weightsmith.plan.placement import Placement
 from weightsmith.plan.sharding import Shard
@@ -122,7 +122,7 @@ class Mapping(Struct, frozen=True):
 
 
 class Filled(Struct, frozen=True):
-    """A target that holds one constant."""
+    """A target that holds one constant, or that counts on from it by `step`."""
 
     where: str
     name: str
@@ -130,6 +130,10 @@ class Filled(Struct, frozen=True):
     shape: Shape
     dtype: str
     placement: Placement
+    step: int = 0
+
+    def node(self, shape: Shape, dtype: str) -> Node:
+        return Counting(self.value, self.step, shape, dtype) if self.step else Constant(self.value, shape, dtype)
 
 
 def _blank(shape: Shape) -> Node:

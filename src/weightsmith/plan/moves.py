@@ -8,7 +8,7 @@ from weightsmith.checkpoint.dtypes import FLOATS, parse_dtype
 from weightsmith.plan import ops
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.rearrange import Pattern, flat
-from weightsmith.plan.sharding import Shard, ShardPart
+from weightsmith.plan.sharding import FirstRank, Shard, ShardPart
 from weightsmith.recipe import schema
 from weightsmith.recipe.expressions import FAILURES, parse
 from weightsmith.recipe.limits import MAX_RANGE
@@ -61,7 +61,9 @@ class MoveReader:
             shapes = [nodes[0].shape for nodes in mapping.forward(parts)]
             sized = (replace(part, shape=shape) for part, shape in zip(mapping.targets, shapes, strict=True))
             mapping = replace(mapping, targets=tuple(sized))
-            if move.shard is not None:
+            if move.shard == "first":
+                mapping = replace(mapping, shard=FirstRank())
+            elif move.shard is not None:
                 joined = [part.shape[mapping.concat] for part in parts] if len(parts) > 1 else []
                 mapping = replace(mapping, shard=self._shard(move.shard, mapping, joined))
         except ValueError as error:
@@ -125,8 +127,7 @@ class MoveReader:
         if spec.scale is not None:
             return ops.Scale(scope.number(spec.scale, where))
         if spec.reorder is not None:
-            parts = tuple(scope.size(size, where) for size in spec.reorder.parts)
-            return ops.Reorder(spec.reorder.axis, parts, tuple(spec.reorder.order))
+            return self._reorder(spec.reorder)
         if spec.pad is not None:
             return ops.Pad(scope.shape(spec.pad, where))
         if spec.trim is not None:
@@ -140,6 +141,12 @@ class MoveReader:
         named = {n: n for n in flat(pattern.left + pattern.right) if n not in scope.indices and scope.optional(n)}
         sizes = {name: scope.size(size, where) for name, size in {**named, **spec.sizes}.items()}
         return (ops.Repeat if spec.repeat else ops.Rearrange)(pattern, sizes)
+
+    def _reorder(self, spec: schema.ReorderSpec) -> ops.Reorder:
+        parts = tuple(self.scope.size(size, self.where) for size in spec.parts)
+        groups = self.count({"groups": spec.groups})
+        order = tuple(group * len(parts) + part for part in spec.order for group in range(groups))
+        return ops.Reorder(spec.axis, parts * groups, order)
 
     def _shard(self, spec: int | schema.ShardSpec, mapping: Mapping, joined: list[int]) -> Shard:
         """`joined` has the sizes of the concatenated parts, which are cut one by one unless told otherwise."""
@@ -161,7 +168,7 @@ class MoveReader:
             units = size if part.units is None else self.scope.size(part.units, self.where)
             if size % units:
                 raise ValueError(f"a `shard` part of {size} is not made of {units} equal units")
-            parts.append(ShardPart(size, units, part.replicate))
+            parts.append(ShardPart(size, units, self.scope.holds(part.replicate, self.where)))
         if sum(part.size for part in parts) != total:
             raise ValueError(f"`shard` parts of {[part.size for part in parts]} do not make up {total}")
         return Shard(axis, tuple(parts))

@@ -123,6 +123,22 @@ class Constant(Node):
         return [f"constant {self.value:g}"]
 
 
+class Counting(Node):
+    """`first`, `first + step` and so on along the last axis."""
+
+    __slots__ = ("first", "step")
+
+    def __init__(self, first: float, step: int, shape: Shape, dtype: str) -> None:
+        self.first, self.step, self.shape, self.dtype = first, step, shape, dtype
+
+    def read(self, start: Shape, out: Array) -> None:
+        values = self.first + self.step * np.arange(start[-1], start[-1] + out.shape[-1])
+        out[...] = values.astype(numpy_dtype(self.dtype)).view(out.dtype)
+
+    def origin(self) -> list[str]:
+        return [f"counting from {self.first:g} by {self.step}"]
+
+
 class Derived(Node):
     """A node made from one other by a step that `label` names."""
 

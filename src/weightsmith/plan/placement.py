@@ -7,10 +7,7 @@ from msgspec import Struct
 from weightsmith.checkpoint.ranks import Parallelism, Rank
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.nodes import Node, join, moved, take
-from weightsmith.plan.sharding import Shard
-
-Replica = tuple[str, Node, Node]
-"""Where a copy is, in words; the copy; and what it must equal."""
+from weightsmith.plan.sharding import Promise, Shard, replica
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -37,29 +34,26 @@ class Placement(Struct, frozen=True, gc=False):
     def local_shape(self, shape: Shape, rank: Rank, split: Parallelism) -> Shape:
         if split.ep and self.experts is not None:
             return moved(shape, self.experts, len(_slots(shape[self.experts], rank, split)))
-        if self.shard:
-            return moved(shape, self.shard.axis, sum(part.size // part.pieces(split.tp) for part in self.shard.parts))
-        return shape
+        return self.shard.local_shape(shape, split.tp) if self.shard else shape
 
-    def joined(self, nodes: Sequence[Node], split: Parallelism) -> tuple[Node, list[Replica]]:
+    def joined(self, nodes: Sequence[Node], split: Parallelism) -> tuple[Node, list[Promise]]:
         """The whole tensor from its holders' pieces, and the copies that must agree."""
         whole, replicas = self._joined_in_stage(nodes[: split.tp], split)
         for place, rank in list(enumerate(self.holders(split)))[split.tp :]:
-            replicas.append((f"its replica{split.place(rank)}", nodes[place], nodes[rank.tensor]))
+            replicas.append(replica(split.place(rank), nodes[place], nodes[rank.tensor]))
         return whole, replicas
 
-    def _joined_in_stage(self, nodes: Sequence[Node], split: Parallelism) -> tuple[Node, list[Replica]]:
+    def _joined_in_stage(self, nodes: Sequence[Node], split: Parallelism) -> tuple[Node, list[Promise]]:
         if split.ep and (axis := self.experts) is not None:
             slots = join(nodes, axis)
             count = slots.shape[axis] - split.redundant_experts
             laps = [(lap, min(count, slots.shape[axis] - lap)) for lap in range(count, slots.shape[axis], count)]
-            spares = [("its spare experts", take(slots, axis, lap, n), take(slots, axis, 0, n)) for lap, n in laps]
+            equal = "its spare experts must equal the others"
+            spares = [(equal, take(slots, axis, lap, n), take(slots, axis, 0, n)) for lap, n in laps]
             return take(slots, axis, 0, count), spares
         if self.shard and len(nodes) > 1:
-            whole, copies = self.shard.merge(nodes)
-        else:
-            whole, copies = nodes[0], [(rank, nodes[rank], nodes[0]) for rank in range(1, len(nodes))]
-        return whole, [(f"its replica on rank {rank}", copy, original) for rank, copy, original in copies]
+            return self.shard.merge(nodes)
+        return nodes[0], [replica(f" on rank {rank}", nodes[rank], nodes[0]) for rank in range(1, len(nodes))]
 
 
 WHOLE = Placement()

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from weightsmith.plan.nodes import Node, join, take
+from weightsmith.checkpoint.tensors import Shape
+from weightsmith.plan.nodes import Constant, Node, join, moved, take
+
+Promise = tuple[str, Node, Node]
+"""What must hold, in words; a node; and what it must equal."""
+
+
+def replica(place: str, copy: Node, original: Node) -> Promise:
+    return f"its replica{place} must equal the others", copy, original
 
 
 class ShardPart(Struct, frozen=True):
@@ -25,6 +33,9 @@ class Shard(Struct, frozen=True):
     axis: int
     parts: tuple[ShardPart, ...]
 
+    def local_shape(self, shape: Shape, ranks: int) -> Shape:
+        return moved(shape, self.axis, sum(part.size // part.pieces(ranks) for part in self.parts))
+
     def cut(self, node: Node, rank: int, ranks: int) -> Node:
         slices, low = [], 0
         for part in self.parts:
@@ -34,8 +45,8 @@ class Shard(Struct, frozen=True):
             low += part.size
         return join(slices, self.axis)
 
-    def merge(self, nodes: Sequence[Node]) -> tuple[Node, list[tuple[int, Node, Node]]]:
-        """The whole tensor, and the (rank, replica, original) pairs that must be equal."""
+    def merge(self, nodes: Sequence[Node]) -> tuple[Node, list[Promise]]:
+        """The whole tensor, and what must hold for nothing to be lost."""
         ranks = len(nodes)
         slices, replicas, low = [], [], 0
         for part in self.parts:
@@ -46,6 +57,23 @@ class Shard(Struct, frozen=True):
                 if rank % (ranks // pieces) == 0:
                     slices.append(piece)
                 else:
-                    replicas.append((rank, piece, slices[-1]))
+                    replicas.append(replica(f" on rank {rank}", piece, slices[-1]))
             low += size
         return join(slices, self.axis), replicas
+
+
+class FirstRank(Shard, frozen=True):
+    """Whole on rank 0 and zero on the others: a bias that each rank adds before their results are summed."""
+
+    axis: int = 0
+    parts: tuple[ShardPart, ...] = ()
+
+    def local_shape(self, shape: Shape, ranks: int) -> Shape:
+        return shape
+
+    def cut(self, node: Node, rank: int, ranks: int) -> Node:
+        return Constant(0, node.shape, node.dtype) if rank else node
+
+    def merge(self, nodes: Sequence[Node]) -> tuple[Node, list[Promise]]:
+        zeros = Constant(0, nodes[0].shape, nodes[0].dtype)
+        return nodes[0], [(f"it must be zero on rank {rank}", nodes[rank], zeros) for rank in range(1, len(nodes))]

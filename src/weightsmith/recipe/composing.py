@@ -3,7 +3,7 @@
 Every rule keeps the file and line that it was written at.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import RECIPE_FORMAT, label_of
 from weightsmith.recipe.limits import MAX_RULES, MAX_YAML_DEPTH
 from weightsmith.recipe.parts import LAYOUT_FILE, BlockUse, FamilyFiles, LayoutFiles
+from weightsmith.recipe.renaming import Names, renamed
 from weightsmith.support.errors import InputError
 
 _INHERITED = ("files", "partial", "serve", "serve_options", "tensor_parallel", "quantized")
@@ -25,19 +26,20 @@ class NotInLayoutError(InputError):
     """The layout does not hold this family."""
 
 
-def compose(family: FamilyFiles, layout: LayoutFiles) -> tuple[Located, tuple[Path, ...]]:
-    """The recipe, and the files that it is made of."""
+def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True) -> tuple[Located, tuple[Path, ...]]:
+    """The recipe, and the files that it is made of. Without the engine's `exceptions`, it describes the whole source."""
     own = layout.documents[-1]
     only, needs = (holder[key] if (holder := layout.inherited(key)) else () for key in ("only", "needs"))
     if only and family.name not in only:
         raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(only)}")
-    inliner, overrides = _Inliner(family, layout), dict(layout.overrides(family))
+    overrides = dict(layout.overrides(family)) if exceptions else {}
+    inliner = _Inliner(family, layout, _merged("omit", overrides.values()))
     # Later ones win: an engine's exception goes before the family, and the family before the layout's fallback.
     parts = [*layout.documents, *family.documents, *overrides.values()]
     top = _Site().knowing(*parts)
     rules = [
         *inliner.rules_of([*overrides.values(), *layout.documents], top),
-        *inliner.rules_of(family.documents, replace(top, in_family=True)),
+        *_named(inliner.rules_of(family.documents, replace(top, in_family=True)), family, layout, overrides.values()),
         *_unchecked(family, layout),
         *_leftovers(own, layout),
     ]
@@ -65,6 +67,25 @@ def _header(family: FamilyFiles, layout: LayoutFiles) -> Located:
     if family.name in own.get("pipelined", ()):
         recipe["pipeline_parallel"] = True
     return recipe
+
+
+def _named(rules: list[Any], family: FamilyFiles, layout: LayoutFiles, overrides: Iterable[Located]) -> list[Any]:
+    """The family's rules under its own names and the engine's, in one form for each spelling."""
+    rules = _renamed(rules, layout, _merged("published", family.documents), _merged("held", overrides))
+    speller = next((document for document in reversed(family.documents) if "spellings" in document), None)
+    if speller is None or not speller["spellings"]:
+        return rules
+    forms = {form: _on_sides(rules, layout, names, {}) for form, names in speller["spellings"].items()}
+    return [speller.like({"forms": forms})]
+
+
+def _renamed(rules: list[Any], layout: LayoutFiles, published: Names, held: Names) -> list[Any]:
+    follows = (holder := layout.inherited("follows_published_names")) and holder["follows_published_names"]
+    return _on_sides(_on_sides(rules, layout, published, published if follows else {}), layout, {}, held)
+
+
+def _on_sides(rules: list[Any], layout: LayoutFiles, in_hf: Names, in_layout: Names) -> list[Any]:
+    return renamed(rules, in_layout, in_hf) if layout.ends[1] == HF else renamed(rules, in_hf, in_layout)
 
 
 def _merged(key: str, documents: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -102,8 +123,8 @@ class _Site(Struct, frozen=True):
 class _Inliner:
     """Replaces each `block` rule by a group that holds the layout's rules for it."""
 
-    def __init__(self, family: FamilyFiles, layout: LayoutFiles) -> None:
-        self.family, self.layout = family, layout
+    def __init__(self, family: FamilyFiles, layout: LayoutFiles, omissions: Mapping[str, Located]) -> None:
+        self.family, self.layout, self.omissions = family, layout, omissions
         self.blocks: dict[Path, Located] = {}
         self.used: set[str] = set()
         self.count = 0
@@ -140,6 +161,8 @@ class _Inliner:
 
     def _block(self, rule: Located, site: _Site) -> Located:
         use = validate(rule, BlockUse)
+        if use.held and site.in_family:
+            raise InputError(f"{rule.at('held')}: `held` would be true of one layout only; put it in its override")
         found = self.layout.block(use.block)
         if found is None:
             raise NotInLayoutError(
@@ -151,13 +174,16 @@ class _Inliner:
         towards_hf = self.layout.ends[1] == HF
         unset = {name: value for name, value in block.get("switches", {}).items() if name not in site.names}
         site = site.knowing(block)
-        rules: Sequence[Any]
-        if block.get("omit"):
-            if not use.under:
-                raise InputError(f"{rule.where}: {label_of(path)} omits this block, so it needs an `under` to drop")
-            rules = [block.like({"drop": "**", **({"side": "to"} if towards_hf else {}), "why": block["omit"]})]
-        else:
+        omission = block.like({"why": block["omit"]}) if block.get("omit") else self.omissions.get(use.block)
+        if omission and not use.under:
+            raise InputError(f"{rule.where}: {omission.file} omits this block, so it needs an `under` to drop")
+        rules: list[Any] = []
+        if not omission or omission.get("when", True) is not True:
             rules = [*self.rules_of([block], replace(site, in_family=False)), *self.rules_of([rule], site)]
+            rules = _renamed(rules, self.layout, use.published, use.held)
+        if omission:
+            kept = [omission.like({"when": f"not ({omission['when']})", "rules": rules})] if rules else []
+            rules = [omission.like({"drop": "**", **({"side": "to"} if towards_hf else {}), **omission}), *kept]
         names = (block.get("name", use.under), use.under) if towards_hf else (use.under, block.get("name", use.under))
         group = {
             "each": use.each,

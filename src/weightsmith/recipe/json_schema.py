@@ -12,6 +12,7 @@ _FILES = (
     schema.RecipeSpec,
     schema.PieceSpec,
     parts.FamilySpec,
+    parts.PartSpec,
     parts.LayoutSpec,
     parts.BlockSpec,
     parts.OverrideSpec,

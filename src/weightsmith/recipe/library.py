@@ -92,11 +92,11 @@ def require_family(config: Config) -> FamilyFiles:
     )
 
 
-def recipes_of(family: FamilyFiles) -> Iterator[Recipe]:
-    """The family in each bundled layout that holds it."""
+def recipes_of(family: FamilyFiles, *, exceptions: bool = True) -> Iterator[Recipe]:
+    """The family in each bundled layout that holds it; with the engine's `exceptions` for it, or as if it had none."""
     for folder in layout_folders():
         try:
-            yield _composed(family, read_layout(folder))
+            yield _composed(family, read_layout(folder), exceptions)
         except NotInLayoutError:
             continue
 
@@ -121,8 +121,8 @@ def replaced_digest(recipe: Recipe) -> str | None:
     return validate(read_file(file), PairSpec).replaces if recipe.bundled and file.is_file() else None
 
 
-def _composed(family: FamilyFiles, layout: LayoutFiles) -> Recipe:
-    document, files = compose(family, layout)
+def _composed(family: FamilyFiles, layout: LayoutFiles, exceptions: bool = True) -> Recipe:
+    document, files = compose(family, layout, exceptions=exceptions)
     bundled = family.paths[-1].parent == FAMILIES and layout.folders[-1].parent == LAYOUTS
     name = f"recipes/{family.name}-{layout.name}.yaml" if bundled else f"{label_of(family.paths[-1])} in {layout.name}"
     recipe = load_recipe(document, family.paths[-1])

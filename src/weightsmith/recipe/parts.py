@@ -15,21 +15,35 @@ from weightsmith.support.errors import InputError
 
 LAYOUT_FILE = "layout.yaml"
 FileName = Annotated[str, Meta(pattern=r"^[^\x00]{1,255}$")]
+BlockName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,60}(\.[A-Za-z0-9_]{1,60})?$")]
+Renames = dict[Text, str]
 
 
 class BlockUse(Strict, frozen=True, kw_only=True):
-    """One block of a family. `under` is its published name, and `rules` are the blocks inside it."""
+    """One block of a family. `under` is its published name, and `rules` are the blocks inside it.
 
-    block: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,60}(\.[A-Za-z0-9_]{1,60})?$")]
+    `published` and `held` rename what is inside, as those of a family and of an override do for the whole model.
+    """
+
+    block: BlockName
     each: dict[str, str | list[int | str]] = {}
     let: dict[str, Value] = {}
     when: Condition = True
     under: str = ""
+    published: Renames = {}
+    held: Renames = {}
     rules: list[Any] = []
 
 
-class OverrideSpec(Strict, frozen=True, kw_only=True):
-    """A layout's exceptions for one family."""
+class Omission(Strict, frozen=True, kw_only=True):
+    """Why the engine leaves a block of this family out, always or `when` a condition holds."""
+
+    why: Text
+    when: Condition = True
+
+
+class FileSpec(Strict, frozen=True, kw_only=True):
+    """What every file of a family or a layout may hold."""
 
     format: Literal[2]
     defaults: dict[str, Value] = {}
@@ -38,14 +52,28 @@ class OverrideSpec(Strict, frozen=True, kw_only=True):
     rules: list[Any] = []
 
 
-class FamilySpec(OverrideSpec, frozen=True, kw_only=True):
+class OverrideSpec(FileSpec, frozen=True, kw_only=True):
+    """A layout's exceptions for one family. `held` gives the engine's own names, and `omit` the blocks that it lacks."""
+
+    held: Renames = {}
+    omit: dict[BlockName, Omission] = {}
+
+
+class PartSpec(FileSpec, frozen=True, kw_only=True):
+    """What several families share. `published` gives their own names for usual ones, and `spellings` further ones."""
+
+    extends: FileName | list[FileName] = []
+    published: Renames = {}
+    spellings: dict[Text, Renames] = {}
+
+
+class FamilySpec(PartSpec, frozen=True, kw_only=True):
     """A model's config defaults, sizes, blocks and published names."""
 
     architectures: Annotated[list[Text], Meta(min_length=1)]
-    extends: FileName = ""
 
 
-class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
+class BlockSpec(FileSpec, frozen=True, kw_only=True):
     """How a layout holds one kind of block: under `name`, if not the published one. `omit` says why it does not.
 
     `switches` are names that a family may set. Unlike `defaults`, no config key can. `quantized` adds to the
@@ -59,11 +87,12 @@ class BlockSpec(OverrideSpec, frozen=True, kw_only=True):
     quantized: QuantizedSpec = QuantizedSpec()
 
 
-class LayoutSpec(OverrideSpec, frozen=True, kw_only=True):
+class LayoutSpec(FileSpec, frozen=True, kw_only=True):
     """What holds for a whole layout. With `to: hf`, its blocks are written from the layout towards hf."""
 
     extends: FileName = ""
     to: Literal["hf"] | None = None
+    follows_published_names: bool = False
     only: list[Text] = []
     needs: list[Text] = []
     checked: dict[str, str] = {}
@@ -85,7 +114,7 @@ class PairSpec(Strict, frozen=True, kw_only=True):
     replaces: str = ""
 
 
-Spec = TypeVar("Spec", bound=OverrideSpec)
+Spec = TypeVar("Spec", bound=FileSpec)
 
 
 class FamilyFiles(Struct, frozen=True):
@@ -141,24 +170,35 @@ class LayoutFiles(Struct, frozen=True):
 
 
 def read_family(path: Path) -> FamilyFiles:
-    paths, documents = [path], [_checked(path, FamilySpec)]
-    while base := documents[0].get("extends"):
-        paths.insert(0, find_family(base, paths[0].parent, documents[0].at("extends")))
-        _check_depth(paths, documents[0])
-        documents.insert(0, _checked(paths[0], FamilySpec))
-    names = [name for path, document in zip(paths, documents, strict=True) for name in _names_of(path, document)]
-    return FamilyFiles(tuple(paths), tuple(documents), tuple(reversed(dict.fromkeys(reversed(names)))))
+    found: dict[Path, Located] = {}
+    _read_with_bases(_checked(path, FamilySpec), (path,), found)
+    names = [name for path, document in found.items() for name in _names_of(path, document)]
+    return FamilyFiles(tuple(found), tuple(found.values()), tuple(reversed(dict.fromkeys(reversed(names)))))
+
+
+def _read_with_bases(document: Located, trail: tuple[Path, ...], found: dict[Path, Located]) -> None:
+    """Adds the last file of `trail` after those that it extends. One that is extended twice counts once."""
+    _check_depth(trail, document)
+    bases = document.get("extends", [])
+    for base in [bases] if isinstance(bases, str) else bases:
+        path = find_family(base, trail[-1].parent, document.at("extends"))
+        if path not in found:
+            inner = read_file(path)
+            validate(inner, FamilySpec if "architectures" in inner else PartSpec)
+            _read_with_bases(inner, (*trail, path), found)
+    found[trail[-1]] = document
 
 
 def bundled_family_of(architecture: str) -> FamilyFiles | None:
     """Searching a file is much quicker than parsing it, and every conversion waits for this."""
-    mentioning = (path for path in family_paths() if architecture in path.read_text("utf-8"))
+    likeliest_first = sorted(family_paths(), key=lambda path: not architecture.lower().startswith(path.stem))
+    mentioning = (path for path in likeliest_first if architecture in path.read_text("utf-8"))
     return next((family for family in map(read_family, mentioning) if architecture in family.architectures), None)
 
 
 def _names_of(path: Path, document: Located) -> tuple[str, ...]:
     """An engine picks its code by the architecture, so its exceptions follow that, whatever a copy is called."""
-    twins = () if path.parent == FAMILIES else map(bundled_family_of, document["architectures"])
+    twins = () if path.parent == FAMILIES else map(bundled_family_of, document.get("architectures", ()))
     return next((twin.names for twin in twins if twin), (path.stem,))
 
 
@@ -179,8 +219,9 @@ def find_family(name: str, beside: Path, where: str) -> Path:
     """A bundled family by its name, or a file by its path from `beside`."""
     path = beside / name if name.endswith((".yaml", ".yml")) else FAMILIES / f"{name}.yaml"
     if not path.is_file():
-        known = ", ".join(path.stem for path in family_paths())
-        raise InputError(f"{where}: found no family {name}. Give the path of a .yaml file, or one of {known}.")
+        raise InputError(
+            f"{where}: found no family {name}. Give the path of a .yaml file, or a name from `weightsmith recipe list`."
+        )
     return path
 
 

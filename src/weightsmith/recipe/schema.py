@@ -19,11 +19,15 @@ class Strict(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class ReorderSpec(Strict, frozen=True, kw_only=True):
-    """Cuts an axis into `parts` of the sizes given, and joins them again in `order`."""
+    """Cuts an axis into `parts` of the sizes given, and joins them again in `order`.
+
+    With `groups`, the axis repeats those parts that often, and each part is gathered from every group.
+    """
 
     axis: Axis
     parts: Annotated[list[Size], Meta(min_length=2)]
     order: list[int]
+    groups: Size = 1
 
 
 class OpSpec(Strict, frozen=True, kw_only=True):
@@ -62,7 +66,7 @@ class ShardPartSpec(Strict, frozen=True, kw_only=True):
 
     size: Size | None = None
     units: Size | None = None
-    replicate: bool = False
+    replicate: Condition = False
 
 
 class ShardSpec(Strict, frozen=True, kw_only=True):
@@ -112,17 +116,18 @@ class Move(RuleSpec, frozen=True, kw_only=True):
         | Annotated[dict[str, Size | TargetSpec], Meta(min_length=1)]
         | None
     ) = field(name="to", default=None)
-    shard: Axis | ShardSpec | None = None
+    shard: Axis | ShardSpec | Literal["first"] | None = None
     optional: bool = False
     stored: str | None = None
     init: tuple[Number, Number] | None = None
 
 
 class Fill(RuleSpec, frozen=True, kw_only=True):
-    """A target that holds one constant."""
+    """A target that holds one constant, or that counts on from it by `step` along its last axis."""
 
     target: Text = field(name="to")
     fill: Number
+    step: int = 0
     shape: list[Size] = []
     dtype: str = "model"
 

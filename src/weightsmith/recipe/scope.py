@@ -32,6 +32,7 @@ class Scope:
         self.given: Mapping[str, Any] = {
             **CONSTANTS,
             "config": config.values if config else {},
+            "outer_config": config.raw if config else {},
             **builtins,
         }
         self.defined: dict[str, Any] = {}

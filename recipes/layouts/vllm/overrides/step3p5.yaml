@@ -4,7 +4,6 @@ defaults:
   rope_theta: 10000
   yarn_only_types: [full_attention, sliding_attention]
   use_rope_layers: []
-  num_nextn_predict_layers: 0
   norm_expert_weight: true
 let:
   router_in_float32: true

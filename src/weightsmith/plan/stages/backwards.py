@@ -10,7 +10,7 @@ from weightsmith.plan.expansion import Expansion, recipe_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.model import Assertion, Leg
-from weightsmith.plan.nodes import Constant, Node
+from weightsmith.plan.nodes import Node
 from weightsmith.plan.ops import Trim, cast
 from weightsmith.plan.outconfig import with_changes
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
@@ -95,9 +95,9 @@ def _promise(run: RuleRun, name: str, found: Node, expected: Node, meaning: str)
 def _check_constant(run: RuleRun, filled: Filled, split: Parallelism) -> None:
     if filled.name not in run.flow.tensors:
         return
-    message = f"{filled.name}: it must be {filled.value:g}, as the other layout has no place for it."
+    message = f"{filled.name}: it must {'count from' if filled.step else 'be'} {filled.value:g}, as the other layout has no place for it."
     for node in run.claims.claim(filled.name, filled.shape, filled.where, filled.placement, split) or ():
-        expected = Constant(filled.value, node.shape, node.dtype)
+        expected = filled.node(node.shape, node.dtype)
         run.account.assertions.append(Assertion(node, expected, filled.name, message, unset_is_equal=True))
 
 

@@ -5,7 +5,6 @@ from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.plan.forms import best_fit
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.model import Assertion, Leg
-from weightsmith.plan.nodes import Constant
 from weightsmith.plan.outconfig import without_quantization_settings
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.plan.stages.rules import RuleRun, grouped
@@ -28,8 +27,7 @@ def apply_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
         except ValueError as error:
             run.cannot_write(mapping, error)
     for filled in expansion.fills:
-        node = Constant(filled.value, filled.shape, filled.dtype)
-        run.write(filled.name, node, Traits(filled.where, True, filled.placement))
+        run.write(filled.name, filled.node(filled.shape, filled.dtype), Traits(filled.where, True, filled.placement))
     if last:
         planning.account.forms, planning.account.source_dtypes = dict(grouped(expansion.forms)), source_dtypes
         planning.account.serve_options = list(dict.fromkeys(expansion.serve_options))

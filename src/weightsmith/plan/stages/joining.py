@@ -18,9 +18,9 @@ def join_ranks(
     nodes = claims.claim(name, part.shape, mapping.where, placement, split, mapping.quantized)
     if nodes is None or len(nodes) == 1:
         return nodes[0] if nodes else None
-    whole, replicas = placement.joined(nodes, split)
-    for what, replica, original in replicas:
-        promised(replica, original, f"{what} must equal the others")
+    whole, promises = placement.joined(nodes, split)
+    for meaning, found, expected in promises:
+        promised(found, expected, meaning)
     return whole
 
 

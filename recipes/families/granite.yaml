@@ -1,0 +1,3 @@
+format: 2
+extends: llama
+architectures: [GraniteForCausalLM]

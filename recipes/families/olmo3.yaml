@@ -1,0 +1,3 @@
+format: 2
+extends: olmo2
+architectures: [Olmo3ForCausalLM]

@@ -1,0 +1,2 @@
+format: 2
+let: {tied_under_both_names: false}

@@ -1,0 +1,2 @@
+format: 2
+omit: the main model is written by --to vllm

@@ -1,0 +1,4 @@
+# One number that scales a layer's output.
+format: 2
+rules:
+  - {from: layer_scalar, shape: [1]}

@@ -1,0 +1,2 @@
+format: 2
+held: {model.layers: encoder_layer.layers, model: ""}

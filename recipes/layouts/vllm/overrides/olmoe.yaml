@@ -1,0 +1,2 @@
+format: 2
+let: {head_gains_are_whole: true, ranks_may_outnumber_experts: true}

@@ -1,0 +1,2 @@
+format: 2
+let: {ends_on_every_stage: true}

@@ -1,0 +1,2 @@
+format: 2
+let: {qkv_is_cut_plainly: true}

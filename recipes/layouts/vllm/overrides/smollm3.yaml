@@ -1,0 +1,2 @@
+format: 2
+let: {has_no_window: false}

@@ -1,0 +1,2 @@
+# Layer t of a tower.
+format: 2
