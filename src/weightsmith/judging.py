@@ -72,12 +72,13 @@ def verify(
             f"{checkpoint.location}: {reason}. Record a golden from the source's own code and give it as "
             "--golden FILE (see docs/porting-to-hf.md), or supply a binding with --plugin FILE."
         )
-    as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers"
+    layout = layout_of(checkpoint, layout)
+    as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers" and layout == HF
     loader = Loader(registry, chosen_device, trust_remote_code, as_format_1)
     request = Request(
         loader=loader,
         checkpoint=checkpoint,
-        layout=layout_of(checkpoint, layout),
+        layout=layout,
         split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
         golden=read,
         source=SourceFinder(loader, checkpoint, source, config),

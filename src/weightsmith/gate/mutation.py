@@ -16,6 +16,7 @@ from weightsmith.gate.faults.specimen import Damage, NotApplicable, Specimen
 from weightsmith.gate.results import Mutant
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
+from weightsmith.verification.baseline import NotCovered
 from weightsmith.verification.report import Report
 
 
@@ -78,8 +79,13 @@ class Mutator:
 
     def _verdict(self, folder: Path) -> Report:
         doubt = None
-        for golden in self.goldens:
-            report = self.verify(folder, golden=golden)
+        for place, golden in enumerate(self.goldens):
+            try:
+                report = self.verify(folder, golden=golden)
+            except NotCovered:  # As a main model's logits say nothing of its draft.
+                if place == 0:
+                    raise
+                continue
             if report.verdict == "fail":
                 return report
             if report.verdict != "pass":

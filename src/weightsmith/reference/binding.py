@@ -60,6 +60,12 @@ class Binding:
         """Whether the weights left out are no loss, as another folder holds them."""
         self.needs_rank_files = False
         """Whether its loader finds only files that are named for a rank."""
+        self.as_source = False
+        """Whether other folders will be held to this one."""
+        self.compared_as_stored: set[str] = set()
+        """Weights and tensors that a copy in the same layout has no need to bind, as unread ones are compared too."""
+        self.lacking: set[str] = set()
+        """Weights that are left out of a model which still runs. The outputs that need them are not compared."""
 
     @staticmethod
     def of(model: Model, config: Settings, checkpoint: Checkpoint, stated: Parallelism | None) -> "Binding":
@@ -75,7 +81,7 @@ class Binding:
 
     @property
     def tied(self) -> bool:
-        return bool(self.config.used.get("tie_word_embeddings"))
+        return bool(self.config.used.get("tie_word_embeddings")) if self.model.tied is None else self.model.tied
 
     @property
     def engine(self) -> bool:
@@ -132,6 +138,22 @@ class Binding:
         self.assemblies = {
             moved(name): replace(each, sources=list(map(moved, each.sources))) for name, each in self.assemblies.items()
         }
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Apply these regular expressions and replacements, in turn, to every stored name."""
+
+        def renamed(name: str) -> str:
+            for old, new in names.items():
+                name = re.sub(old, new, name, count=1)
+            return name
+
+        for stored in list(self.tensors()) if names else ():
+            self.put(replace(stored, name=renamed(stored.name)))
+        self.buffers = [replace(buffer, name=renamed(buffer.name)) for buffer in self.buffers]
+
+    def do_without(self, names: Iterable[str]) -> None:
+        self.lacking.update(absent := list(names))
+        self.leave_out(absent)
 
     def leave_out(self, names: Iterable[str]) -> None:
         """These weights are not in this layout; steps that need them are not run."""

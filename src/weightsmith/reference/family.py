@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from weightsmith.reference.binding import Layout
+from weightsmith.reference.binding import Binding, Layout
 from weightsmith.reference.model import Model
 from weightsmith.reference.programs.program import Program
 from weightsmith.reference.programs.steps import programs_of
@@ -23,7 +23,7 @@ class Family:
     transformers: bool = False
     """Whether transformers has this family, so that it can record the golden."""
     origin: str = BUNDLED
-    programs: Callable[[Model], Sequence[Program]] = programs_of
+    programs: Callable[[Binding], Sequence[Program]] = lambda binding: programs_of(binding.model)
     streamed: bool = False
     """Whether the equations are transformers' own, or the checkpoint's."""
 

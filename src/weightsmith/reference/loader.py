@@ -43,6 +43,7 @@ class Loader:
     trust_remote_code: bool = False
     as_format_1: bool = False
     """Whether transformers' models get the weights and blocks that a golden of format 1 has for them."""
+    as_source: bool = False
 
     def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
         """`split` is None where nothing states how the experts are placed."""
@@ -61,7 +62,7 @@ class Loader:
     def _load(self, checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Subject:
         if not family.streamed:  # transformers reads the config for itself.
             checkpoint.config.values.require_sound()
-        binding = bind(checkpoint, family, layout, split)
+        binding = bind(checkpoint, family, layout, split, self.as_source)
         _check_split(checkpoint, layout, binding)
         scheme = read_quantization(checkpoint.config)
         quantized = bind_quantized(binding, scheme) if scheme else {}
@@ -72,7 +73,7 @@ class Loader:
         if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
             problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, _LOST, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
-        subject = Subject(checkpoint, layout, family, binding, reader, problems, family.programs(binding.model))
+        subject = Subject(checkpoint, layout, family, binding, reader, problems, family.programs(binding))
         if not subject.programs:
             raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
         return _with(subject, *scheme_problems(subject, scheme), *homeless) if scheme else subject
@@ -86,7 +87,7 @@ class Loader:
         else:
             names = [stored.name_of(0) for stored in bind(checkpoint, family, layout, split).tensors()]
             checkpoint = align_names(checkpoint, names)
-        return self._open(checkpoint, family, layout, split)
+        return replace(self, as_source=True)._open(checkpoint, family, layout, split)
 
     def by_transformers(self, checkpoint: Checkpoint) -> Subject:
         """An `hf` checkpoint as transformers runs it, whatever equations we have for it."""
@@ -96,8 +97,9 @@ class Loader:
         from weightsmith.reference.streaming.family import streamed_family  # It imports transformers.
 
         architecture = checkpoint.config.architecture
-        layouts, binder = self.registry.bindings.get(architecture, {}), self.registry.binders.get(architecture)
-        family = streamed_family(checkpoint, layouts, self.trust_remote_code, self.as_format_1)
+        layouts, binder = self.registry.streamed_layouts(architecture), self.registry.binders.get(architecture)
+        anatomy = None if self.as_format_1 else self.registry.anatomies.get(architecture)
+        family = streamed_family(checkpoint, layouts, anatomy, self.trust_remote_code, self.as_format_1)
         return replace(family, origin=f"{family.origin} with {binder}") if binder else family
 
     def under(self, subject: Subject, config: Config) -> Subject:
@@ -114,7 +116,7 @@ class Loader:
         family = self.registry.families.get(architecture)
         if family and layout in family.layouts:
             return family
-        others = [HF, *self.registry.bindings.get(architecture, ())]
+        others = [HF, *self.registry.streamed_layouts(architecture)]
         if layout in others:
             return self.streamed(checkpoint)
         known = f" (it has {', '.join(family.layouts if family else others)})"
@@ -138,10 +140,13 @@ def _with(subject: Subject, *problems: Problem) -> Subject:
     return replace(subject, problems=[*problems, *subject.problems])
 
 
-def bind(checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Binding:
+def bind(
+    checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None, as_source: bool = False
+) -> Binding:
     config = Settings(checkpoint.config)
     with blaming_plugins(family):
         binding = Binding.of(family.build(config), config, checkpoint, split)
+        binding.as_source = as_source
         family.layouts[layout](binding)
     return binding
 

@@ -77,6 +77,8 @@ class Model:
     """The attention windows in keys, so that a report can say which the input was too short for."""
     blocks: list[Block] = field(default_factory=list)
     """Every step, even one that a family takes out of `steps` so that its weights are checked and not run."""
+    tied: bool | None = field(default=None, kw_only=True)
+    """Whether the head is the embedding; None where `tie_word_embeddings` says."""
     _unowned: list[Weight] = field(default_factory=list)
 
     def weight(

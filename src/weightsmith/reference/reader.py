@@ -47,7 +47,7 @@ class Rounding:
         target = self.target.get(weight.name, source)
         if self.dtype is None or self.spares(weight):
             return source.decode(values)
-        if (source.offset, source.logarithm) != (target.offset, target.logarithm):
+        if source.arithmetic != target.arithmetic:
             values = target.encode(source.decode(values))
         return target.decode(values.to(torch_dtype(self.dtype)).float())
 

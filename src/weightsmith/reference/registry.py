@@ -13,6 +13,7 @@ from typing import Any
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference import families, layouts
+from weightsmith.reference.anatomy.pieces import Anatomy
 from weightsmith.reference.binding import Binding, Layout
 from weightsmith.reference.by_role import BundledLayout
 from weightsmith.reference.family import BUNDLED, Family
@@ -33,6 +34,9 @@ class Registry:
             architecture: _in_layouts(architecture, family, bundled)
             for architecture, family in _gathered(families, "FAMILIES").items()
         }
+        self.anatomies: dict[str, Anatomy] = _gathered(families, "ANATOMIES")
+        """Of the models that transformers runs, those that the bundled layouts can hold."""
+        self._general = {name: each.bind for name, each in bundled.items() if not each.only and name != HF}
         self.bindings: dict[str, dict[str, Layout]] = {}
         """Plugins' layouts for the models that transformers runs, by architecture."""
         self.binders: dict[str, str] = {}
@@ -69,7 +73,11 @@ class Registry:
     def has_layout(self, architecture: str, name: str) -> bool:
         """Whether there is a binding for it. Every model has one for `hf`."""
         family = self.families.get(architecture)
-        return name in (HF, *(family.layouts if family else ()), *self.bindings.get(architecture, ()))
+        return name in (HF, *(family.layouts if family else ()), *self.streamed_layouts(architecture))
+
+    def streamed_layouts(self, architecture: str) -> dict[str, Layout]:
+        """Those besides `hf` in which transformers' code can be run."""
+        return {**(self._general if architecture in self.anatomies else {}), **self.bindings.get(architecture, {})}
 
     def _run_plugin(self, name: str, load: Callable[[], Any]) -> None:
         self._origin = f"plugin {Path(name).name}"
@@ -107,7 +115,7 @@ def _gathered(package: ModuleType, table: str) -> dict[str, Any]:
     """The entries of one table, from every module of a package: adding a file is all that it takes."""
     names = [found.name for found in pkgutil.iter_modules(package.__path__) if not found.name.startswith("_")]
     modules = (importlib.import_module(f"{package.__name__}.{name}") for name in names)
-    return {name: entry for module in modules for name, entry in getattr(module, table).items()}
+    return {name: entry for module in modules for name, entry in getattr(module, table, {}).items()}
 
 
 def _in_layouts(architecture: str, family: Family, bundled: Mapping[str, BundledLayout]) -> Family:

@@ -10,6 +10,10 @@ from weightsmith.checkpoint.tensors import MemoryStore, StoredTensor
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Weight
 
+_NEAR_ROWS = 256
+"""Reordered rows that lie no further apart are read in one go."""
+_TURNED_ROWS = 512
+
 
 def torch_dtype(dtype: str) -> torch.dtype:
     found: torch.dtype = getattr(torch, LONG_NAME[dtype])
@@ -35,25 +39,48 @@ class Storage:
         """Is told each tensor and expert that is about to be read."""
         self._staging = torch.empty(0, dtype=torch.uint8)
         self._arranged: tuple[StoredTensor, Tensor] | None = None
+        self._turned: tuple[tuple[Stored, int], Tensor] | None = None
 
     def fill(self, out: Tensor, stored: Stored, part: Weight, expert: int, start: int) -> None:
         """Write the part's rows from `start` into `out`, joining the ranks' pieces."""
         if self.before_read:
             self.before_read(stored, expert)
-        ranks, stop = stored.over(len(self.ranks)), start + len(out)
-        first, height = stored.first_row(part, ranks), stored.local_rows(part, ranks)
-        if stored.order is not None:
-            wanted = stored.order[first + start : first + stop]
-            low, high = int(wanted.min()), int(wanted.max()) + 1
-            out.copy_(self.local(stored, 0, expert, low, high).float()[wanted - low])
-        elif part.split == "columns":
-            for rank, columns in enumerate(out.chunk(ranks, 1)):
-                columns.copy_(self.local(stored, rank, expert, first + start, first + stop))
-        else:
-            for piece in range(start // height, (stop - 1) // height + 1):
-                low, high = max(start, piece * height), min(stop, (piece + 1) * height)
-                rank, shift = piece * ranks // part.pieces(ranks), first - piece * height
-                out[low - start : high - start] = self.local(stored, rank, expert, low + shift, high + shift)
+        if stored.transposed:
+            out.copy_(self._whole(stored, expert)[:, start : start + len(out)].T)
+            return
+        first = stored.first_row(part) + start
+        if stored.order is None:
+            self._join(out, stored, expert, first)
+            return
+        wanted, places = stored.order[first : first + len(out)].sort()
+        ends = ((wanted.diff() > _NEAR_ROWS).nonzero().flatten() + 1).tolist()
+        for near, place in zip(wanted.tensor_split(ends), places.tensor_split(ends), strict=True):
+            rows = out.new_empty(int(near[-1] - near[0]) + 1, out.shape[1])
+            self._join(rows, stored, expert, int(near[0]))
+            out[place] = rows[near - near[0]]
+
+    def _join(self, out: Tensor, stored: Stored, expert: int, start: int) -> None:
+        """Write the rows from `start` of the tensor as a single rank would hold it."""
+        ranks = stored.over(len(self.ranks))
+        for weight, first, local_start, height in stored.bands(len(self.ranks)):
+            low, high = max(start - first, 0), min(start + len(out) - first, weight.rows)
+            for piece in range(low // height, (high - 1) // height + 1) if low < high else ():
+                top, bottom = max(low, piece * height), min(high, (piece + 1) * height)
+                rows, shift = out[first + top - start : first + bottom - start], local_start - piece * height
+                shares = rows.chunk(ranks, 1) if weight.split == "columns" else [rows]
+                for rank, share in enumerate(shares, piece * ranks // weight.pieces(ranks)):
+                    share.copy_(self.local(stored, rank, expert, top + shift, bottom + shift))
+
+    def _whole(self, stored: Stored, expert: int) -> Tensor:
+        """Only the latest is kept: a weight's slices are read one after another."""
+        if self._turned is None or self._turned[0] != (stored, expert):
+            self._turned, dtypes = None, {rank[stored.name_of(expert)].dtype for rank in self.ranks}
+            dtype = torch_dtype(dtypes.pop()) if len(dtypes) == 1 else torch.float32
+            whole = torch.empty(stored.local_size(1), dtype=dtype, device=self.device)
+            for start in range(0, len(whole), _TURNED_ROWS):
+                self._join(whole[start : start + _TURNED_ROWS], stored, expert, start)
+            self._turned = (stored, expert), whole
+        return self._turned[1]
 
     def local(self, stored: Stored, rank: int, expert: int, start: int, stop: int) -> Tensor:
         """Rows of one rank's tensor, in the stored dtype. Valid until the next call."""

@@ -16,7 +16,7 @@ from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.placement import Gathered
 from weightsmith.reference.renames import pair_by_name
 from weightsmith.reference.storage import Storage, in_memory, read_tensor
-from weightsmith.reference.stored import Buffer, Stored
+from weightsmith.reference.stored import Band, Buffer, Stored
 from weightsmith.reference.weight import Weight
 
 NOT_IN_LAYOUT = "is not part of this layout for this config, so it would be refused or ignored"
@@ -82,7 +82,8 @@ class _Inspector:
         found = [problem for name in stored.names() for problem in self._header_problems(stored, name)]
         if any(problem.unreadable for problem in found):
             return found
-        value_problem = self._unequal_replicas(stored) or (None if found else self._dirty_padding(stored))
+        value_problem = self._unequal_replicas(stored) or self._added_twice(stored)
+        value_problem = value_problem or (None if found else self._dirty_padding(stored))
         return [*found, value_problem] if value_problem else found
 
     def buffer_problems(self, buffer: Buffer) -> Iterator[Problem]:
@@ -94,13 +95,13 @@ class _Inspector:
             if tensor.shape != buffer.shape:
                 yield Problem(name, Mistake.SHAPE, f"has shape {list(tensor.shape)}, expected {list(buffer.shape)}")
             elif tensor.dtype not in buffer.dtypes:
-                yield Problem(name, Mistake.DTYPE, f"is {LONG_NAME[tensor.dtype]}, expected float32")
-            elif buffer.value is not None and (values := read_tensor(tensor).float()).ne(buffer.value).any():
-                yield Problem(name, Mistake.BUFFER, f"holds {values.flatten()[0]:g}, expected {buffer.value:g}")
+                yield Problem(name, Mistake.DTYPE, f"is {LONG_NAME[tensor.dtype]}, expected {_wanted(buffer.dtypes)}")
+            else:
+                yield from _wrong_value(buffer, tensor)
 
     def _header_problems(self, stored: Stored, name: str) -> Iterator[Problem]:
         count = stored.over(len(self.ranks))
-        if not all(_divides(stored, part, count) for part in stored.parts):
+        if not all(_divides(weight, count) for weight in stored.stand_ins):
             yield Problem(name, Mistake.RANK_COUNT, f"cannot be split over {count} ranks", unreadable=True)
             return
         shape = stored.local_shape(count)
@@ -112,8 +113,7 @@ class _Inspector:
         for index, rank in enumerate(self.ranks[:count]):
             tensor, where = rank[name], f" on rank {index}" if count > 1 else ""
             if tensor.dtype not in stored.dtypes:
-                wanted = LONG_NAME[stored.dtypes[0]] if len(stored.dtypes) == 1 else "a float of 16 bits or more"
-                found = f"is {LONG_NAME[tensor.dtype]}{where}, expected {wanted}"
+                found = f"is {LONG_NAME[tensor.dtype]}{where}, expected {_wanted(stored.dtypes)}"
                 yield Problem(name, Mistake.DTYPE, found, unreadable=True)
             elif tensor.shape != shape:
                 yield self._misshapen(stored, rank, name, shape, where)
@@ -143,44 +143,73 @@ class _Inspector:
         return Problem(name, Mistake.SHAPE, found, unreadable=True)
 
     def _unequal_replicas(self, stored: Stored) -> Problem | None:
-        count = stored.over(len(self.ranks))
-        for part in stored.parts:
-            group = count // part.pieces(count)
-            for rank in (rank for rank in range(count) if rank % group):
-                pairs = zip(self._rows(stored, part, rank - rank % group), self._rows(stored, part, rank), strict=True)
-                if not all(same_values(*pair) for pair in pairs):
-                    found = f"differs between ranks {rank - rank % group} and {rank}, which must hold the same values"
-                    return Problem(stored.name_of(0), Mistake.REPLICAS_DIFFER, found)
+        count, bands = stored.over(len(self.ranks)), stored.bands(len(self.ranks))
+        for band in bands:
+            group = 1 if band.weight.split == "first rank" else count // band.weight.pieces(count)
+            original = next(other for other in bands if other.weight is band.weight)
+            for rank in range(count):
+                first = rank - rank % group
+                if (band is original and rank == first) or self._same(stored, (original, first), (band, rank)):
+                    continue
+                found = f"differs between ranks {first} and {rank}, which must hold the same values"
+                if band is not original:
+                    found = f"must hold {band.weight.name} twice, and its rows from {band.local_start} on differ"
+                return Problem(stored.name_of(0), Mistake.REPLICAS_DIFFER, found)
         return None
 
-    def _rows(self, stored: Stored, part: Weight, rank: int) -> Iterator[StoredTensor]:
-        """What one rank holds of a part, expert by expert."""
-        count = len(self.ranks)
-        height, width = stored.local_size(count)
-        for expert in range(part.copies):
+    def _same(self, stored: Stored, one: tuple[Band, int], other: tuple[Band, int]) -> bool:
+        return all(
+            same_values(*pair) for pair in zip(self._rows(stored, *one), self._rows(stored, *other), strict=True)
+        )
+
+    def _rows(self, stored: Stored, band: Band, rank: int) -> Iterator[StoredTensor]:
+        """What one rank holds of a band, expert by expert."""
+        height, width = stored.local_size(len(self.ranks))
+        for expert in range(band.weight.copies):
             tensor = self.ranks[rank][stored.name_of(expert)]
             if stored.arrange is not None:  # Its rows are not the part's, so all of it is compared, once.
                 yield from [tensor] if stored.per_expert or not expert else []
                 continue
-            row = stored.first_row(part, count) + (0 if stored.per_expert else expert * height)
+            row = band.local_start + (0 if stored.per_expert else expert * height)
             start = tensor.start + row * width * ITEMSIZE[tensor.dtype]
-            yield structs.replace(tensor, shape=(stored.local_rows(part, count), width), start=start)
+            yield structs.replace(tensor, shape=(band.local_rows, width), start=start)
+
+    def _added_twice(self, stored: Stored) -> Problem | None:
+        for rank in range(1, stored.over(len(self.ranks))) if stored.stand_ins[0].split == "first rank" else ():
+            if read_tensor(self.ranks[rank][stored.name]).float().any():
+                found = f"is not zero on rank {rank}: the ranks' results are summed, so only the first may add it"
+                return Problem(stored.name, Mistake.TP_SPLIT, found)
+        return None
 
     def _dirty_padding(self, stored: Stored) -> Problem | None:
         if not (stored.rows and stored.zero_padding):
             return None
-        count = len(self.ranks)
-        for part in stored.parts:
-            height = stored.local_rows(part, count)
-            for rank in range(count):
-                start = max(part.rows - rank * height, 0)
-                if start < height and self.storage.local(stored, rank, 0, start, height).float().any():
+        for part, band in zip(stored.parts, stored.bands(len(self.ranks)), strict=True):
+            for rank in range(len(self.ranks)):
+                start = max(part.rows - rank * band.local_rows, 0)
+                if (
+                    start < band.local_rows
+                    and self.storage.local(stored, rank, 0, start, band.local_rows).float().any()
+                ):
                     return Problem(stored.name, Mistake.PADDING, f"has non-zero padding after row {part.rows - 1}")
         return None
 
 
-def _divides(stored: Stored, part: Weight, ranks: int) -> bool:
-    pieces = part.pieces(ranks)
-    if part.split == "columns":
-        return part.columns % pieces == 0
-    return (stored.rows or part.rows) % pieces == 0 and part.heads % pieces == 0 and ranks % pieces == 0
+def _divides(weight: Weight, ranks: int) -> bool:
+    pieces = weight.pieces(ranks)
+    if weight.split == "columns":
+        return weight.columns % pieces == 0
+    return weight.rows % pieces == 0 and weight.heads % pieces == 0 and ranks % pieces == 0
+
+
+def _wrong_value(buffer: Buffer, tensor: StoredTensor) -> Iterator[Problem]:
+    if buffer.value is None:
+        return
+    values = read_tensor(tensor).double().flatten()
+    expected = buffer.value + torch.arange(len(values)) * buffer.counts
+    for place in values.ne(expected).nonzero().flatten()[:1].tolist():
+        yield Problem(buffer.name, Mistake.BUFFER, f"holds {values[place]:g}, expected {expected[place]:g}")
+
+
+def _wanted(dtypes: tuple[str, ...]) -> str:
+    return LONG_NAME[dtypes[0]] if len(dtypes) == 1 else "a float of 16 bits or more"

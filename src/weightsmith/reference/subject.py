@@ -47,6 +47,11 @@ class Subject:
         """False for a folder that is served beside the main model, whose config and tokenizer it shares."""
         return self.programs[0] is self.main
 
+    @property
+    def runs(self) -> bool:
+        """False where there are equations for nothing that it holds."""
+        return bool(self.programs[0].output)
+
     @cached_property
     def blocks(self) -> list[Block]:
         return [block for program in self.programs for block in program.blocks]
@@ -70,7 +75,7 @@ class Subject:
         known = {name for each in held for name in each.names()} | binding.copies.keys()
         known |= {name for assembly in binding.assemblies.values() for name in assembly.sources}
         known |= {problem.tensor for problem in self.problems if problem.mistake is not Mistake.EXTRA}
-        others = (name for name in self.checkpoint.tensors if name not in known)
+        others = (name for name in self.checkpoint.tensors if name not in known or name in binding.compared_as_stored)
         return [name for name in others if name in binding.constants or not is_leftover(name)]
 
     def tolerates(self, name: str) -> bool:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-Split = Literal["rows", "columns", "shared heads"] | None
-"""How tensor parallelism cuts a weight. Shared heads are rows that are copied once ranks outnumber heads."""
+Split = Literal["rows", "columns", "shared heads", "first rank"] | None
+"""How tensor parallelism cuts a weight. Shared heads are rows that are copied once ranks outnumber heads. What the
+first rank holds is zero on the others, as their results are summed."""
 
 EMBEDDING_ROLE, HEAD_ROLE = "vocabulary.embedding", "vocabulary.head"
 
@@ -41,6 +42,12 @@ class Weight:
     """The kind of block and the member, as in `attention.q`. Bundled layouts go by it."""
     component: Component | None = None
     component_of: str = ""
+    within: str = ""
+    """The module that its role refers to, where one block may have several of a kind."""
+    runs: "tuple[Weight, ...]" = ()
+    """For a weight that is published fused: stand-ins for the projections whose rows it holds."""
+    groups: int = 1
+    """The runs are dealt into this many groups, each with its share of every run."""
 
     @property
     def owner(self) -> str:
@@ -59,8 +66,12 @@ class Weight:
     def copies(self) -> int:
         return self.experts or 1
 
+    def run(self, name: str, rows: int, split: Split = "rows", heads: int = 0, rotary: int = 0) -> "Weight":
+        """A stand-in for some of its rows."""
+        return Weight(f"{self.name}.{name}", (rows, *self.shape[1:]), split, heads, self.experts, rotary)
+
     def pieces(self, ranks: int) -> int:
         """How many different pieces `ranks` ranks hold."""
-        if self.split is None:
+        if self.split in (None, "first rank"):
             return 1
         return min(ranks, self.heads) if self.split == "shared heads" else ranks

@@ -19,6 +19,12 @@ from weightsmith.verification.golden.outside import STATE, OutsideGolden, for_an
 from weightsmith.verification.golden.recorded import Facts, IntendedCast, RecordedGolden
 from weightsmith.verification.tolerances import Tolerances
 
+_RECORD = "Record it from the source."
+
+
+class NotCovered(InputError):
+    """A golden says nothing of the part of the model that a folder holds."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
@@ -100,9 +106,12 @@ def baseline_for(golden: Golden, subject: Subject) -> Baseline:
     """Raises InputError for a golden that is another model's, or has nothing to check this folder with."""
     baseline = _of_recorded(golden, subject) if isinstance(golden, RecordedGolden) else _of_outside(golden, subject)
     first = subject.programs[0]
-    if not baseline.covers(first) or any(name not in baseline.inputs for name in first.needs):
+    if not subject.runs:
+        if not (baseline.facts and any(w.name in baseline.facts.weights for w in first.blocks[0].own)):
+            raise NotCovered(f"{golden.name}: has no weights of the draft model to check this folder with. {_RECORD}")
+    elif not baseline.covers(first) or any(name not in baseline.inputs for name in first.needs):
         wanted = " and ".join([first.output, *first.needs])
-        raise InputError(f"{golden.name}: has no {wanted} to check this folder with. Record it from the source.")
+        raise NotCovered(f"{golden.name}: has no {wanted} to check this folder with. {_RECORD}")
     if not subject.family.streamed:  # Other code checks its inputs as it runs.
         _check_sizes(baseline, subject)
     return baseline
@@ -141,7 +150,7 @@ def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
             unread=facts.others,
             warnings=golden.warnings,
         )
-    warning = "only the logits were compared: record the golden with the same --plugin to check every weight."
+    warning = "only the logits were compared: record the golden again, with any --plugin, to check every weight."
     logits = golden.sketches.get("".join(facts.steps[-1:]))
     expected = {subject.main.blocks[-1].key: logits} if logits else {}
     warnings = (*golden.warnings, warning)

@@ -79,7 +79,7 @@ class Comparison:
             name
             for name, own in subject.binding.stored.items()
             for other in (each.get(name, own) for each in others)
-            if (own.offset, own.logarithm) != (other.offset, other.logarithm)
+            if own.arithmetic != other.arithmetic
         }
 
     @cached_property

@@ -114,9 +114,11 @@ def recorded_config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
 def _difference(subject: Subject, facts: Facts) -> str | None:
     """How the model's geometry differs from the golden's, if it does."""
     blocks = [block.key for block in subject.main.blocks]
-    if len(blocks) != len(facts.steps):
-        return f"it has {len(facts.steps)} blocks, and this model has {len(blocks)}"
-    for theirs, ours in zip(facts.steps, blocks, strict=True):
+    lacking = {block.key for block in subject.model.blocks if any(w.name in subject.binding.lacking for w in block.own)}
+    steps = [key for key in facts.steps if key in blocks or key not in lacking]
+    if len(blocks) != len(steps):
+        return f"it has {len(steps)} blocks, and this model has {len(blocks)}"
+    for theirs, ours in zip(steps, blocks, strict=True):
         if theirs != ours:
             return f"it has the block {theirs} where this model has {ours}"
     for name, weight in reshaped(subject, facts).items():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from weightsmith.support.folding import spans
+from weightsmith.support.folding import spans, summary
 from weightsmith.support.text import listing
 from weightsmith.verification.baseline import further_key
 from weightsmith.verification.comparison import Comparison
@@ -34,7 +34,9 @@ def proves(lead: Comparison, fullest: Comparison) -> Iterator[str]:
         )
     else:
         yield "The outputs agree on this input; the golden holds no weights."
-    if lead.baseline.facts and lead.baseline.oracle.startswith(lead.subject.family.origin):
+    if not lead.subject.runs:
+        yield "The draft was judged by its weights alone: it was not run, as the reference has no equations for it."
+    elif lead.baseline.facts and lead.baseline.oracle.startswith(lead.subject.family.origin):
         yield "The same code ran both sides: this shows a faithful copy, and not that its equations are right."
 
 
@@ -49,6 +51,7 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
     if baseline.facts and baseline.facts.format == 1:
         yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"
     yield from _unreached(comparison)
+    yield from _unrun(comparison)
     if baseline.fingerprints:
         recorded = {subject.stored(w).name for w in subject.weights if w.name in baseline.fingerprints}
         if others := [w for w in subject.weights if w.name in read and subject.stored(w).name not in recorded]:
@@ -61,6 +64,16 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
         if window >= positions:
             yield f"the attention window of {window} keys, as the input has only {positions} tokens"
     yield "config values that this input barely feels (epsilons, clamps, long-range RoPE) or that no equation reads"
+
+
+def _unrun(comparison: Comparison) -> Iterator[str]:
+    subject, ran = comparison.subject, {measure.block.key for measure in comparison.observation.measures}
+    held = (block for block in subject.model.blocks if block.own and block.own[0].name in subject.binding.stored)
+    drafts = {block.layer or 0 for block in held if block.draft and block.key not in ran}
+    if drafts and comparison.baseline.fingerprints and not subject.stands_alone:
+        yield f"the equations of draft layer {spans(drafts)}, which was judged by its weights alone"
+    if lacking := [name for name in subject.model.weights if name in subject.binding.lacking]:
+        yield f"{summary(lacking, 2)}, which this folder does without"
 
 
 def _unreached(comparison: Comparison) -> Iterator[str]:

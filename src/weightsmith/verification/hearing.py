@@ -7,8 +7,9 @@ from functools import cached_property
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
+from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
-from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.baseline import Baseline, NotCovered
 from weightsmith.verification.casts import as_recorded, is_unrecorded, kept_by_an_export, rounded, wider_than
 from weightsmith.verification.checks.catalogue import Checked, check_all
 from weightsmith.verification.comparison import compare
@@ -31,6 +32,11 @@ _TWO_STEPS_FOR_WAIVERS = (
     "logits cannot tell a waived change from a fault, so the source was checked against the golden, and the "
     "folder against the source."
 )
+_MAIN_MODEL_ONLY = (
+    "the golden says nothing of the draft model, so the source was checked against the golden, and the folder "
+    "against the source."
+)
+_UNVOUCHED = "the golden says nothing of the draft model, and the source, which does, does not pass that golden."
 _OWN_SOURCE = "the folder is its own source, which is no evidence. Give a golden, or the checkpoint that it came from."
 
 
@@ -86,18 +92,34 @@ class Examiner:
     progress: Progress
 
     def against_source(self, prompt: str | None, tokens: int | Sequence[int] | None) -> Hearing:
-        source = self.source.required
-        chosen = choose_input(source, prompt, tokens, self.loader.trust_remote_code)
+        source, trusted = self.source.required, self.loader.trust_remote_code
+        if not self.subject.stands_alone and len(source.programs) < len(source.all_programs):
+            raise InputError(
+                f"{source.checkpoint.location}: lacks some of the draft layers' tensors that its config announces, "
+                f"so it cannot be the source of {self.subject.checkpoint.location}."
+            )
+        chosen = choose_input(source, prompt, tokens, trusted) if self.subject.runs else Input({})
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
         if not same_weights(source.checkpoint, self.subject.checkpoint):
             return hearing
         return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_OWN_SOURCE), *hearing.results])
 
     def against_golden(self, golden: Golden) -> Hearing:
+        try:
+            return self._against_every_run(golden)
+        except NotCovered:
+            if self.subject.stands_alone or not (source := self.source.if_there):
+                raise
+        hearing = self.against_source(None, None)
+        source = as_recorded(source, golden.facts.cast if isinstance(golden, RecordedGolden) else None)
+        if _passes_as_source([result for run in _runs(golden, source) for result in self._check(source, run).results]):
+            return hearing.warned(_MAIN_MODEL_ONLY)
+        return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_UNVOUCHED), *hearing.results])
+
+    def _against_every_run(self, golden: Golden) -> Hearing:
         """Where it holds several runs, all count. The first to fail is described, or else the one that reads most."""
-        several = isinstance(golden, OutsideGolden) and self.subject.family.streamed
         hearings = []
-        for run in golden.runs(self.subject.main.takes) if several and isinstance(golden, OutsideGolden) else [golden]:
+        for run in _runs(golden, self.subject):
             hearings.append(self._against_run(run))
             if decide(hearings[-1].results) == "fail":
                 return hearings[-1]
@@ -147,9 +169,7 @@ class Examiner:
         second = self._through(source, direct.lead.comparison.baseline)
         if decide(second.results) == "fail":
             return second.found_beside(source)
-        # The source is no release, so no loader has to accept it.
-        first = self._check(as_recorded(source, self._same_cast_in(golden)), golden).results
-        if decide(each for each in first if not (each.finding and each.finding.fault == Mistake.UNLOADABLE)) == "pass":
+        if _passes_as_source(self._check(as_recorded(source, self._same_cast_in(golden)), golden).results):
             return second.warned(remark)
         return direct
 
@@ -177,7 +197,8 @@ class Examiner:
         return check_all(compare(self.loader, subject, golden, waivers, self.progress))
 
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
-        return record(self.loader, self._rounded(source), chosen, self.cast, oracle, self.progress)
+        only = None if self.subject.runs else self.subject.binding.stored
+        return record(self.loader, self._rounded(source), chosen, self.cast, oracle, self.progress, only)
 
     def _rounded(self, source: Subject) -> Subject:
         """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""
@@ -188,3 +209,14 @@ class Examiner:
     @cached_property
     def _unrounded(self) -> frozenset[str]:
         return wider_than(self.subject, self.cast.dtype if self.cast else None)
+
+
+def _passes_as_source(results: Sequence[Result]) -> bool:
+    """A source is no release, so no loader has to accept it."""
+    return decide(each for each in results if not (each.finding and each.finding.fault == Mistake.UNLOADABLE)) == "pass"
+
+
+def _runs(golden: Golden, subject: Subject) -> Sequence[Golden]:
+    return (
+        golden.runs(subject.main.takes) if isinstance(golden, OutsideGolden) and subject.family.streamed else [golden]
+    )

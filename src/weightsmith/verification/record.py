@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.casts import as_recorded
 from weightsmith.verification.evidence.digests import exact_digests
 from weightsmith.verification.evidence.fingerprints import Fingerprints
-from weightsmith.verification.evidence.oracle import compute
+from weightsmith.verification.evidence.oracle import Activations, compute
 from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.evidence.side_files import side_facts
 from weightsmith.verification.evidence.unread import unread_facts
@@ -33,6 +33,8 @@ from weightsmith.verification.golden.files import is_our_golden
 from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, Facts, IntendedCast, RecordedGolden, write_golden
 from weightsmith.verification.sources import layout_of, load_source
 from weightsmith.version import __version__
+
+_WEIGHTS_ALONE = "the source's weights"
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,16 @@ def record(
     cast: IntendedCast | None,
     oracle: str,
     progress: Progress,
+    only: Collection[str] | None = None,
 ) -> RecordedGolden:
-    """`source` is already rounded for `cast`."""
+    """`source` is already rounded for `cast`. With `only`, it holds just those weights, and nothing is run."""
     prints, location = Fingerprints(source.reader), source.checkpoint.location
     with blaming_plugins(source.family):
-        found = compute(loader, source, chosen.values, oracle, prints, progress)
+        found = Activations(_WEIGHTS_ALONE)
+        if only is None:
+            found = compute(loader, source, chosen.values, oracle, prints, progress)
     weights = source.weights + [part for q in source.reader.quantized.values() for part in q.components]
+    weights = [weight for weight in weights if only is None or weight.owner in only]
     fingerprints = {name: values.cpu() for name, values in prints.of(weights).items()}
     broken = [source.stored(w).name for w in weights if not fingerprints[w.name].isfinite().all()]
     broken += [f"the output of {key}" for key, s in found.sketches.items() if not s.values.isfinite().all()][:1]
@@ -125,7 +131,7 @@ def record(
         side=side_facts(source.checkpoint, loader.trust_remote_code),
         cast=cast,
         layout=source.layout,
-        others=unread_facts(source),
+        others=unread_facts(source) if only is None else {},
         forms=forms,
     )
     return RecordedGolden(

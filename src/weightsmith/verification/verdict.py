@@ -14,6 +14,8 @@ class Aspect(Enum):
     SIDE_FILES = auto()
     WEIGHTS = auto()
     OUTPUTS = auto()
+    UNRUN_PART = auto()
+    """Stands in for the outputs of a draft model that has no equations. It agrees if no weight went uncompared."""
 
 
 class Outcome(Enum):
@@ -43,6 +45,6 @@ def decide(results: Iterable[Result]) -> Verdict:
     for result in results:
         if result.outcome is Outcome.DIFFERS:
             return "fail"
-        outputs_agree |= result.aspect is Aspect.OUTPUTS and result.outcome is Outcome.AGREES
+        outputs_agree |= result.aspect in (Aspect.OUTPUTS, Aspect.UNRUN_PART) and result.outcome is Outcome.AGREES
         doubt |= result.outcome is Outcome.UNKNOWN
     return "pass" if outputs_agree and not doubt else "inconclusive"

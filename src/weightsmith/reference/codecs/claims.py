@@ -65,14 +65,14 @@ def broken_patterns(scheme: Quantization) -> Iterator[Problem]:
 
 
 def misreadings(
-    binding: Binding, quantized: Mapping[str, Quantized], reading: Interpretation, unreadable: set[str]
+    binding: Binding, quantized: Mapping[str, Quantized], reading: Interpretation, passed_over: set[str]
 ) -> list[Problem]:
     """One problem for each key and kind of disagreement."""
     modules: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for weight in matrices(binding):
         found = quantized.get(weight.name)
         # A plugin's weight without a role may be no linear layer.
-        if weight.name in unreadable or not (found or weight.role):
+        if weight.name in passed_over or not (found or weight.role):
             continue
         for claim in reading.claims(weight):
             if disagreement := _disagreement(claim, found, reading.loader):

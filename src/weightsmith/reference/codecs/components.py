@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from torch import Tensor
 
@@ -36,20 +37,26 @@ def bind_grid(
 ) -> list[Weight]:
     """A tensor with one entry for each block of the weight."""
     regridded = component is Component.SCALE and holding(stored).finer_block  # Ranks then get it whole.
-    parts = [
-        replace(
-            _component(part, component, (math.ceil(part.rows / block[0]), math.ceil(part.columns / block[1]))),
-            split=None if regridded or (part.split == "columns" and block[1] >= part.columns) else part.split,
-            heads=part.heads if block[0] == 1 or part.split == "shared heads" else 0,
-            rotary=part.rotary if block[0] == 1 else 0,
+
+    @cache  # So that a stand-in which comes twice stays one.
+    def on_grid(weight: Weight, block: tuple[int, int]) -> Weight:
+        shape = math.ceil(weight.rows / block[0]), math.ceil(weight.columns / block[1])
+        return replace(
+            _component(weight, component, shape),
+            split=None if regridded or (weight.split == "columns" and block[1] >= weight.columns) else weight.split,
+            heads=weight.heads if block[0] == 1 or weight.split == "shared heads" else 0,
+            rotary=weight.rotary if block[0] == 1 else 0,
         )
-        for part in stored.parts
-    ]
+
+    parts, as_stored = [on_grid(part, block) for part in stored.parts], block[::-1] if stored.transposed else block
+    in_whole_blocks = not stored.rows and not any(each.rows % as_stored[0] for each in stored.stand_ins[:-1])
     binding.put(
         replace(
             stored,
             name=component_name(stored, suffix),
             parts=tuple(parts),
+            cut=tuple(on_grid(each, as_stored) for each in stored.stand_ins) if in_whole_blocks else (),
+            transposed=stored.transposed and in_whole_blocks,
             order=stored.order if block[0] == 1 else None,
             rows=stored.rows and math.ceil(stored.rows / block[0]),
             zero_padding=stored.zero_padding and component is Component.CODES,
@@ -120,8 +127,11 @@ def _has_room(stored: Stored, height: int) -> bool:
 
 def _cuts_blocks(stored: Stored, quantized: Quantized, ranks: int) -> bool:
     height, width = quantized.block
-    cut = stored.parts if ranks > 1 and stored.parts[0].split != "columns" else stored.parts[:-1]
-    if any(stored.local_rows(part, ranks) % height for part in cut):
+    *bands, last = stored.bands(ranks)
+    ends = [part.rows for part in stored.parts[:-1]]
+    if ranks > 1:
+        ends += [band.local_rows for band in (*bands, last) if band is not last or band.local_rows < band.weight.rows]
+    if any(rows % height for rows in ends):
         return True
     return ranks > 1 and quantized.scale.split == "columns" and stored.local_size(ranks)[1] % width != 0
 

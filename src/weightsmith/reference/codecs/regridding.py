@@ -58,18 +58,18 @@ def coarsen(binding: Binding, quantized: Mapping[str, Quantized], gathered: Gath
     for stored in list(binding.tensors()):
         if (side := holding(stored).finer_block) and (found := quantized.get(stored.parts[0].name)):
             scales = binding.stored[found.scale.name]
-            problems = list(_coarsen(scales, (found.block[0] // side, found.block[1] // side), gathered))
+            repeats, by_rows = (found.block[0] // side, found.block[1] // side), stored.parts[0].split != "columns"
+            problems = list(_coarsen(scales, repeats, by_rows, gathered))
             gathered.problems += [replace(problem, weights=scales.parts) for problem in problems]
             gathered.broken.update(scales.name for problem in problems if problem.unreadable)
 
 
-def _coarsen(scales: Stored, repeats: Block, gathered: Gathered) -> Iterator[Problem]:
-    name, first, ranks, parts = scales.name, scales.parts[0], len(gathered.ranks), len(scales.parts)
+def _coarsen(scales: Stored, repeats: Block, by_rows: bool, gathered: Gathered) -> Iterator[Problem]:
+    name, first, ranks, parts = scales.name, scales.stand_ins[0], len(gathered.ranks), len(scales.stand_ins)
     pieces = [table[name] for table in gathered.ranks if name in table]
     if len(pieces) < ranks:
         yield Problem(name, Mistake.MISSING, f"is missing on {ranks - len(pieces)} of {ranks} ranks", unreadable=True)
         return
-    by_rows = parts > 1  # Gate and up are cut by rows, and down by columns.
     rows, columns = first.rows * repeats[0], first.columns * repeats[1]
     shape = (first.experts, parts * rows // ranks, columns) if by_rows else (first.experts, rows, columns // ranks)
     if odd := next((piece for piece in pieces if piece.shape != shape or piece.dtype not in FLOATS), None):

@@ -12,7 +12,7 @@ from weightsmith.checkpoint.rope import ROPE_KEYS, by_layer_type
 from weightsmith.reference.attention import Heads
 from weightsmith.reference.decoder import FULL, SLIDING
 from weightsmith.reference.rope import NO_ROPE, Rope, plain_rope, scaled_rope
-from weightsmith.reference.settings import REQUIRED, Settings, is_index, is_positive
+from weightsmith.reference.settings import MOST_LAYERS, REQUIRED, Settings, UnusableSetting, is_index, is_positive
 
 _SPARSE_KEYS = ("mlp_layer_types", "moe_layers_enum", "moe_layer_freq")
 
@@ -29,8 +29,17 @@ class Layer:
     """Of the shared expert, or of the dense MLP."""
 
 
-def read_layers(config: Settings) -> list[Layer]:
-    count = config.layers(default=45)
+def read_drafts(config: Settings) -> list[Layer]:
+    """The lists go on past the main model's layers. None at all where they do not: the main model needs none."""
+    apart = Settings(config.config)  # Goldens compare the values that the main model has used.
+    try:
+        main, count = apart.layers(default=45), apart.count("num_nextn_predict_layers")
+        return read_layers(apart, main + count)[main:] if 0 < count <= MOST_LAYERS else []
+    except UnusableSetting:
+        return []
+
+
+def read_layers(config: Settings, count: int) -> list[Layer]:
     kinds = config.per_layer(
         "layer_types", count, [FULL] * count, lambda v: v in (FULL, SLIDING), f"{FULL} or {SLIDING}"
     )
@@ -137,7 +146,7 @@ def _sparse(config: Settings, count: int) -> list[bool]:
         listed = sorted(map(int, re.findall(r"\d{1,9}", text)))
     else:
         allowed = ("dense", "sparse") if key == "mlp_layer_types" else (0, 1)
-        usual = [allowed[i >= 3] for i in range(count)]
+        usual = [allowed[3 <= i < config.used["num_hidden_layers"]] for i in range(count)]
         marks = config.per_layer(key, count, usual, lambda v: v in allowed, "{} or {}".format(*allowed))
         listed = [i for i, mark in enumerate(marks) if mark == allowed[1]]
     config.record(listed, *_SPARSE_KEYS)

@@ -1,17 +1,27 @@
-"""Step-3.5: full and sliding attention with a gate on each head, and sigmoid-routed experts."""
+"""Step-3.5: full and sliding attention with a gate on each head, sigmoid-routed experts, and draft layers."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.reference.attention import Attention
 from weightsmith.reference.binding import Binding
-from weightsmith.reference.blocks import Experts, GatedMlp, Linear, RmsNorm, add_embedding, add_head, route_with_bias
-from weightsmith.reference.families._step3p5_config import Layer, aliased_size, read_layers
+from weightsmith.reference.blocks import (
+    EMBEDDING,
+    Experts,
+    GatedMlp,
+    Linear,
+    RmsNorm,
+    add_embedding,
+    add_head,
+    route_with_bias,
+)
+from weightsmith.reference.families._step3p5_config import Layer, aliased_size, read_drafts, read_layers
 from weightsmith.reference.family import Family
-from weightsmith.reference.model import Model, Module
-from weightsmith.reference.published import ignore_layers, packed_experts
+from weightsmith.reference.model import Model, Module, State
+from weightsmith.reference.published import ignore_layers, optional_drafts, packed_experts
 from weightsmith.reference.run import Run
 from weightsmith.reference.settings import MOST_EXPERTS, Settings
 
@@ -23,18 +33,48 @@ def build(config: Settings) -> Model:
     config.only(tie_word_embeddings=False, mlp_bias=False, gating=True)
     model, width = Model(config.size("vocab_size", 128815)), config.size("hidden_size", 4096)
     add_embedding(model, width)
-    for i, layer in enumerate(read_layers(config)):
-        at = f"model.layers.{i}"
-        norm = _norm(model, config, f"{at}.input_layernorm", width, "norm.attention")
-        model.residual(i, "attention", norm, _attention(model, config, f"{at}.self_attn", width, layer))
-        norm = _norm(model, config, f"{at}.post_attention_layernorm", width, "norm.mlp")
-        if layer.sparse:
-            model.residual(i, "moe", norm, _mixture(model, config, at, width, layer))
-        else:
-            inner = config.size("intermediate_size", 11264)
-            model.residual(i, "mlp", norm, GatedMlp(model, f"{at}.mlp", width, inner, limit=layer.shared_limit))
+    layers = read_layers(config, config.layers(default=45))
+    for i, layer in enumerate(layers):
+        _add_layer(model, config, i, width, layer)
     add_head(model, width, _norm(model, config, "model.norm", width, "norm.final"))
+    steps = len(model.steps)
+    for i, layer in enumerate(read_drafts(config), len(layers)):
+        _add_draft(model, Settings(config.config), i, width, layer)
+    del model.steps[steps + 4 :]  # Later draft layers take the first one's guesses; they are weights to check.
     return model
+
+
+def _add_layer(model: Model, config: Settings, i: int, width: int, layer: Layer, draft: bool = False) -> None:
+    at, mark = f"model.layers.{i}", "draft_" if draft else ""
+    norm = _norm(model, config, f"{at}.input_layernorm", width, "norm.attention")
+    attention = _attention(model, config, f"{at}.self_attn", width, layer)
+    model.residual(i, f"{mark}attention", norm, attention, draft=draft)
+    norm = _norm(model, config, f"{at}.post_attention_layernorm", width, "norm.mlp")
+    if layer.sparse:
+        model.residual(i, f"{mark}moe", norm, _mixture(model, config, at, width, layer), draft=draft)
+    else:
+        mlp = GatedMlp(model, f"{at}.mlp", width, config.size("intermediate_size", 11264), limit=layer.shared_limit)
+        model.residual(i, f"{mark}mlp", norm, mlp, draft=draft)
+
+
+def _add_draft(model: Model, config: Settings, i: int, width: int, layer: Layer) -> None:
+    """It predicts the token after next, from the next token and the main model's state before its final norm."""
+    at, embedding = f"model.layers.{i}", model.weights[EMBEDDING]
+    token_norm = _norm(model, config, f"{at}.enorm", width, "norm.token")
+    hidden_norm = _norm(model, config, f"{at}.hnorm", width, "norm.hidden")
+    project = Linear(model, f"{at}.eh_proj", width, 2 * width, role="draft.input")
+
+    def join(run: Run, state: State) -> Tensor:
+        following = token_norm(run, run.lookup(embedding, state.tokens[:, 1:]))
+        state.hidden = project(run, torch.cat([following, hidden_norm(run, state.hidden[:, :-1])], -1))
+        return state.hidden
+
+    model.step(i, "draft_input", join, reuses=(embedding,), draft=True)
+    _add_layer(model, config, i, width, layer, draft=True)
+    at = f"{at}.transformer.shared_head"
+    final = _norm(model, config, f"{at}.norm", width, "norm.final")
+    head = model.weight(f"{at}.output.weight", model.vocabulary, width, split="rows", role="vocabulary.own_head")
+    model.step(i, "draft_head", lambda run, state: final(run, state.hidden), head=head, draft=True)
 
 
 def _norm(model: Model, config: Settings, name: str, size: int, role: str) -> RmsNorm:
@@ -78,6 +118,7 @@ def _published(binding: Binding) -> None:
     layers = binding.config.used["num_hidden_layers"]
     ignore_layers(binding, range(layers, layers + 64))
     binding.ignore(r".*expert_bias.*")
+    optional_drafts(binding)
 
 
 FAMILIES = {"Step3p5ForCausalLM": Family(build, {HF: _published})}

@@ -1,6 +1,6 @@
 """transformers' own code as a program. Hooks only watch it: the weights come through lazy tensors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -33,9 +33,29 @@ class StreamedProgram:
     model: StreamedModel
     taps: Sequence[Tap]
     """The last is the model's own output."""
+    lacking: Collection[str] = ()
+    """The weights that NaN stands in for. That shows which further outputs they reach, and those are not given."""
     output = LOGITS
     needs = ()
     lost_positions = 0
+
+    @staticmethod
+    def without(model: StreamedModel, lacking: Collection[str]) -> "StreamedProgram":
+        taps = []
+        for tap in model.network.taps:
+            own = tuple(weight for weight in tap.block.own if weight.name not in lacking)
+            if own == tap.block.own:
+                taps.append(tap)
+            elif tap.block.layer is None:
+                taps.append(replace(tap, block=replace(tap.block, own=own)))
+        return StreamedProgram(model, taps, lacking)
+
+    def _filled_in(self, reader: Reader) -> Reader:
+        def blank(columns: int, expert: int, start: int, stop: int) -> Tensor:
+            return torch.full((stop - start, columns), torch.nan, device=reader.device)
+
+        absent = {name: partial(blank, self.model.weights[name].columns) for name in self.lacking}
+        return replace(reader, overrides={**reader.overrides, **absent}) if absent else reader
 
     @property
     def naming(self) -> str:
@@ -52,7 +72,8 @@ class StreamedProgram:
     def inputs(self, tokens: Tensor | None, reader: Reader, exact: bool) -> Mapping[str, Tensor]:
         if not has_forward(self.model.network.entry):
             raise self._refusal("it has no forward method")
-        spare = Network(self.model.network.skeleton.again())  # A module may remember a trial.
+        reader = self._filled_in(reader)
+        spare = self.model.network.again()  # A module may remember a trial.
 
         def call(method: Callable[..., Any], arguments: Mapping[str, Tensor]) -> Any:
             feed = spare.feed(reader, self.model.constants)
@@ -69,12 +90,16 @@ class StreamedProgram:
         self, inputs: Mapping[str, Tensor], reader: Reader, observe: Callable[[Emitted], None], conditions: Conditions
     ) -> Mapping[str, Tensor]:
         network, tokens = self.model.network, inputs[TOKENS].shape[-1] if TOKENS in inputs else 0
+        reader = self._filled_in(reader)
         with self._refusing(), quietly():
             session = _Session(network, network.feed(reader, self.model.constants), tokens, conditions)
             with session.watching(self.taps[:-1], reader, observe):
                 named = named_outputs(_call(network, network.entry, inputs, reader, conditions.fused))
                 run = session.feed.run
         head = self.taps[-1].block
+        for name in list(named)[1:] if self.lacking else ():
+            if named[name].isnan().any():
+                del named[name]
         outputs = {name: Emitted(head, pieces_of(values, tokens), values) for name, values in named.items()}
         idle = self.model.weights.keys() - session.feed.read
         observe(replace(next(iter(outputs.values())), peak=lambda: run.peak, outputs=outputs, idle=idle))

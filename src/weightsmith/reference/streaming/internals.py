@@ -104,6 +104,12 @@ class Delivery:
         return not others and type(first).__name__ in kinds and first.dim == 0
 
     @property
+    def turns_matrices(self) -> bool:
+        """Whether all that it does is to exchange the second axis and the third."""
+        steps = self.converter.operations
+        return [type(step).__name__ for step in steps] == ["Transpose"] and {steps[0].dim0, steps[0].dim1} == {1, 2}
+
+    @property
     def keeps_first_axis(self) -> bool:
         """If so, it can be run on one expert at a time."""
         return all(
@@ -149,8 +155,11 @@ class Skeleton:
             if {follower, leader} <= own.keys() and own[follower].shape != own[leader].shape:
                 self.put(follower, torch.nn.Parameter(torch.empty_like(own[leader])))
 
-    def again(self) -> "Skeleton":
-        return Skeleton(self._kind, self._config)
+    def again(self, **text_settings: object) -> "Skeleton":
+        config = copy.deepcopy(self._config) if text_settings else self._config
+        for key, value in text_settings.items():
+            setattr(text_section(config), key, value)
+        return Skeleton(self._kind, config)
 
     def put(self, name: str, value: Tensor) -> None:
         path, _, leaf = name.rpartition(".")
@@ -168,6 +177,9 @@ class Skeleton:
                 joined = list(dict.fromkeys([*groups.get(leader, [leader]), *groups.get(follower, [follower])]))
                 groups |= dict.fromkeys(joined, joined)
         return list({id(group): group for group in groups.values()}.values())
+
+    def takes_option(self, name: str) -> bool:
+        return name in inspect.signature(self._kind.__init__).parameters
 
     def may_lack(self, name: str) -> bool:
         return any(re.search(pattern, name) for pattern in self.module._keys_to_ignore_on_load_missing or ())

@@ -2,21 +2,24 @@
 
 import inspect
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from weightsmith.reference.model import Model
+from weightsmith.reference.anatomy.pieces import Anatomy, describe
+from weightsmith.reference.model import Block, Model
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.run import Run
+from weightsmith.reference.streaming.drafts import draft_blocks
 from weightsmith.reference.streaming.internals import Skeleton, text_section
 from weightsmith.reference.streaming.lazy import Feed, lazy, unset
 from weightsmith.reference.streaming.outline import Tap, taps_of
 from weightsmith.reference.streaming.parameters import Supply, sources_of, token_table
+from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE, Weight
 
 _WITHOUT_EFFECT = {"dtype", "transformers_version", "use_cache", "auto_map", "eos_token_id", "pad_token_id"}
 _CHARACTERS = 128
@@ -24,9 +27,16 @@ _CHARACTERS = 128
 
 
 class Network:
-    def __init__(self, skeleton: Skeleton, as_format_1: bool = False) -> None:
+    def __init__(self, skeleton: Skeleton, as_format_1: bool = False, anatomy: Anatomy | None = None) -> None:
         self.skeleton, self.module, self.as_format_1 = skeleton, skeleton.module, as_format_1
         self.sources: Mapping[str, Supply] = sources_of(skeleton, as_format_1)
+        self.anatomy = anatomy
+        if anatomy:
+            weights = self._described(part for source in self.sources.values() for part in source.parts)
+            self.sources = {
+                name: replace(source, parts=tuple(weights[part.name] for part in source.parts))
+                for name, source in self.sources.items()
+            }
         self.taps: Sequence[Tap] = taps_of(self.module, self.sources, as_format_1)
         self.constants = [name for name in skeleton.saved if name not in self.sources]
         """The saved buffers that are no logical weights."""
@@ -36,6 +46,31 @@ class Network:
         named = (each.name for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
         self.takes = frozenset(named) - {"labels"}
         self._feed: Feed | None = None
+
+    def again(self) -> "Network":
+        return Network(self.skeleton.again(), self.as_format_1, self.anatomy)
+
+    def _described(self, weights: Iterable[Weight]) -> dict[str, Weight]:
+        def section(name: str) -> Any:
+            return getattr(self.module.config, f"{name}_config") if name else text_section(self.module.config)
+
+        assert self.anatomy
+        return describe({weight.name: weight for weight in weights}, self.anatomy.pieces, section)
+
+    @cached_property
+    def _drafts(self) -> list[Block]:
+        if not (self.anatomy and self.anatomy.drafts):
+            return []
+        main = {weight.name: weight for tap in self.taps for weight in tap.block.own}
+        blocks = draft_blocks(self.skeleton, self.anatomy.drafts, main)
+        return [replace(block, own=tuple(self._described(block.own).values())) for block in blocks]
+
+    @cached_property
+    def _ties_its_head(self) -> bool:
+        groups = (
+            {self.sources[name].parts[0].role for name in names if name in self.sources} for names in self.skeleton.ties
+        )
+        return any({EMBEDDING_ROLE, HEAD_ROLE} <= roles for roles in groups)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -47,12 +82,13 @@ class Network:
         stated = getattr(text, "vocab_size", None)
         vocabulary = table.num_embeddings if table else stated if isinstance(stated, int) else _CHARACTERS
         positions = getattr(text, "max_position_embeddings", None)
-        blocks = [tap.block for tap in self.taps]
+        blocks = [*(tap.block for tap in self.taps), *self._drafts]
         return StreamedModel(
             vocabulary if "input_ids" in self.takes else 0,
             positions if isinstance(positions, int) and positions > 1 else None,
             {weight.name: weight for block in blocks for weight in block.own},
             blocks=blocks,
+            tied=self._ties_its_head,
             network=self,
         )
 

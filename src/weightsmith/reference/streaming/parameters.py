@@ -52,6 +52,8 @@ def _source(skeleton: Skeleton, name: str, shape: tuple[int, ...], role: str) ->
         return Supply(tuple(Weight(part, (shape[1] // len(names), shape[2]), experts=shape[0]) for part in names))
     if len(shape) == 3 and _PACKED_EXPERTS.search(f"{kind} {name.split('.')[-2:]}"):
         return Supply((Weight(skeleton.published(name), shape[1:], experts=shape[0]),))
+    if len(shape) == 2 and name.endswith("_proj_bias") and _PACKED_EXPERTS.search(kind):
+        return Supply((Weight(skeleton.published(name), shape[1:], experts=shape[0]),))
     if len(shape) == 2 and kind == "Conv1D":  # A linear layer that holds its matrix as [in, out].
         return Supply((Weight(skeleton.published(name), shape[::-1]),), transposed=True)
     return Supply((Weight(skeleton.published(name), shape, role=role),))

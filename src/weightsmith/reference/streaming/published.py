@@ -17,6 +17,7 @@ from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference import drafts
 from weightsmith.reference.assembly import Assembly, Misfit, constant, join_rows
 from weightsmith.reference.binding import Binding
+from weightsmith.reference.published import FUSED_EXPERTS, optional_drafts, packed_experts
 from weightsmith.reference.renames import changed_prefix
 from weightsmith.reference.storage import read_tensor
 from weightsmith.reference.stored import Stored
@@ -25,6 +26,7 @@ from weightsmith.reference.streaming.internals import Delivery
 from weightsmith.reference.streaming.network import StreamedModel
 from weightsmith.reference.streaming.parameters import Supply
 from weightsmith.reference.transformers_config import Refused
+from weightsmith.reference.weight import Weight
 
 _FOR_TRAINING = re.compile(r"masked_spec_embed$")
 
@@ -62,9 +64,23 @@ class _Published:
         absent = [name for name in self.sources if name not in self.found]
         optional = [name for name in absent if self.skeleton.may_lack(name) or _FOR_TRAINING.search(name)]
         self._fill_in(optional)
+        lacking = self._without_pooler(absent)
+        absent = [name for name in absent if name not in lacking]
         self._name_as_the_file_would([name for name in absent if name not in optional])
         self._tolerate(nothing_missing=absent == optional)
         self.binding.is_disposable = self._is_disposable
+        if draft_blocks := [block for block in self.model.blocks if block.draft]:
+            packed_experts(self.binding, FUSED_EXPERTS, default=False, blocks=draft_blocks)
+            optional_drafts(self.binding)
+
+    def _without_pooler(self, absent: Sequence[str]) -> Sequence[str]:
+        """Many encoders are saved by a class that was told not to build it."""
+        own = [name for name in self.sources if name.startswith("pooler.")]
+        if not own or not set(own) <= set(absent) or not self.skeleton.takes_option("add_pooling_layer"):
+            return ()
+        self.binding.do_without(own)
+        self.binding.warnings.append("it has no pooler. transformers draws one at random, which spoils pooler_output.")
+        return own
 
     def _constant(self, name: str, delivery: Delivery) -> None:
         tensor = self.binding.headers[delivery.sources[0]]
@@ -123,6 +139,13 @@ class _Published:
         targets = [name for name in converted.results if name in self.sources]
         self.found.update(targets)
         sources = [self.sources[name] for name in targets]
+        if (
+            delivery.turns_matrices and converted.experts and _is_one_stack(sources) and not converted.changes_nothing
+        ):  # Its scales, if any, are turned too.
+            (weight,) = sources[0].parts
+            turned = Weight(weight.name, weight.shape[::-1], experts=weight.experts)
+            self.binding.hold(names[0], weight, transposed=True, cut=(turned,))
+            return
         if _can_share_a_tensor(sources, bool(converted.experts)):
             self.binding.put(Stored(names[0], tuple(part for source in sources for part in source.parts)))
             if delivery.does("Concatenate"):
@@ -179,6 +202,7 @@ class _Published:
         """What transformers passes over: drafts, saved masks, and the modules of another task beside the layers."""
         config = self.binding.config.config
         held = {name for stored in self.binding.tensors() for name in stored.names()}
+        held -= {name for name in held if drafts.is_draft(name, config)} if self.network.anatomy else set()
         held.update(name for assembly in self.binding.assemblies.values() for name in assembly.sources)
         modules, has_drafts = {name.rpartition(".")[0] for name in held}, drafts.announced(config)
         self.binding.ignore(ANY_LEFTOVER)
@@ -202,6 +226,10 @@ class _Published:
 def _with_index(name: str, expert: int | None = None) -> str:
     """With `{e}` for the last number that may be an expert's."""
     return re.sub(rf"(.*[._]){'[0-9]+' if expert is None else expert}\.", r"\1{e}.", name, count=1)
+
+
+def _is_one_stack(sources: Sequence[Supply]) -> bool:
+    return [bool(part.experts) for source in sources for part in source.parts] == [True]
 
 
 def _can_share_a_tensor(sources: Sequence[Supply], by_expert: bool) -> bool:

@@ -36,7 +36,12 @@ _AGREES, _DIFFERS = Result(Aspect.OUTPUTS, Outcome.AGREES), Result(Aspect.OUTPUT
 
 
 def check_outputs(comparison: Comparison) -> Iterator[Result]:
-    errors = comparison.observation.logit_errors
+    subject, errors = comparison.subject, comparison.observation.logit_errors
+    if not subject.runs:
+        both = comparison.baseline.fingerprints.keys() & comparison.observation.fingerprints.keys()
+        whole = all(weight.name in both for weight in subject.weights)
+        yield Result(Aspect.UNRUN_PART, Outcome.AGREES) if whole else _unknown("some weights could not be compared.")
+        return
     if errors is None:
         yield _unknown(comparison.observation.refusal or "the folder could not be run.")
         return

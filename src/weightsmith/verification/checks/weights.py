@@ -6,7 +6,7 @@ from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Component, Weight
-from weightsmith.verification.baseline import reshaped
+from weightsmith.verification.baseline import further_key, reshaped
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.narrowing import rounded_to
 from weightsmith.verification.report import Finding
@@ -89,9 +89,13 @@ def check_nothing_lost(comparison: Comparison) -> Iterator[Result]:
 
 def _lost(comparison: Comparison) -> Iterator[Finding]:
     subject, baseline = comparison.subject, comparison.baseline
-    absent = [name for name in subject.model.weights if name not in subject.binding.stored]
+    binding, last = subject.binding, subject.main.blocks[-1]
+    absent = [name for name in subject.model.weights if name not in binding.stored]
+    absent = [name for name in absent if name not in binding.compared_as_stored]
     unrun = any(baseline.covers(program) for program in subject.all_programs if program not in subject.programs)
-    if absent and not subject.binding.omits_on_purpose and (unrun or absent[0] in baseline.fingerprints):
+    given = {further_key(last, name) for name in comparison.observation.outputs}
+    unrun |= any(key.startswith(further_key(last, "")) for key in baseline.expected.keys() - given)
+    if absent and not binding.omits_on_purpose and (unrun or absent[0] in baseline.fingerprints):
         yield Finding(absent[0], Mistake.MISSING, "is missing, with the rest of a part that the config announces")
     yield from lost_input_scales(comparison)
 

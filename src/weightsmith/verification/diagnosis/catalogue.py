@@ -32,13 +32,13 @@ def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repa
     ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
     yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
     if len(parts) == 1:
-        yield from _of_runs(view.rows, view.as_parts, fused_within(subject, parts[0]))
+        yield from _of_runs(view.rows, view.as_parts, fused_within(subject, parts[0]), ranks)
     counts = head_counts(subject, parts[0])
     for part in parts:
         own = view.rows if len(parts) == 1 else partial(reader.rows, part)
         as_weights = view.as_parts if len(parts) == 1 else partial(_only, part)
         reorderings = Reorderings(partial(_reordered, own, as_weights), ranks)
-        yield from reorderings.within_part(with_heads(subject, part), counts)
+        yield from reorderings.within_part(with_heads(subject, stored.as_cut(part)), counts)
         if len(parts) > 1:
             yield from _transposes("one part ", own, as_weights, part.rows, part.columns)
     yield from _transposes("", view.rows, view.as_parts, sum(part.rows for part in parts), parts[0].columns)
@@ -100,9 +100,9 @@ def forget_transposed() -> None:
     _whole.cache_clear()
 
 
-def _of_runs(rows: Rows, as_weights: _AsWeights, runs: Sequence[Weight]) -> Iterator[Repair]:
+def _of_runs(rows: Rows, as_weights: _AsWeights, runs: Sequence[Weight], ranks: int) -> Iterator[Repair]:
     """Of one weight that holds several projections. Queries and keys come first, and are permuted together."""
-    yield from Reorderings(partial(_reordered, rows, as_weights), 1).between_parts(runs)
+    yield from Reorderings(partial(_reordered, rows, as_weights), ranks).between_parts(runs)
     if turned := [run for run in runs if run.rotary]:
         height, heads = sum(run.rows for run in turned), sum(run.heads for run in turned)
         rest = torch.arange(height, sum(run.rows for run in runs))
@@ -120,7 +120,7 @@ def _column_repairs(reader: Reader, stored: Stored, ranks: int) -> Iterator[Repa
     def rolled(x: Tensor) -> Tensor:
         return x.roll(x.shape[1] // 2, 1)
 
-    if first.columns % 2 == 0 and ranks == 2 and first.split == "columns":
+    if first.columns % 2 == 0 and ranks == 2 and stored.as_cut(first).split == "columns":
         yield repair(Mistake.TP_SPLIT, "the two ranks hold each other's columns", rolled, True)
     elif first.columns % 2 == 0:
         likely = first.columns == 2 * first.rows

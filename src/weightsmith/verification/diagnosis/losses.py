@@ -104,8 +104,9 @@ def _only_repeats(again: Reenactment) -> bool:
     """Whether each rank holds a slice of the right values, though maybe another rank's."""
     subject, weight, expert = again.subject, again.weight, again.expert
     stored = subject.reader.stored[weight.name]
-    pieces = weight.pieces(subject.cuts(stored))
-    if weight.split == "columns":
+    cut = stored.as_cut(weight)
+    pieces = cut.pieces(subject.cuts(stored))
+    if cut.split == "columns":
         return all(
             any(map(piece.equal, again.right(expert, start, start + len(rows)).chunk(pieces, 1)))
             for start, rows in subject.reader.slices(weight, expert)
@@ -123,13 +124,15 @@ def _only_repeats(again: Reenactment) -> bool:
 
 
 def _ranks_repeat(subject: Subject, weight: Weight, expert: int, start: int) -> bool:
-    pieces = weight.pieces(subject.cuts(subject.reader.stored[weight.name]))
+    stored = subject.reader.stored[weight.name]
+    cut = stored.as_cut(weight)
+    pieces = cut.pieces(subject.cuts(stored))
     if pieces == 1:
         return False
-    if weight.split == "columns":
+    if cut.split == "columns":
         slices = list(subject.reader.rows(weight, expert, start, min(start + 8, weight.rows)).chunk(pieces, 1))
     else:
-        height = (subject.reader.stored[weight.name].rows or weight.rows) // pieces
+        height = (stored.rows or weight.rows) // pieces
         count = min(8, height)
         firsts = [first for first in range(0, weight.rows, height) if first + count <= weight.rows]
         slices = [subject.reader.rows(weight, expert, first, first + count) for first in firsts]

@@ -42,6 +42,8 @@ class Reorderings:
         if uncut is not None:
             explanation = "was cut over the ranks as a whole, where each part must be cut by itself"
             yield self._repair(Mistake.TP_SPLIT, "uncut", explanation, "with the parts cut separately", uncut)
+            explanation = "was cut over the ranks part by part, where it must be cut as a whole"
+            yield self._repair(Mistake.TP_SPLIT, "by part", explanation, "with it cut as a whole", uncut.argsort())
         usual = {common, 2, *(part.heads for part in parts)}
         for count in sorted((n for n in range(2, common + 1) if common % n == 0), key=lambda n: n not in usual):
             yield from self._interleavings("parts", "the parts", _grouped(sizes, count), count, count in usual)

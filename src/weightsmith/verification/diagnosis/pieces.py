@@ -24,7 +24,7 @@ def in_its_piece(comparison: Comparison, fault: Fault) -> Fault:
     for weight in fault.weights:
         stored = subject.stored(weight)
         if isinstance(whole.store, JoinedStore) and stored.order is None and not (stored.arrange or weight.experts):
-            first = stored.first_row(weight, 1)
+            first = stored.first_row(weight)
             for start, stop in _wrong_rows(comparison, fault, weight):
                 found += whole.store.holding(first + start, first + stop)
     named, *others = dict.fromkeys(found or assembly.sources)

@@ -13,6 +13,7 @@ from torch import Tensor
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.evidence.narrowing import half_steps
@@ -27,7 +28,7 @@ def rounding_room(subject: Subject, weight: Weight, expert: int, values: Tensor)
     if not dtype.is_floating_point or dtype.itemsize > 2:  # It may have been computed in 16 bits, and then widened.
         fitting = (each for each in (torch.bfloat16, torch.float16) if values.to(each).to(values).equal(values))
         dtype = next(fitting, torch.float32)
-    return half_steps(values, dtype) + _ARITHMETIC * (values.abs() + abs(stored.offset) + stored.logarithm)
+    return half_steps(values, dtype) + _ARITHMETIC * (values.abs() + _magnitude(stored))
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Reenactment:
 
     def _same(self, found: Tensor, right: Tensor, shift: float = 0) -> Tensor:
         stored = self.subject.reader.stored[self.weight.name]
-        return (found - right).abs() <= _ARITHMETIC / 4 * (right.abs() + shift + abs(stored.offset) + stored.logarithm)
+        return (found - right).abs() <= _ARITHMETIC / 4 * (right.abs() + shift + _magnitude(stored))
 
     def _room(self, found: Tensor) -> Tensor:
         return rounding_room(self.subject, self.weight, self.expert, found)
@@ -106,3 +107,8 @@ class Reenactment:
         encode = reader.stored[self.weight.name].encode
         for start, rows in reader.slices(self.weight, self.expert):
             yield encode(rows).double(), encode(self.right(self.expert, start, start + len(rows))).double()
+
+
+def _magnitude(stored: Stored) -> float:
+    """Of what the arithmetic on a stored value meets besides that value."""
+    return 1.0 if stored.logarithm or stored.exponential else abs(stored.offset)

@@ -29,8 +29,8 @@ def fused_elsewhere(subject: Subject, weight: Weight) -> tuple[Weight, ...]:
 
 def fused_within(subject: Subject, weight: Weight) -> tuple[Weight, ...]:
     """Stand-ins for the runs of rows in a weight that is named as a fused one; or none."""
-    if weight.heads or weight.role or weight.component:
-        return ()
+    if weight.runs or weight.heads or weight.role or weight.component:
+        return weight.runs
 
     def part(name: str, rows: int) -> Weight:
         return replace(weight, name=f"{weight.name}.{name}", shape=(rows, *weight.shape[1:]))

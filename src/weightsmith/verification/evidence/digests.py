@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -47,11 +48,11 @@ def form_of(subject: Subject, weight: Weight) -> str | None:
     if weight.name in subject.reader.quantized:
         return None if rounding and rounding.dequantized else QUANTIZED
     target = rounding.target.get(weight.name, stored) if rounding else stored
-    if subject.dtype(weight) == "F64" or (stored.offset, stored.logarithm) != (target.offset, target.logarithm):
+    if subject.dtype(weight) == "F64" or stored.arithmetic != target.arithmetic:
         return None
     if stored.arrange and not _only_moves(stored.arrange, subject.reader.storage.ranks[0][stored.name_of(0)].shape):
         return None
-    return "-exp" if stored.logarithm else f"{stored.offset:+g}" if stored.offset else ""
+    return stored.arithmetic
 
 
 def _only_moves(arrange: Callable[[Tensor], Tensor], shape: Shape) -> bool:
@@ -74,7 +75,8 @@ def exact_digests(subject: Subject, seen: Digests) -> tuple[dict[str, Tensor], d
 
 def _without_arithmetic(reader: Reader) -> Reader:
     def bare(held: Mapping[str, Stored]) -> dict[str, Stored]:
-        return {n: replace(s, offset=0.0, logarithm=False) if s.offset or s.logarithm else s for n, s in held.items()}
+        plain = partial(replace, offset=0.0, logarithm=False, exponential=False)
+        return {name: plain(stored) if stored.arithmetic else stored for name, stored in held.items()}
 
     rounding = reader.rounding and replace(reader.rounding, target=bare(reader.rounding.target))
     return replace(reader, stored=bare(reader.stored), rounding=rounding)

@@ -1,6 +1,7 @@
 """Which stage vLLM gives each layer, and which rank each expert."""
 
 import math
+import re
 from dataclasses import replace
 
 from msgspec import structs
@@ -11,28 +12,38 @@ from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.components import component_name
 from weightsmith.reference.codecs.holding import ScaledOtherwise
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
+from weightsmith.reference.model import Block
 from weightsmith.reference.stored import Slots, Stored
 from weightsmith.reference.weight import EMBEDDING_ROLE, Weight
 from weightsmith.support.errors import InputError
 
+_FOR_PICTURES = re.compile(r"(model\.)?(visual|vision_tower|multi_modal_projector)\.")
+
 
 def place_stages(binding: Binding) -> None:
-    stages = binding.parallelism.pp
+    stages, overrides = binding.parallelism.pp, overrides_for(binding)
     if stages == 1:
         return
-    if reason := overrides_for(binding).no_pipeline:
+    if reason := overrides.no_pipeline:
         raise _unloadable(binding, reason)
     blocks = [block for block in binding.model.blocks if not block.draft]
-    owners = _stage_of_each_layer(1 + max(block.layer or 0 for block in blocks), stages)
-    stage_of = {w.name: stages - 1 if b.layer is None else owners[b.layer] for b in blocks for w in b.own}
-    stage_of[binding.model.with_role(EMBEDDING_ROLE).name] = 0
-    with_experts = {stage_of[weight.name] for block in blocks for weight in block.own if weight.experts}
-    if len(set(owners)) < stages or 0 < len(with_experts) < stages:
+    owners = _stage_of_each_layer(1 + max(block.layer or 0 for block in blocks if not block.stack), stages)
+
+    def holders(block: Block, weight: Weight) -> tuple[int, ...]:
+        if block.layer is not None and not block.stack:
+            return (owners[block.layer],)
+        if overrides.on_every_stage:
+            return tuple(range(stages))
+        return (0,) if weight.role == EMBEDDING_ROLE or _FOR_PICTURES.match(weight.name) else (stages - 1,)
+
+    stages_of = {weight.name: holders(block, weight) for block in blocks for weight in block.own}
+    with_experts = {stages_of[weight.name] for block in blocks for weight in block.own if weight.experts}
+    if len(set(owners)) < stages or (0 < len(with_experts) < stages and not overrides.dense_stages):
         raise _unloadable(binding, "vLLM needs a layer in each stage, and in a model with experts a layer of experts")
     binding.pipelined = True
     for stored in list(binding.tensors()):
-        binding.put(replace(stored, stages=(stage_of[stored.parts[0].name],)))
-    binding.buffers = [replace(b, stages=(stage_of[b.beside.name],)) if b.beside else b for b in binding.buffers]
+        binding.put(replace(stored, stages=stages_of[stored.parts[0].name]))
+    binding.buffers = [replace(b, stages=stages_of[b.beside.name]) if b.beside else b for b in binding.buffers]
 
 
 def _stage_of_each_layer(layers: int, stages: int) -> list[int]:
@@ -65,7 +76,7 @@ def _refine_expert_blocks(binding: Binding) -> None:
     if scheme is None or scheme.strategy != "block":
         return
     for stored in list(binding.tensors()):
-        first = stored.parts[0]
+        first = stored.stand_ins[0]
         if isinstance(stored, ScaledOtherwise) and first.experts:
             width, rest = divmod(first.columns if first.split == "columns" else first.rows, binding.ranks)
             whole = not rest and not any(size % step for size in first.shape for step in scheme.block)

@@ -1,5 +1,6 @@
 """Which modules vLLM quantises. It matches a config's lists against its own names, which are those of fused layers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from weightsmith.checkpoint.quantization import SCHEME_KEY, ModuleGroup, Quantiz
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.by_role import module_of
 from weightsmith.reference.codecs.claims import Claim, Interpretation, NameList
+from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE, Weight
 
 _QKV, _GATE_UP = ("qkv_proj", ("q_proj", "k_proj", "v_proj")), ("gate_up_proj", ("gate_proj", "up_proj"))
@@ -18,6 +20,11 @@ _FUSED = {
         f"delta_attention.{member}": ("in_proj_qkvgfab", ("q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj"))
         for member in ("q", "k", "v", "beta", "f_a")
     },
+    **dict.fromkeys(("tower_attention.q", "tower_attention.k", "tower_attention.v"), _QKV),
+    **dict.fromkeys(
+        ("latent_attention.q_a", "latent_attention.kv_a"), ("fused_qkv_a_proj", ("q_a_proj", "kv_a_proj_with_mqa"))
+    ),
+    **dict.fromkeys(("gated_delta_net.qkv", "gated_delta_net.z"), ("in_proj_qkvz", ("in_proj_qkv", "in_proj_z"))),
     **dict.fromkeys(("mamba.z", "mamba.x"), ("in_proj", ())),
     **dict.fromkeys(("mamba.B", "mamba.C", "mamba.dt"), ("bcdt_proj", ())),
 }
@@ -55,13 +62,19 @@ def interpret(binding: Binding, scheme: Quantization, drafts: bool) -> Interpret
     return Interpretation("vLLM", claims, list(_refusals(binding.config.values[SCHEME_KEY], scheme)))
 
 
+def is_named_as_published(binding: Binding, weight: Weight) -> bool:
+    """Whether it is certainly a layer that vLLM would quantise, and that a list would name as `interpret` does."""
+    usual = weight.role.startswith(("attention.", "mlp.")) and module_of(weight, 1).endswith("_proj")
+    return usual and not overrides_for(binding).names and weight.name.startswith("model.layers.")
+
+
 def _module(weight: Weight, architecture: str, draft_layer: int | None) -> _Module:
     if weight.experts:  # The first expert speaks for all.
-        at = module_of(weight, 3)
+        at = f"{weight.within}.experts" if weight.within else module_of(weight, 3)
         return _Module(at, [f"{at}.0.{part}_proj" for part in ("gate", "up", "down")], "RoutedExperts")
     at, _, own = module_of(weight, 1).rpartition(".")
     if draft_layer is not None:
-        at = f"model.layers.{draft_layer}.{at.rpartition('.')[2]}"
+        at = re.sub(r"^model\.mtp_layers\.\d+", f"model.layers.{draft_layer}", at)
     if weight.role not in _FUSED:
         return _Module(f"{at}.{own}".lstrip("."), kind=_CLASS_BY_ROLE.get(weight.role, "Linear"))
     fused, parts = _FUSED[weight.role]
