@@ -52,6 +52,13 @@ PLAMO = {
     "intermediate_size": 16384,
     "num_hidden_layers": 6,
 }
+DEEPSEEK = {  # The defaults of its config class are the released model's sizes.
+    "architectures": ["DeepseekV3ForCausalLM"],
+    "topk_method": "noaux_tc",
+    "scoring_func": "sigmoid",
+    "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+}
+ITEM_BYTES = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
 
 SCRIPT = """
 import sys, os, torch
@@ -148,17 +155,31 @@ def wide(root):
     beside_copy(root, f"Llama 8B on {os.cpu_count()} cores", source, {"convert": ([], 0.5, 200)}, repeats=3)
 
 
-def sparse_checkpoint(folder, shapes, config):
-    """bfloat16 zeros in a file with holes: as large as need be, at no cost in disk."""
+def sparse_file(path, tensors):
+    """Zeros in a file with holes: as large as need be, at no cost in disk. `tensors` gives each dtype and shape."""
     header, end = {}, 0
-    for name, shape in shapes.items():
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
+    for name, (dtype, shape) in tensors.items():
+        size = ITEM_BYTES[dtype] * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + size]}
     text = json.dumps(header).encode()
-    folder.mkdir(exist_ok=True)
-    with (folder / "model.safetensors").open("wb") as file:
+    with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
+
+
+def sparse_checkpoint(folder, tensors, config, shards=1):
+    folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
+    if shards == 1:
+        sparse_file(folder / "model.safetensors", tensors)
+        return folder
+    names, index = list(tensors), {}
+    for shard in range(shards):
+        file = f"model-{shard + 1:05}-of-{shards:06}.safetensors"
+        own = names[shard * len(names) // shards : (shard + 1) * len(names) // shards]
+        sparse_file(folder / file, {name: tensors[name] for name in own})
+        index |= dict.fromkeys(own, file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
     return folder
 
 
@@ -175,7 +196,7 @@ def memory(root):
         print(f"  {layers} layers, {size_of(source) / 1e9:.1f} GB: {convert_once(root, source)}")
     remove(source)
     print("Memory with one tensor of 4 GB")
-    source = sparse_checkpoint(root / "source", {"w": [50_000, 40_000]}, {})
+    source = sparse_checkpoint(root / "source", {"w": ("BF16", [50_000, 40_000])}, {})
     for ops, most in [("", 200), ("rearrange: a b -> b a", 200), ("scale: 2, cast: float16", 600)]:
         rule = f"{{from: w, shape: [50000, 40000], ops: [{ops}]}}"
         (root / "recipe.yaml").write_text(f"{{format: 1, from: hf, to: other, rules: [{rule}]}}")
@@ -202,12 +223,55 @@ def planning(root):
     remove(root / "source")
 
 
+def deepseek_tensors():
+    """DeepSeek-V3 as released: 61 layers and a draft, with 91,991 tensors."""
+    hidden, vocabulary = 7168, 129280
+
+    def mlp(name, width):
+        shapes = {"gate": [width, hidden], "up": [width, hidden], "down": [hidden, width]}
+        return {f"{name}.{part}_proj": shape for part, shape in shapes.items()}
+
+    attention = {"q_a_proj": [1536, hidden], "q_b_proj": [24576, 1536], "kv_a_proj_with_mqa": [576, hidden]}
+    attention |= {"kv_b_proj": [32768, 512], "o_proj": [hidden, 16384]}
+    norms = {"input_layernorm": [hidden], "post_attention_layernorm": [hidden]}
+    norms |= {"self_attn.q_a_layernorm": [1536], "self_attn.kv_a_layernorm": [512]}
+    draft = {"enorm": [hidden], "hnorm": [hidden], "eh_proj": [hidden, 2 * hidden], "shared_head.norm": [hidden]}
+    draft |= {"embed_tokens": [vocabulary, hidden], "shared_head.head": [vocabulary, hidden]}
+    experts = mlp("mlp.shared_experts", 2048)
+    for expert in range(256):
+        experts |= mlp(f"mlp.experts.{expert}", 2048)
+    ends = {"model.embed_tokens": [vocabulary, hidden], "model.norm": [hidden], "lm_head": [vocabulary, hidden]}
+    tensors = {f"{name}.weight": ("BF16", shape) for name, shape in ends.items()}
+    for layer in range(62):
+        prefix, dense = f"model.layers.{layer}", layer < 3
+        plain = norms | ({} if dense else {"mlp.gate": [256, hidden]}) | (draft if layer == 61 else {})
+        tensors |= {f"{prefix}.{name}.weight": ("BF16", shape) for name, shape in plain.items()}
+        if not dense:
+            tensors[f"{prefix}.mlp.gate.e_score_correction_bias"] = ("F32", [256])
+        coded = {f"self_attn.{name}": shape for name, shape in attention.items()}
+        for name, shape in (coded | (mlp("mlp", 18432) if dense else experts)).items():
+            tensors[f"{prefix}.{name}.weight"] = ("F8_E4M3", shape)
+            tensors[f"{prefix}.{name}.weight_scale_inv"] = ("F32", [-(-size // 128) for size in shape])
+    return tensors
+
+
+def deepseek(root):
+    tensors = deepseek_tensors()
+    source = sparse_checkpoint(root / "source", tensors, DEEPSEEK, shards=163)
+    print(f"Planning DeepSeek-V3 in FP8, {len(tensors)} tensors, whole process")
+    for options in (["--tp", "8"], ["--tp", "8", "--ep"], ["--tp", "8", "--to", "vllm-mtp"]):
+        found = measure([*WEIGHTSMITH, "convert", source, "--dry-run", *options])
+        judge(" ".join(options), found.seconds, 5, "s")
+        judge(" ".join(options), found.mebibytes, 500, "MiB")
+    remove(source)
+
+
 def startup(root):
     print("Start-up")
     judge("--help", statistics.median(measure([*WEIGHTSMITH, "--help"]).seconds for _ in range(5)), 0.3, "s")
 
 
-ROWS = {row.__name__: row for row in (startup, llama, cold, cast, families, memory, planning, wide)}
+ROWS = {row.__name__: row for row in (startup, llama, cold, cast, families, memory, planning, deepseek, wide)}
 
 if __name__ == "__main__":
     with scratch() as root:

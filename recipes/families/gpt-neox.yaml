@@ -25,6 +25,7 @@ published:
   o_proj: dense
   up_proj: dense_h_to_4h
   down_proj: dense_4h_to_h
+spellings: {as_released: {}, in_memory: {embed_out: lm_head}}
 rules:
   - block: layer
     each: {i: range(L)}

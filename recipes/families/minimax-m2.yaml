@@ -11,6 +11,7 @@ defaults:
   head_dim: 128
   num_local_experts: 256
 let: {router_bias: '"e_score_correction_bias"', router_bias_dtype: '"float32"'}
+reverse_config: {num_mtp_modules: 0}
 rules:
   - block: layer
     each: {i: range(L)}

@@ -11,8 +11,10 @@ defaults:
   head_dim: hidden_size // num_attention_heads if text_model == "mistral" else 128
   multimodal_projector_bias: false
   spatial_merge_size: 2
+  vision_feature_layer: -1
 let:
   text_model: get(text_config, "model_type", "mistral") if text_config != null else null
+  feature_layers: vision_feature_layer if first(vision_feature_layer, 0) == [] else [vision_feature_layer]
   tie_word_embeddings: get(outer_config, "tie_word_embeddings", true)
 published: {model: language_model.model, lm_head: language_model.lm_head}
 spellings:
@@ -23,13 +25,16 @@ spellings:
     vision_tower: model.vision_tower
     multi_modal_projector: model.multi_modal_projector
 rules:
-  - {require: 'text_model in [null, "mistral", "ministral3"]', why: "a text model of the type {text_model} is not covered"}
+  - require: text_model in [null, "mistral", "ministral3"]
+    why: a text model of the type {text_model} is not covered
   - block: projector
     let: {H: tower_width, with_mlp_bias: multimodal_projector_bias}
     under: multi_modal_projector
     rules:
       - {block: norm, under: norm}
-      - {block: linear.merger, let: {inputs: H * spatial_merge_size ** 2, outputs: H}, under: patch_merger.merging_layer}
+      - block: linear.merger
+        let: {inputs: H * spatial_merge_size ** 2, outputs: H}
+        under: patch_merger.merging_layer
       - block: plain_mlp.merger
-        let: {I: hidden_size, outputs: hidden_size}
+        let: {inputs: H * len(feature_layers), I: hidden_size, outputs: hidden_size}
         published: {up_proj: linear_1, down_proj: linear_2}

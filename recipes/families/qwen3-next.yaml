@@ -12,8 +12,8 @@ defaults:
   num_experts: 512
   decoder_sparse_step: 1
   mlp_only_layers: []
+  num_nextn_predict_layers: 1 # The released config does not announce its draft.
 let:
   E: num_experts
   expert_layers: "[i for i in range(L) if E > 0 and i not in mlp_only_layers and (i + 1) % decoder_sparse_step == 0]"
   inputs_by_group: true
-  drafts: get(config, "num_nextn_predict_layers", 1) # The released config does not announce its draft.

@@ -7,5 +7,6 @@ defaults:
   intermediate_size: 12288
   num_hidden_layers: 32
   num_key_value_heads: 4
-let: {E: 0, expert_layers: [], drafts: 'get(config, "mtp_num_hidden_layers", 1)'}
+  num_nextn_predict_layers: get(config, "mtp_num_hidden_layers", 1)
+let: {E: 0, expert_layers: []}
 spellings: {alone: {}, nested: {model: model.language_model}}

@@ -19,6 +19,8 @@ defaults:
   moe_intermediate_size: 1280
   share_expert_dims: get(config, "share_expert_dim", 1280)
   mlp_layer_types: null
+  mtp_layer_types: '["full_attention" for j in range(drafts)]'
+  mtp_mlp_layer_types: []
   moe_layers_enum: null
   moe_layer_freq: "[i >= 3 for i in range(num_hidden_layers)]"
   use_moe_router_bias: true
@@ -35,7 +37,9 @@ let:
   other: attention_other_setting
   other_type: get(other, "attention_type", "sliding_attention")
   expert_layers: >-
-    [i for i in range(len(mlp_layer_types)) if mlp_layer_types[i] == "sparse"] if mlp_layer_types != null
+    [i for i in range(len(mlp_layer_types) + len(mtp_mlp_layer_types)) if "sparse" ==
+    (mlp_layer_types[i] if i < len(mlp_layer_types) else mtp_mlp_layer_types[i - len(mlp_layer_types)])]
+    if mlp_layer_types != null
     else integers(moe_layers_enum) if moe_layers_enum != null
     else [i for i in range(L) if moe_layer_freq[i]]
   with_qkv_bias: attention_bias
@@ -64,8 +68,9 @@ rules:
   - block: layer
     each: {i: range(L)}
     let: &by_layer
-      own: other if layer_types[i] == other_type else null
-      Q: num_sliding_attention_heads if layer_types[i] == other_type else num_attention_heads
+      kind: layer_types[i] if i < max(L, len(layer_types)) else mtp_layer_types[i - len(layer_types)]
+      own: other if kind == other_type else null
+      Q: num_sliding_attention_heads if kind == other_type else num_attention_heads
       G: get(own, "num_attention_groups", num_attention_groups)
       P: get(own, "head_dim", head_dim)
     under: model.layers.{i}

@@ -111,7 +111,7 @@ def test_a_wrapper_prefix_is_undone_openly(tmp_path, rename):
 def test_a_configured_but_absent_draft_fails_only_when_asked_for(tmp_path):
     source = variant("mimo", tmp_path / "source", lambda t: [t.pop(name) for name in list(t) if "mtp" in name])
     assert convert(source, dry_run=True).dropped == {}
-    assert "missing: model.mtp_layers.0.input_proj.weight" in refusal(source, tmp_path, to="vllm-mtp")
+    assert "the source lacks the draft's tensors" in refusal(source, tmp_path, to="vllm-mtp")
 
 
 @pytest.mark.parametrize(

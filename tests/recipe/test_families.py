@@ -7,8 +7,8 @@ import pytest
 import torch
 from folder_tools import assert_same_bits, load, snapshot, source_of, variant
 
-from weightsmith import InputError, convert, lint_recipe, list_recipes, show_recipe
-from weightsmith.recipe.files import BUNDLED, FAMILIES
+from weightsmith import InputError, convert, lint_recipe, show_recipe
+from weightsmith.recipe.files import BUNDLED, FAMILIES, RELEASED
 from weightsmith.recipe.library import open_recipe
 
 FAMILY = "format: 2\narchitectures: [NewForCausalLM]\n"
@@ -36,7 +36,10 @@ def pair(tmp_path, family, blocks):
     return write(tmp_path / "pair.yaml", f"format: 2\nfamily: {family}\nlayout: ./flat\n")
 
 
-@pytest.mark.parametrize("name", [entry.name for entry in list_recipes()])
+SHOWN = [*sorted(file.stem for file in RELEASED.glob("*.yaml")), "gemma4-text-vllm", "bert-vllm", "step3p5-vllm-mtp"]
+
+
+@pytest.mark.parametrize("name", SHOWN)
 def test_a_shown_recipe_is_one_file_that_means_the_same(tmp_path, name):
     text = next(iter(show_recipe(name).values()))
     assert not re.search(r"\b(include|block):", text)

@@ -142,6 +142,6 @@ def test_the_json_schema_takes_every_bundled_file_and_no_misspelling():
     assert json.loads((BUNDLED.parent / "docs/recipe.schema.json").read_text()) == weightsmith.recipe_schema()
     validator = jsonschema.Draft202012Validator(weightsmith.recipe_schema())
     for file in BUNDLED.rglob("*.yaml"):
-        validator.validate(yaml.safe_load(file.read_text()))
+        validator.validate(yaml.load(file.read_text(), yaml.CSafeLoader))
     assert validator.is_valid(yaml.safe_load(CLEAN))
     assert not validator.is_valid(yaml.safe_load(CLEAN.replace("shape:", "shap:")))

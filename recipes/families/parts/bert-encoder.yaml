@@ -16,6 +16,7 @@ let:
   Q: num_attention_heads
   G: Q
   P: H // Q
+  with_pooler: true
   with_norm_bias: true
   with_qkv_bias: true
   with_output_bias: true
@@ -39,4 +40,4 @@ rules:
       - {block: norm.after_attention, under: attention.output.LayerNorm}
       - {block: plain_mlp, published: {up_proj: intermediate.dense, down_proj: output.dense}}
       - {block: norm.after_mlp, under: output.LayerNorm}
-  - {block: linear.pooler, let: {inputs: H, outputs: H, with_bias: true}, under: bert.pooler.dense}
+  - {block: linear.pooler, when: with_pooler, let: {inputs: H, outputs: H, with_bias: true}, under: bert.pooler.dense}

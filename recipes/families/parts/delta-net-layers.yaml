@@ -56,7 +56,7 @@ rules:
       - {block: norm.draft_token, under: pre_fc_norm_embedding}
       - {block: norm.draft_state, under: pre_fc_norm_hidden}
       - {block: draft_input, under: fc}
-      - each: {j: range(drafts)}
+      - each: {j: range(num_nextn_predict_layers)}
         let: {attends: true, sparse: j in expert_layers or (j >= L and E > 0)}
         under: layers.{j}
         rules: [{block: draft_layer, rules: *layer}]

@@ -33,6 +33,7 @@ rules:
           - {block: norm.mlp, under: layer_norm2}
           - {block: plain_mlp, under: mlp}
       - {block: norm, under: post_layernorm}
-      - when: get(vision_config, "vision_use_head", true)
+      - block: attention_pooling
+        when: get(vision_config, "vision_use_head", true)
         under: head
-        rules: [block: attention_pooling, {block: norm, under: layernorm}, {block: plain_mlp, under: mlp}]
+        rules: [{block: norm, under: layernorm}, {block: plain_mlp, under: mlp}]

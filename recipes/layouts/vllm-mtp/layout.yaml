@@ -8,6 +8,9 @@ checked:
   mimo: vLLM 0.32.0, 0.35.0
   qwen3-next: vLLM 0.35.0
   qwen3.5: vLLM 0.35.0
+  qwen3.5-moe: vLLM 0.35.0
+  qwen3.5-moe-text: vLLM 0.35.0
+  qwen3.5-text: vLLM 0.35.0
   step3p5: vLLM 0.35.0
 partial: true
 serve: >-

@@ -1,5 +1,6 @@
 # Attention whose RoPE turns neighbouring rows. vLLM turns row j with row j + P/2, so it moves the rows of q and k.
 format: 2
+quantized: {reorder_rows: true}
 let: {half: P // 2, pair: 2}
 rules:
   - require: not with_qkv_bias and not with_output_bias

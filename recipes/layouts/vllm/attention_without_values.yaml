@@ -1,5 +1,6 @@
 # Attention whose values are its keys before their norm. vLLM holds k twice.
 format: 2
+quantized: {reorder_rows: true}
 let: {twice: 2}
 rules:
   - from:

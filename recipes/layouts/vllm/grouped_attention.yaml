@@ -1,5 +1,6 @@
 # Attention that is published in one tensor, in G groups: each has its query heads, then its key and its value.
 format: 2
+quantized: {reorder_rows: true}
 switches: {with_qkv_bias: false, qkv_stays_grouped: false}
 let: {rows: (Q + 2 * G) * P}
 rules:

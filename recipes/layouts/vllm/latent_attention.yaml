@@ -24,4 +24,6 @@ rules:
   - {from: kv_a_layernorm.weight, shape: [kv_lora_rank]}
   - {from: kv_b_proj.weight, shape: [Q * (qk_nope_head_dim + v_head_dim), kv_lora_rank], shard: *by_heads}
   - {from: o_proj.weight, shape: [H, Q * v_head_dim], to: mla_attn.o_proj.weight, shard: 1}
-  - {block: attention_buffers, held: {attn: mla_attn.mla_attn}}
+  - block: attention_buffers
+    let: {with_attention_scales: quantization != "fp8"} # That method passes over this kind of attention.
+    held: {attn: mla_attn.mla_attn}

@@ -10,10 +10,11 @@ serve_options:
   --trust-remote-code: with_remote_code
   "# needs {engine_versions}": engine_versions != ""
 tensor_parallel: E == 0 or ranks <= E or ranks_may_outnumber_experts
-quantized: {scale_dtype: float32, expert_input_scale: 1}
+quantized: {scale_dtype: float32, expert_input_scale: 1, whole_fused_parts: true}
 checked:
   aliceai: vLLM 0.35.0
   bert: vLLM 0.35.0
+  cohere: vLLM 0.35.0
   cohere2: vLLM 0.35.0
   deepseek-v2: vLLM 0.35.0
   deepseek-v3: vLLM 0.35.0
@@ -60,20 +61,26 @@ checked:
   qwen3-vl-moe: vLLM 0.35.0
   qwen3.5: vLLM 0.35.0
   qwen3.5-moe: vLLM 0.35.0
+  qwen3.5-moe-text: vLLM 0.35.0
+  qwen3.5-text: vLLM 0.35.0
+  roberta: vLLM 0.35.0
+  roberta-masked-lm: vLLM 0.35.0
   smollm3: vLLM 0.35.0 with transformers 5.25.1
   starcoder2: vLLM 0.35.0 with transformers 5.25.1
   step3p5: vLLM 0.35.0; needs 0.24 or later
   xlm-roberta: vLLM 0.35.0
 # Some models hold their embedding or final norm on every stage, so a family is listed once vLLM has shown its stages.
 pipelined:
-  [cohere2, deepseek-v2, deepseek-v3, exaone4, falcon, gemma, gemma2, gemma3, gemma3-text, gemma4-text, glm4, gpt-neox,
-   gpt-oss, gpt2, granite, granite4-hybrid, granitemoe, lfm2, llama, llama4-text, mimo, minimax-m2, mistral, mistral3,
-   mixtral, nemotron-h, olmo2, olmo3, olmoe, opt, phi3, qwen2, qwen2-moe, qwen2-vl, qwen2.5-vl, qwen3, qwen3-moe,
-   qwen3-next, qwen3-vl, qwen3-vl-moe, qwen3.5, qwen3.5-moe, smollm3, starcoder2, step3p5]
+  [cohere, cohere2, deepseek-v2, deepseek-v3, exaone4, falcon, gemma, gemma2, gemma3, gemma3-text, gemma4-text, glm4,
+   glm4-moe, gpt-neox, gpt-oss, gpt2, granite, granite4-hybrid, granitemoe, lfm2, llama, llama4-text, mimo, minimax-m2,
+   mistral, mistral3, mixtral, nemotron-h, olmo2, olmo3, olmoe, opt, phi3, qwen2, qwen2-moe, qwen2-vl, qwen2.5-vl,
+   qwen3, qwen3-moe, qwen3-next, qwen3-vl, qwen3-vl-moe, qwen3.5, qwen3.5-moe, qwen3.5-moe-text, qwen3.5-text, smollm3,
+   starcoder2, step3p5]
 let:
   E: 0 # A family with experts sets it, and `expert_layers` if some layers have none.
   expert_layers: range(L)
   ranks_may_outnumber_experts: false
+  balances_experts: true
   every_stage_needs_experts: true
   ends_on_every_stage: false # The embedding, the final norm and the head.
   first_stage: null if ends_on_every_stage else 0
@@ -92,6 +99,7 @@ rules:
     why: vLLM cannot build a stage with no layer of experts, and stage {s} of {stages} would have none; use fewer
   - when: redundant_experts > 0 and E > 0
     rules:
+      - {require: balances_experts, why: vLLM keeps no spare experts for this model}
       - {require: ranks > 1, why: vLLM balances experts only over several ranks; add --tp}
       - require: (E + redundant_experts) % ranks == 0
         why: >-

@@ -5,6 +5,8 @@ let: {channels: W + 2 * g * N}
 rules:
   - require: with_conv_bias or g % ranks == 0
     why: vLLM cannot build a Mamba-2 mixer with no convolution bias on more ranks than it has groups
+  - require: quantization == "" or g % ranks == 0
+    why: vLLM's scales for a Mamba-2 mixer on more ranks than it has groups are not covered; use --dequantize
   - from: in_proj.weight
     shape: [W + channels + n, H]
     shard: &gate_channels_steps

@@ -96,7 +96,7 @@ def in_effect(config: Config) -> dict[str, Any]:
 
 
 def _fp8(settings: dict[str, Any]) -> Quantization:
-    _one_of(settings, "fmt", "e4m3")
+    _one_of(settings, "fmt", "e4m3", "float8_e4m3fn")
     _one_of(settings, "expert_dtype", "fp8")
     _one_of(settings, "store_dtype", "fp8")
     static = _one_of(settings, "activation_scheme", "dynamic", "static") == "static"

@@ -28,6 +28,8 @@ ROPE_KEYS = (
     "yarn_only_types",
 )
 _UNSCALED = {"rope_type": "default"}
+# transformers saves the type that it settled on beside the one that it read.
+_RENAMED_TYPES = (("default", "mrope"), ("longrope", "su"))
 _LIFTED = ("rope_theta", "partial_rotary_factor")
 # (the key in each layer type's settings, the per-layer key, the value where a layer type omits it)
 _PER_LAYER = (("rope_theta", "rope_theta", None), ("partial_rotary_factor", "partial_rotary_factors", 1.0))
@@ -87,6 +89,8 @@ def _lift(settings: dict[str, Any], values: dict[str, Any], path: Path, key: str
     scaling = dict(settings)
     for name in _LIFTED:
         _agree(values, name, scaling.pop(name, None), path, key)
+    if (scaling.get("rope_type"), scaling.get("type")) in _RENAMED_TYPES:
+        del scaling["type"]
     _agree(scaling, "rope_type", scaling.pop("type", None), path, f"{key}.type", f"{key}.")
     if scaling.get("rope_type") is None:
         scaling.pop("rope_type", None)

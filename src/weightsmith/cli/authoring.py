@@ -40,13 +40,12 @@ def diff(
 
 
 def list_recipes(as_json: options.Json = False) -> None:
-    """List the bundled recipes."""
-    entries = weightsmith.list_recipes()
-    rows = [("NAME", "ARCHITECTURE", "LAYOUTS", "CHECKED AGAINST")]
-    rows += [(e.name, ", ".join(e.architectures), f"{e.from_layout} <-> {e.to_layout}", e.checked) for e in entries]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    finish(as_json, lambda: {"recipes": [entry.to_json() for entry in entries]}, lambda: table)
+    """Show the bundled families against the layouts."""
+    from weightsmith.recipe.library import all_pairs
+    from weightsmith.recipe.table import family_table
+
+    pairs = all_pairs()
+    finish(as_json, lambda: {"recipes": [e.to_json() for e in pairs if not e.refused]}, lambda: family_table(pairs))
 
 
 def show(

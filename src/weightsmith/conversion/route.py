@@ -89,7 +89,7 @@ def _legs(checkpoint: Checkpoint, source: str, target: str, own: Recipe | Family
     def leg(start: str, end: str) -> Leg:
         if isinstance(own, Recipe) and set(own.ends) == {start, end}:
             return Leg(own, backwards=own.spec.source != start)
-        family = own if isinstance(own, FamilyFiles) else require_family(checkpoint.config)
+        family = own if isinstance(own, FamilyFiles) else require_family(checkpoint.config, checkpoint.tensors)
         bundled = recipe_in(family, end if start == HF else start)
         return Leg(bundled, backwards=bundled.spec.source != start)
 

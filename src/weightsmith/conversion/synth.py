@@ -126,7 +126,8 @@ def _random_sources(described: Expansion, model_dtype: str, seed: int) -> Iterat
 
 
 def _bundled(config: Config, layout: str) -> list[Recipe]:
-    known = list(recipes_of(require_family(config), exceptions=False))  # An engine may refuse or leave out a part.
+    # An engine may refuse a model, or leave a part of it out.
+    known = list(recipes_of(require_family(config, ()), exceptions=False))
     if recipes := [recipe for recipe in known if recipe.spec.source == layout]:
         return recipes
     layouts = ", ".join(sorted({recipe.spec.source for recipe in known}))

@@ -45,13 +45,14 @@ def _check_stages(location: str, recipe: Recipe, found: Expansion, scope: Scope,
 
 
 def _check_rank_count(location: str, recipe: Recipe, found: Expansion, scope_for: ScopeFor, split: Parallelism) -> None:
-    parts: set[ShardPart] = set()
+    parts: dict[ShardPart, str] = {}
     most = MAX_RANKS
     for mapping in found.mappings:
         if split.ep and mapping.experts is not None:
             most = min(most, mapping.targets[0].shape[mapping.experts] + split.redundant_experts)
         elif mapping.shard:
-            parts.update(mapping.shard.parts)
+            for part in mapping.shard.parts:
+                parts.setdefault(part, mapping.targets[0].names[0])
 
     def fits(count: int) -> bool:
         if count > most or not all(part.accepts(count) for part in parts):
@@ -61,8 +62,12 @@ def _check_rank_count(location: str, recipe: Recipe, found: Expansion, scope_for
 
     if not fits(split.tp):
         possible = [1, *filter(fits, range(2, MAX_RANKS + 1))]
+        uneven = (f"{name} has a part of {p.units} pieces" for p, name in parts.items() if not p.accepts(split.tp))
+        condition = f"it needs `{recipe.spec.tensor_parallel}`" if recipe.spec.tensor_parallel else "it has no ranks"
+        reason = f"there are {most} experts to deal out" if split.tp > most else next(uneven, condition)
         raise InputError(
-            f"{location}: this model cannot be split over {split.tp} ranks in the {recipe.spec.target} layout; "
+            f"{location}: this model cannot be split over {split.tp} ranks in the {recipe.spec.target} layout, as "
+            f"{reason}; "
             f"the rank counts that it can take are {', '.join(map(str, possible))}"
         )
 

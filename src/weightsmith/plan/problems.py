@@ -99,6 +99,13 @@ class Claims:
         self.unclaimed = [name for name in names if name not in self.claimed and name not in dropped]
         return dropped
 
+    def drop_empty(self) -> list[str]:
+        """Unclaimed tensors with an axis of 0, which transformers saves for a part whose size is 0."""
+        tables = self.ranks.values()
+        empty = {name for name in self.unclaimed if all(0 in table[name].shape for table in tables if name in table)}
+        self.unclaimed = [name for name in self.unclaimed if name not in empty]
+        return sorted(empty)
+
     @property
     def failed(self) -> bool:
         return bool(self.lines or self.missing or self.unclaimed)

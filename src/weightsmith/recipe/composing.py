@@ -3,6 +3,7 @@
 Every rule keeps the file and line that it was written at.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from weightsmith.recipe.parts import LAYOUT_FILE, BlockUse, FamilyFiles, LayoutF
 from weightsmith.recipe.renaming import Names, renamed
 from weightsmith.support.errors import InputError
 
+UNCHECKED = "no engine run"
 _INHERITED = ("files", "partial", "serve", "serve_options", "tensor_parallel", "quantized")
 
 
@@ -27,7 +29,7 @@ class NotInLayoutError(InputError):
 
 
 def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True) -> tuple[Located, tuple[Path, ...]]:
-    """The recipe, and the files that it is made of. Without the engine's `exceptions`, it describes the whole source."""
+    """The recipe, and the files that it is made of. Without the engine's `exceptions` it describes all the source."""
     own = layout.documents[-1]
     only, needs = (holder[key] if (holder := layout.inherited(key)) else () for key in ("only", "needs"))
     if only and family.name not in only:
@@ -43,7 +45,8 @@ def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True
         *_unchecked(family, layout),
         *_leftovers(own, layout),
     ]
-    if lacking := [name for name in needs if name not in inliner.used]:
+    counts = _merged("let", family.documents)
+    if lacking := [name for name in needs if name not in inliner.used or counts.get(name) == 0]:
         raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
     recipe = _header(family, layout)
     for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
@@ -52,6 +55,7 @@ def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True
     if adding := [block for block in inliner.blocks.values() if "quantized" in block]:
         recipe.adopt("quantized", _merged("quantized", [recipe, *adding]), adding[0])
     recipe["rules"] = rules
+    _drop_unread_names(recipe, family)
     files = (*family.paths, *(folder / LAYOUT_FILE for folder in layout.folders), *overrides, *inliner.blocks)
     return recipe, files
 
@@ -60,13 +64,23 @@ def _header(family: FamilyFiles, layout: LayoutFiles) -> Located:
     own, (source, target) = layout.documents[-1], layout.ends
     recipe = Located(family.documents[-1].file, 1)
     recipe.update({"format": RECIPE_FORMAT, "architectures": family.architectures, "from": source, "to": target})
-    recipe["checked"] = own.get("checked", {}).get(family.name, "no engine run")
+    recipe["checked"] = own.get("checked", {}).get(family.name, UNCHECKED)
     for key in _INHERITED:
         if holder := layout.inherited(key):
             recipe.adopt(key, holder[key], holder)
     if family.name in own.get("pipelined", ()):
         recipe["pipeline_parallel"] = True
     return recipe
+
+
+def _drop_unread_names(recipe: Located, family: FamilyFiles) -> None:
+    """A layout defines names for all its blocks, of which this family may use few. The family's own stay, for lint."""
+    let, own = recipe.get("let", {}), _merged("let", family.documents)
+    text = repr([value for key, value in recipe.items() if key != "let"])
+    unmentioned = [name for name in let if name not in own and name not in text]
+    while unread := [name for name in unmentioned if name in let and name not in repr(list(let.values()))]:
+        for name in unread:
+            del let[name]
 
 
 def _named(rules: list[Any], family: FamilyFiles, layout: LayoutFiles, overrides: Iterable[Located]) -> list[Any]:
@@ -178,9 +192,12 @@ class _Inliner:
         if omission and not use.under:
             raise InputError(f"{rule.where}: {omission.file} omits this block, so it needs an `under` to drop")
         rules: list[Any] = []
+        let = unset | _merged("let", [block, rule])
         if not omission or omission.get("when", True) is not True:
             rules = [*self.rules_of([block], replace(site, in_family=False)), *self.rules_of([rule], site)]
             rules = _renamed(rules, self.layout, use.published, use.held)
+        elif let.keys().isdisjoint(re.findall(r"\w+", f"{use.when} {use.under}")):  # Nothing is left to read them.
+            let = {}
         if omission:
             kept = [omission.like({"when": f"not ({omission['when']})", "rules": rules})] if rules else []
             rules = [omission.like({"drop": "**", **({"side": "to"} if towards_hf else {}), **omission}), *kept]
@@ -188,7 +205,7 @@ class _Inliner:
         group = {
             "each": use.each,
             "defaults": block.get("defaults"),
-            "let": unset | _merged("let", [block, rule]),
+            "let": let,
             "under": use.under if names[0] == names[1] else dict(zip(("from", "to"), names, strict=True)),
             "place": block.get("place"),
         }

@@ -1,6 +1,8 @@
 """Finds recipes: a family in a layout by the architecture or by name, or a user's own file."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
-from weightsmith.recipe.composing import NotInLayoutError, compose
+from weightsmith.recipe.composing import UNCHECKED, NotInLayoutError, compose
 from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import FAMILIES, LAYOUTS, RELEASED, label_of, read_file
 from weightsmith.recipe.loading import Recipe, load_recipe
@@ -37,20 +39,51 @@ class RecipeEntry:
     from_layout: str
     to_layout: str
     checked: str
+    family: str = ""
+    pipelined: bool = False
+    """Whether it takes `--pp`."""
+    refused: bool = False
+
+    @property
+    def layout(self) -> str:
+        return self.from_layout if self.to_layout == HF else self.to_layout
+
+    @property
+    def confirmed(self) -> bool:
+        return self.checked != UNCHECKED
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "path": str(self.path), "architectures": list(self.architectures)}
+        fields = {name: value for name, value in vars(self).items() if name != "refused"}
+        return {**fields, "path": str(self.path), "architectures": list(self.architectures)}
 
 
 def list_recipes() -> tuple[RecipeEntry, ...]:
     """The bundled recipes: each family in each layout that holds it. Each also runs backwards."""
-    entries = []
-    for family in map(read_family, family_paths()):
-        for recipe in recipes_of(family):
-            file, spec = RELEASED / Path(recipe.name).name, recipe.spec
-            path = file if file.is_file() else family.paths[-1]
-            entries.append(RecipeEntry(file.stem, path, tuple(spec.architectures), *recipe.ends, spec.checked))
-    return tuple(sorted(entries, key=lambda entry: f"{entry.name}.yaml"))
+    return tuple(entry for entry in all_pairs() if not entry.refused)
+
+
+def all_pairs() -> list[RecipeEntry]:
+    """As `list_recipes`, with the pairs that refuse every config."""
+    entries, layouts = [], list(map(read_layout, layout_folders()))
+    for family, layout in itertools.product(map(read_family, family_paths()), layouts):
+        with suppress(NotInLayoutError):
+            entries.append(_entry(family, layout))
+    return sorted(entries, key=lambda entry: f"{entry.name}.yaml")
+
+
+def _entry(family: FamilyFiles, layout: LayoutFiles) -> RecipeEntry:
+    recipe, _ = compose(family, layout)
+    file = RELEASED / f"{family.name}-{layout.name}.yaml"
+    return RecipeEntry(
+        file.stem,
+        file if file.is_file() else family.paths[-1],
+        tuple(family.architectures),
+        *layout.ends,
+        recipe["checked"],
+        family.name,
+        pipelined="pipeline_parallel" in recipe,
+        refused=any(rule.get("require") is False and "when" not in rule for rule in recipe["rules"]),
+    )
 
 
 def show_recipe(name: str | Path) -> dict[str, str]:
@@ -80,16 +113,33 @@ def open_recipe_or_family(name: str | Path) -> Recipe | FamilyFiles:
     return load_recipe(document, path)
 
 
-def require_family(config: Config) -> FamilyFiles:
+def require_family(config: Config, names: Collection[str] | None = None) -> FamilyFiles:
+    """With the `names` of the model's tensors, even if there are none, a refusal also says where to start from."""
     if family := bundled_family_of(config.architecture):
         return family
-    known = sorted(name for path in family_paths() for name in read_family(path).architectures)
-    alike = (name for name in known if name.lower() == config.architecture.lower())
-    hint = "".join(f"If {name} is meant, correct `architectures`. " for name in alike)
     raise InputError(
-        f"{config.path}: no bundled recipe covers {config.architecture}, only {', '.join(known)}. {hint}`--to {HF}` "
-        "casts and reshards any model. For another layout give --recipe FILE; `weightsmith recipe draft` starts one."
+        f"{config.path}: no bundled recipe covers {config.architecture}. These work without one: `convert --to {HF}` "
+        "casts and reshards any model, `verify` checks any that transformers has, and `diff` compares any two.",
+        *([] if names is None else _where_to_start(config, names)),
     )
+
+
+def _where_to_start(config: Config, names: Collection[str]) -> Iterator[str]:
+    from weightsmith.recipe.nearest import nearest_family
+
+    wanted = config.architecture.lower()
+    mentioning = (path for path in family_paths() if wanted in path.read_text("utf-8").lower())
+    for name in (name for family in map(read_family, mentioning) for name in family.architectures):
+        if name.lower() == wanted:
+            yield f"If {name} is meant, correct `architectures`."
+    if family := nearest_family(config, names):
+        start = f"{{format: 2, extends: {family.name}, architectures: [{config.architecture}]}}"
+        yield (
+            f"For another layout, the nearest family by its {'tensors' if names else 'config'} is {family.name}. "
+            f"Start from a file that holds {start}, and give it as --recipe FILE. Equal names can need other cuts, so "
+            "compare the result with the engine's own."
+        )
+    yield "`weightsmith recipe list` shows the families, and `weightsmith recipe draft` starts a recipe from nothing."
 
 
 def recipes_of(family: FamilyFiles, *, exceptions: bool = True) -> Iterator[Recipe]:

@@ -53,7 +53,7 @@ class FileSpec(Strict, frozen=True, kw_only=True):
 
 
 class OverrideSpec(FileSpec, frozen=True, kw_only=True):
-    """A layout's exceptions for one family. `held` gives the engine's own names, and `omit` the blocks that it lacks."""
+    """A layout's exceptions for one family. `held` gives the engine's names, and `omit` the blocks that it lacks."""
 
     held: Renames = {}
     omit: dict[BlockName, Omission] = {}

@@ -205,6 +205,7 @@ class QuantizedSpec(Strict, frozen=True, kw_only=True):
     expert_input_scale: float | None = None
     joint_expert_inputs: bool = False
     reorder_rows: bool = False
+    whole_fused_parts: bool = False
     finest_expert_block: dict[str, Annotated[int, Meta(gt=0)]] = {}
     partial_blocks: dict[str, list[str]] = {}
     drop_settings: list[str] = []

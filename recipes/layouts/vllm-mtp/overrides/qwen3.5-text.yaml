@@ -1,2 +1,2 @@
 format: 2
-let: {tied_under_both_names: false}
+let: {tied_under_both_names: not tied_in_vllm}

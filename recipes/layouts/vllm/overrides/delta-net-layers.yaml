@@ -1,5 +1,4 @@
 format: 2
-let: {every_stage_needs_experts: false}
 rules:
   - {require: not attention_bias, why: vLLM's attention for this model has no bias on its output}
   - require: get(config, "attn_output_gate", true)

@@ -1,5 +1,5 @@
 format: 2
-let: {ends_on_every_stage: true, ranks_may_outnumber_experts: true}
+let: {ends_on_every_stage: true, ranks_may_outnumber_experts: true, balances_experts: false}
 # Layers that share keys also belong to `cross_decoder`, which sorts first and counts from 0.
 held:
   model.layers.{i}: >-

@@ -1,3 +1,3 @@
 format: 2
-let: {ranks_may_outnumber_experts: true}
+let: {ranks_may_outnumber_experts: true, balances_experts: false}
 held: {experts.router.layer: gate, experts.router: gate}

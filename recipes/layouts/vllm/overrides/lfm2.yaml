@@ -1,4 +1,5 @@
 format: 2
+let: {with_attention_scales: false}
 held: {gate_up_proj: w13}
 rules:
   - {require: tie_word_embeddings, why: vLLM always ties LFM2's head to its embedding}

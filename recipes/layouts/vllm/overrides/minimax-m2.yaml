@@ -1,8 +1,9 @@
 format: 2
 let:
-  tied_under_both_names: true
+  tied_under_both_names: true # vLLM never ties this head.
   router_in_float32: true
   router_bias_held_as: '"e_score_correction_bias"'
+  balances_experts: false
   every_stage_needs_experts: false
 held: {experts.gate: gate}
 rules:

@@ -6,3 +6,4 @@ rules:
     warn: >-
       vLLM gives no layer a window unless all layer_types are sliding_attention, where transformers gives every
       layer one, so its logits differ after {window} tokens
+  - {when: attention_bias, warn: "vLLM 0.35.0 has no o_proj.bias in this model, so it will not load the folder"}

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from weightsmith.checkpoint.quantization import Quantization
 from weightsmith.plan.codecs.following import WAY_OUT, Following
-from weightsmith.plan.codecs.grids import reorders_rows
+from weightsmith.plan.codecs.rows import moves_rows, transposes
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.nodes import Node
 
@@ -17,6 +17,8 @@ class Codec(Protocol):
     label: str
     suffixes: tuple[str, ...]
     """What stands in place of `weight` in the names of a module's tensors."""
+    square_blocks: bool
+    """Whether its scales can be transposed with the codes."""
 
     def holds(self, name: str, tensors: ByName[str, Node]) -> bool: ...
 
@@ -48,16 +50,27 @@ def follow_codes(mapping: Mapping, codecs: Sequence[Codec], following: Following
     if codec is None:
         following.found.mappings.append(mapping)
         return
-    ops = mapping.ops and not (following.spec.reorder_rows and reorders_rows(mapping))
-    if ops or mapping.split is not None or mapping.unstacked or any(part.ops for part in mapping.sources):
+    if mapping.split is not None or mapping.unstacked or not _ops_keep_codes(mapping, codec, following):
         raise ValueError(f"it is quantised, and the rule does more than join and stack it. {WAY_OUT}")
     if len(mapping.sources) > 1 and mapping.concat != len(mapping.targets[0].shape) - 2:
         raise ValueError(f"it is quantised, and is joined on another axis than its outputs. {WAY_OUT}")
     codec.follow(mapping, following)
 
 
+def _ops_keep_codes(mapping: Mapping, codec: Codec, following: Following) -> bool:
+    if not (ops := mapping.all_ops()):
+        return True
+    if mapping.ops and len(mapping.sources) > 1:
+        return False
+    if len(ops) == 1 and mapping.ops and transposes(ops[0]):
+        return codec.square_blocks
+    return following.spec.reorder_rows and len(mapping.targets[0].shape) == 2 and all(map(moves_rows, ops))
+
+
 def _codec_of(mapping: Mapping, codecs: Sequence[Codec], following: Following) -> Codec | None:
-    weights = all(part.names[0].endswith("weight") for part in (*mapping.sources, *mapping.targets))
+    # Packed experts are published with no such ending.
+    named = mapping.targets if len(mapping.sources[0].shape) == 3 else (*mapping.sources, *mapping.targets)
+    weights = all(part.names[0].endswith("weight") for part in named)
     if not weights or len(mapping.sources[0].shape) < 2:
         return None
     found: dict[Codec | None, str] = {}

@@ -1,7 +1,9 @@
 """Turns the mapping of a quantised weight into mappings of its codes and scales, which then move like any other."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from collections.abc import Mapping as ByName
+from itertools import accumulate, pairwise
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,14 +16,28 @@ from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.nodes import Node
 from weightsmith.plan.ops import Op, Rearrange, Repeat
 from weightsmith.plan.rearrange import Pattern, Rearranged
+from weightsmith.plan.sharding import Shard
 from weightsmith.recipe.schema import QuantizedSpec
 
 WAY_OUT = "That would need requantising; use --dequantize to write plain weights."
 
 
 def sibling(name: str, suffix: str) -> str:
-    """`q_proj.weight` and `weight_scale` give `q_proj.weight_scale`."""
-    return name.removesuffix("weight") + suffix
+    """With `weight_scale`, `q_proj.weight` gives `q_proj.weight_scale`; packed experts' `up_proj`, `up_proj_scale`."""
+    if name.endswith("weight"):
+        return name.removesuffix("weight") + suffix
+    return name + suffix.removeprefix("weight") if suffix.startswith("weight") else f"{name}_{suffix}"
+
+
+def _parts_in_each(mapping: Mapping, shard: Shard) -> list[int]:
+    """How many of the shard's parts each source fills."""
+    ends = list(accumulate(part.size for part in shard.parts))
+    counts = [bisect_right(ends, end) for end in accumulate(part.shape[0] for part in mapping.outline())]
+    return [high - low for low, high in pairwise([0, *counts])]
+
+
+def _repeated(source: Part, times: int) -> Part:
+    return replace(source, ops=(*source.ops, Repeat(Pattern.parse("1 -> p"), {"p": times})))
 
 
 class _FirstPart(Op):
@@ -60,6 +76,8 @@ class Following(Struct):
         if parts == 1 and shard and shard.axis == len(experts) and len(shard.parts) > 1:  # Fused already.
             parts = len(shard.parts)
             ops = (*ops, Repeat(Pattern.parse("e 1 -> e p" if experts else "1 -> p"), {"p": parts}))
+        elif not experts and shard and shard.axis == 0 and len(shard.parts) > parts:  # Some sources are.
+            sources, parts = list(map(_repeated, sources, _parts_in_each(mapping, shard))), len(shard.parts)
         if experts and parts == 1:
             ops = (*ops, Rearrange(Pattern.parse("e 1 -> e"), {}))
         shape = experts if experts and parts == 1 else (*experts, parts)

@@ -23,6 +23,7 @@ class Fp8Codec:
 
     def __init__(self, scheme: Fp8Scheme) -> None:
         self.scheme = scheme
+        self.square_blocks = scheme.strategy == "block" and scheme.block[0] == scheme.block[1]
 
     def holds(self, name: str, tensors: ByName[str, Node]) -> bool:
         return (name in tensors and tensors[name].dtype == "F8_E4M3") or sibling(name, self.scheme.scale) in tensors

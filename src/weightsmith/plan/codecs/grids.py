@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from weightsmith.plan.codecs.following import WAY_OUT, Following, sibling
+from weightsmith.plan.codecs.rows import on_blocks
 from weightsmith.plan.mapping import Mapping, Part
-from weightsmith.plan.ops import Op, Rearrange, Repeat
+from weightsmith.plan.ops import Repeat
 from weightsmith.plan.rearrange import Pattern
 from weightsmith.plan.sharding import Shard, ShardPart
 
@@ -15,27 +16,20 @@ WHOLE_AXIS = 0  # As a block size: the whole axis shares one scale.
 Block = tuple[int, int]
 
 
-def reorders_rows(mapping: Mapping) -> bool:
-    """Whether its one operation only puts a matrix's rows in another order."""
-    if len(mapping.ops) != 1 or type(op := mapping.ops[0]) is not Rearrange:
-        return False
-    left, right = op.pattern.left, op.pattern.right
-    return len(mapping.sources) == 1 and len(left) == len(right) == 2 and left[1] == right[1] and len(left[1]) == 1
-
-
 def gridded(mapping: Mapping, suffix: str, block: Block, dtypes: tuple[str, ...], following: Following) -> Mapping:
     _check_parts(mapping, block[0], following)
 
     def shrink(part: Part) -> Part:
         grid = (_blocks(size, step) for size, step in zip(part.shape[-2:], block, strict=True))
-        return Part(tuple(sibling(name, suffix) for name in part.names), (*part.shape[:-2], *grid), stage=part.stage)
+        names, ops = tuple(sibling(name, suffix) for name in part.names), on_blocks(part.ops, part.shape[-2], block[0])
+        return Part(names, (*part.shape[:-2], *grid), ops, stage=part.stage)
 
     shard = mapping.shard
     if shard and (axis := shard.axis - len(mapping.targets[0].shape)) >= -2:
         step = block[axis]
         shard = Shard(shard.axis, _in_blocks(shard.parts, step)) if step else None
     sources, targets = tuple(map(shrink, mapping.sources)), tuple(map(shrink, mapping.targets))
-    ops = tuple(_on_blocks(op, mapping.sources[0], block) for op in mapping.ops if isinstance(op, Rearrange))
+    ops = on_blocks(mapping.ops, mapping.sources[0].shape[-2], block[0])
     return replace(mapping, sources=sources, targets=targets, ops=ops, shard=shard, quantized=dtypes)
 
 
@@ -78,6 +72,8 @@ def _check_parts(mapping: Mapping, height: int, following: Following) -> None:
     joined = sources if len(target.shape) > 2 and len(sources) > 1 else sources[:-1]
     partial = next((part for part in joined if part.shape[-2] % height), None)
     if partial is None:
+        if following.spec.whole_fused_parts:
+            _check_fused_parts(mapping, height)
         return
     found = f"has {partial.shape[-2]} rows, which is not whole blocks of {height}"
     taken = target.names[0].endswith(tuple(following.spec.partial_blocks.get(following.method, ())))
@@ -90,14 +86,17 @@ def _check_parts(mapping: Mapping, height: int, following: Following) -> None:
         )
 
 
-def _on_blocks(op: Rearrange, source: Part, block: Block) -> Op:
-    """An operation that `reorders_rows`, for blocks in place of elements."""
-    (rows, (columns,)), sizes = op.pattern.left, op.pattern.solve(source.shape, op.sizes)
-    run = sizes[rows[-1]] if rows and op.pattern.right[0][-1:] == rows[-1:] else 1  # Rows that stay together.
-    if run % block[0]:
-        raise ValueError(f"its rows move in runs of {run}, which are not whole blocks of {block[0]}. {WAY_OUT}")
-    shorter = {rows[-1]: run // block[0]} if block[0] > 1 else {}
-    return Rearrange(op.pattern, sizes | shorter | {columns: _blocks(sizes[columns], block[1])})
+def _check_fused_parts(mapping: Mapping, height: int) -> None:
+    """The same for the parts of a source that is fused already, which only its `shard` shows."""
+    shard, target = mapping.shard, mapping.targets[0]
+    if not shard or shard.axis != len(target.shape) - 2:
+        return
+    whole = shard.parts if len(target.shape) > 2 else shard.parts[:-1]
+    if partial := next((part for part in whole if part.size % height), None):
+        raise ValueError(
+            f"{mapping.sources[0].names[0]} has a part of {partial.size} rows, which is not whole blocks of {height}. "
+            + WAY_OUT
+        )
 
 
 def _in_blocks(parts: Sequence[ShardPart], step: int) -> tuple[ShardPart, ...]:

@@ -19,6 +19,7 @@ _GROUP = 16
 
 class Nvfp4Codec:
     label = "nvfp4"
+    square_blocks = False
     suffixes: tuple[str, ...] = ("weight_packed", "weight_scale", "weight_global_scale", "input_global_scale")
 
     def __init__(self, quantizes_inputs: bool) -> None:

@@ -95,7 +95,8 @@ def _promise(run: RuleRun, name: str, found: Node, expected: Node, meaning: str)
 def _check_constant(run: RuleRun, filled: Filled, split: Parallelism) -> None:
     if filled.name not in run.flow.tensors:
         return
-    message = f"{filled.name}: it must {'count from' if filled.step else 'be'} {filled.value:g}, as the other layout has no place for it."
+    verb = "count from" if filled.step else "be"
+    message = f"{filled.name}: it must {verb} {filled.value:g}, as the other layout has no place for it."
     for node in run.claims.claim(filled.name, filled.shape, filled.where, filled.placement, split) or ():
         expected = filled.node(node.shape, node.dtype)
         run.account.assertions.append(Assertion(node, expected, filled.name, message, unset_is_equal=True))

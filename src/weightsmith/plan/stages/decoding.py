@@ -23,7 +23,7 @@ def decode(flow: Flow, planning: Planning) -> Flow:
         raise InputError(f"{location}: holds {len(flow.ranks)} ranks, which its layout never has")
     codecs, problems = codecs_for(quantization), Claims(flow.ranks, {})
     tensors, traits = _without_cache_scales(flow, quantization, planning), dict(flow.traits)
-    for name in dict.fromkeys(n.removesuffix("_packed") for n in tensors if n.endswith(("weight", "weight_packed"))):
+    for name in _weight_names(flow, quantization):
         if codec := next((codec for codec in codecs if codec.holds(name, flow.tensors)), None):
             for suffix in codec.suffixes:
                 tensors.pop(sibling(name, suffix), None)
@@ -40,6 +40,13 @@ def decode(flow: Flow, planning: Planning) -> Flow:
         raise problems.error(f"{location}: its quantised weights cannot be converted:", ())
     planning.account.notes.append(f"dequantised in float32 and stored as {LONG_NAME[dtype]}")
     return Flow.of(tensors, with_dtype(without_quantization(flow.config), dtype), traits)
+
+
+def _weight_names(flow: Flow, quantization: Quantization) -> list[str]:
+    """Packed experts do not end in `weight`, and are known by their scales."""
+    names, fp8 = flow.tensors, quantization.fp8
+    weights = (n for n in names if n.endswith(("weight", "weight_packed")) or (fp8 and sibling(n, fp8.scale) in names))
+    return list(dict.fromkeys(name.removesuffix("_packed") for name in weights))
 
 
 def _without_cache_scales(flow: Flow, quantization: Quantization, planning: Planning) -> dict[str, Node]:

@@ -96,6 +96,8 @@ class RuleRun:
         for name, drop in self.claims.drop_rest([drop for drop in expansion.drops if drop.spec.side == side]).items():
             self.account.dropped.setdefault(drop.spec.why, []).append(name)
             self._assert_equal(name, drop)
+        if empty := self.claims.drop_empty():
+            self.account.dropped.setdefault("it holds no values", []).extend(empty)
         if not self.tensors and not self.claims.failed:
             self.claims.report("empty", "the recipe writes no tensor for this config")
         if self.claims.failed:
@@ -123,7 +125,8 @@ class RuleRun:
             return
         message = (
             f"{name} differs from {drop.equals}, but would be dropped because {drop.spec.why} ({drop.where}). "
-            f"Which is meant? Change the config to keep both, or remove {name} from the checkpoint."
+            f"Which is meant? Change the config to keep both (a key that it lacks has the model's default), "
+            f"or remove {name} from the checkpoint."
         )
         if tensors[name].shape != tensors[drop.equals].shape:
             self.claims.report("misshapen", message)

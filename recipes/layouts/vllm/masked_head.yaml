@@ -1,0 +1,2 @@
+# What takes an encoder's states to the logits of masked tokens.
+format: 2

@@ -1,0 +1,3 @@
+format: 2
+omit:
+  attention_pooling: {why: Gemma 3 does not read its tower's head}
