@@ -5,7 +5,6 @@ so nothing in a recipe can change a verdict.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,8 @@ from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.plan.expansion import expand, root_scope
 from weightsmith.plan.forms import prefer
-from weightsmith.recipe.library import recipe_in, require_family
+from weightsmith.recipe.library import recipe_in
+from weightsmith.recipe.parts import bundled_family_of
 from weightsmith.reference.devices import pick_device
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
@@ -120,12 +120,18 @@ def loads_as_hf(checkpoint: Checkpoint, as_source: bool) -> bool | None:
 
 
 def _engine_warnings(config: Config, layout: str, split: Parallelism) -> list[str]:
-    """Those that `convert` would print. A layout or a config that no bundled recipe takes has none."""
-    with suppress(InputError):
-        if layout != HF:
-            recipe = recipe_in(require_family(config), layout)
-            stated = SHORT_NAME.get(str(config.values.get("dtype")), "")
-            dtype = stated if stated in FLOATS else "F32"
-            found = expand(recipe, root_scope(recipe, config, dtype, split), dtype, prefer(lambda _: ()))
-            return list(dict.fromkeys(found.warnings))
-    return []
+    """Those that `convert` would print, or why it would refuse the config. None where no recipe is bundled."""
+    family = bundled_family_of(config.architecture) if layout != HF else None
+    try:
+        recipe = family and recipe_in(family, layout)
+    except InputError:
+        return []
+    if not recipe:
+        return []
+    stated = SHORT_NAME.get(str(config.values.readable().get("dtype")), "")
+    dtype = stated if stated in FLOATS else "F32"
+    try:
+        found = expand(recipe, root_scope(recipe, config, dtype, split), dtype, prefer(lambda _: ()))
+    except InputError as refusal:
+        return [f"`convert` would refuse this config, so the engine may not load it: {' '.join(str(refusal).split())}"]
+    return list(dict.fromkeys(found.warnings))

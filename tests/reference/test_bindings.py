@@ -133,5 +133,9 @@ def test_a_draft_needs_the_main_models_state(tmp_path):
     convert(source_of("mimo"), tmp_path / "draft", to="vllm-mtp")
     expected = load(GOLDEN / "mimo", "expected.safetensors")
     save_file({name: expected[name] for name in ("input_ids", "logits", "mtp_logits")}, tmp_path / "golden")
+    report = verify(tmp_path / "draft", golden=tmp_path / "golden")
+    assert report.verdict == "pass"
+    assert any("the source was checked against the golden" in warning for warning in report.warnings)
+    (tmp_path / "draft" / "weightsmith.json").unlink()
     with pytest.raises(InputError, match=r"hidden\.2"):
-        verify(tmp_path / "draft", golden=tmp_path / "golden")
+        verify(tmp_path / "draft", golden=tmp_path / "golden", layout="vllm-mtp")

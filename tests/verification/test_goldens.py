@@ -170,6 +170,8 @@ def golden_size(raw, components):
         4 * math.prod(fingerprint_shape(weight)) + 8 * weight.copies + 500 for weight in model.weights.values()
     )
     per_token = len(model.steps) * (BLOCK_SKETCH + 1 + 5) + LOGITS_SKETCH + 3
+    if any(step.draft for step in model.steps):  # Its logits, and the state that it starts from.
+        per_token += LOGITS_SKETCH + 3 + raw["hidden_size"]
     return components * weights + 4 * DEFAULT_TOKENS * per_token
 
 

@@ -82,7 +82,7 @@ class _Inspector:
         found = [problem for name in stored.names() for problem in self._header_problems(stored, name)]
         if any(problem.unreadable for problem in found):
             return found
-        value_problem = self._unequal_replicas(stored) or self._added_twice(stored)
+        value_problem = self._unequal_replicas(stored) or self._added_twice(stored) or self._not_negative(stored)
         value_problem = value_problem or (None if found else self._dirty_padding(stored))
         return [*found, value_problem] if value_problem else found
 
@@ -180,6 +180,12 @@ class _Inspector:
                 found = f"is not zero on rank {rank}: the ranks' results are summed, so only the first may add it"
                 return Problem(stored.name, Mistake.TP_SPLIT, found)
         return None
+
+    def _not_negative(self, stored: Stored) -> Problem | None:
+        if not stored.exponential or not any(read_tensor(rank[stored.name]).ge(0).any() for rank in self.ranks):
+            return None
+        found = f"must hold -exp of {stored.parts[0].name}, and has values that are not negative"
+        return Problem(stored.name, Mistake.EXP_MISSING, found, unreadable=True)
 
     def _dirty_padding(self, stored: Stored) -> Problem | None:
         if not (stored.rows and stored.zero_padding):

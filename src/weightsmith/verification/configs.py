@@ -48,7 +48,7 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
 
 def runnable_config(own: Config, right: Config, key: str) -> tuple[Config, Finding] | None:
     """For a config that cannot be run because of `key`: the right one, and what differs, if anything does."""
-    ours, theirs = own.values.readable(), right.values.readable()
+    ours, theirs = ({**each.values.readable(), "model_type": each.raw.get("model_type")} for each in (own, right))
     # A value may be refused for what it is beside another key, as a head count is.
     suspects = [key.partition(".")[0], *sorted(theirs | ours, key=is_set_aside)]
     differing = next((name for name in suspects if ours.get(name) != theirs.get(name) and name != SCHEME), None)

@@ -100,6 +100,7 @@ _KINDS: dict[str, dict[str, Callable[[Specimen], Damage]]] = {
     },
     "TP split": {
         "a fused tensor cut whole": ranks.cut_fused_whole,
+        "a tensor cut part by part, as another family's is": ranks.cut_plain_by_parts,
         "every rank given the first slice": ranks.first_slice_everywhere,
         "every rank given the first slice of a bias": ranks.forget_bias,
         "slices in reverse rank order": ranks.reverse_ranks,

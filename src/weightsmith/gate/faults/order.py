@@ -8,8 +8,8 @@ import numpy as np
 from weightsmith.checkpoint.tensors import Array
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
-GATE_UP = r"gate_up_proj\.weight$"
-QKV = r"qkv_proj\.weight$"
+GATE_UP = r"(gate_up_proj|input_linear|\.w13|\.Wi)\.weight$"
+QKV = r"^(?!vision_tower).*(qkv_proj|query_key_value|Wqkv)\.weight$"
 _LAYER = re.compile(r"\.(\d+)\.")
 
 
@@ -37,7 +37,7 @@ def _reorder(s: Specimen, names: list[str], *order: Array) -> Damage:
 
 
 def _swap_halves(stored: Array, axis: int) -> Array:
-    return np.concatenate(np.split(stored, 2, axis)[::-1], axis)
+    return np.roll(stored, stored.shape[axis] // 2, axis)
 
 
 def _alternate_halves(stored: Array, axis: int, run: int = 1) -> Array:
@@ -70,11 +70,14 @@ def swap_mixer_halves(s: Specimen) -> Damage:
 
 
 def swap_draft_inputs(s: Specimen) -> Damage:
-    return s.edit(s.choose(s.weights(r"mtp.*input_proj\.weight$")), lambda stored: _swap_halves(stored, 1))
+    return s.edit(
+        s.choose(s.weights(r"(mtp.*input_proj|eh_proj|^model\.fc)\.weight$")), lambda stored: _swap_halves(stored, 1)
+    )
 
 
 def alternate_gate_and_up(s: Specimen) -> Damage:
     name = s.choose(s.weights(GATE_UP + r"|w13_weight$"))
+    require(s.shape(name)[-2] % 2 == 0)
     return s.edit(name, lambda stored: _alternate_halves(stored, -2))
 
 
@@ -82,6 +85,7 @@ def group_qkv_by_head(s: Specimen) -> Damage:
     name = s.choose(s.weights(QKV))
     parts = qkv_rows(s, name)
     groups = len(parts[1]) // head_size(s)
+    require(len(parts[0]) % groups == 0)
     return _reorder(s, [name], *np.hstack([part.reshape(groups, -1) for part in parts]))
 
 

@@ -1,10 +1,14 @@
 """Faults in how tensors are split over tensor-parallel ranks."""
 
+import re
+
 import numpy as np
 
 from weightsmith.checkpoint.tensors import Array
 from weightsmith.gate.faults.order import GATE_UP, QKV, head_size, kv_heads, qkv_rows
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
+
+_IN_THIRDS = r"(attn\.(qkv|c_attn|Wqkv)|short_conv\.in_proj)\.weight$"
 
 
 def _with_copies(s: Specimen, pattern: str, agreeing: bool) -> str:
@@ -16,14 +20,34 @@ def _with_copies(s: Specimen, pattern: str, agreeing: bool) -> str:
     return s.choose([found] if found else [])
 
 
-def cut_fused_whole(s: Specimen) -> Damage:
-    name = _with_copies(s, GATE_UP, agreeing=False)
+def _fused(s: Specimen) -> tuple[str, int]:
+    """A split tensor of equal parts, and their number."""
+    name = _with_copies(s, f"{GATE_UP}|{_IN_THIRDS}", agreeing=False)
+    parts = 3 if re.search(_IN_THIRDS, name) else 2
+    require(s.shape(name)[0] % parts == 0)
+    return name, parts
+
+
+def _regrouped(s: Specimen, name: str, groups: int, pieces: int) -> Damage:
+    """The ranks' rows are joined and cut into `groups` of `pieces`; then each group gives up one piece in turn."""
 
     def piece(rank: int) -> Array:
-        gates, ups = zip(*(np.split(s.read(name, other), 2) for other in range(s.ranks)), strict=True)
-        return np.split(np.concatenate([*gates, *ups]), s.ranks)[rank]
+        rows = np.concatenate([s.read(name, other) for other in range(s.ranks)])
+        order = np.arange(len(rows)).reshape(groups, pieces, -1).swapaxes(0, 1)
+        return np.split(rows[order.ravel()], s.ranks)[rank]
 
     return Damage({name: piece})
+
+
+def cut_fused_whole(s: Specimen) -> Damage:
+    name, parts = _fused(s)
+    return _regrouped(s, name, s.ranks, parts)
+
+
+def cut_plain_by_parts(s: Specimen) -> Damage:
+    """Another family has a tensor of this name and shape that is cut so."""
+    name, parts = _fused(s)
+    return _regrouped(s, name, parts, s.ranks)
 
 
 def first_slice_everywhere(s: Specimen) -> Damage:

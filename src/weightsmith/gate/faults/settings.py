@@ -54,8 +54,14 @@ def default_rope_base(s: Specimen) -> Damage:
 
 def drop_rope_scaling(s: Specimen) -> Damage:
     require(s.setting("rope_scaling"))
-    kept = ("rope_theta", "partial_rotary_factor")
-    return _rewrite(s, "^rope_(scaling|parameters)$", lambda rope: {k: rope[k] for k in kept if k in rope} or None)
+    return _rewrite(s, "^rope_(scaling|parameters)$", _unscaled)
+
+
+def _unscaled(rope: dict[str, Any]) -> dict[str, Any] | None:
+    """Settings for each type of layer stay such, as a class's own defaults may be the very same."""
+    if all(isinstance(own, dict) for own in rope.values()):
+        return {kind: {"rope_type": "default", **(_unscaled(own) or {})} for kind, own in rope.items()}
+    return {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope} or None
 
 
 def rotate_whole_head(s: Specimen) -> Damage:
@@ -90,7 +96,11 @@ def infer_block_size(s: Specimen) -> Damage:
 
 
 def change_model_type(s: Specimen) -> Damage:
-    return _rewrite(s, "^model_type$", lambda kind: "gemma" if kind == "granite" else "granite")
+    """The outer one, by which loaders pick the classes of all sections."""
+    raw = s.checkpoint.config.raw
+    require(raw.get("model_type"))
+    other = {**raw, "model_type": "gemma" if raw["model_type"] == "granite" else "granite"}
+    return Damage(files={CONFIG_NAME: json.dumps(other, indent=2).encode()})
 
 
 def add_window(s: Specimen) -> Damage:

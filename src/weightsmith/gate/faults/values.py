@@ -7,9 +7,10 @@ from weightsmith.checkpoint.tensors import Array
 from weightsmith.gate.faults.order import QKV, qkv_rows
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
-HEAD = r"^lm_head\.weight$"
-EMBEDDING = r"embed_tokens\.weight$"
-NORM = r"norm[._]weight$"
+HEAD = r"(lm_head|shared_head\.head)\.weight$"
+EMBEDDING = r"(embed_tokens|embed_in|(word|tok)_embeddings|backbone\.embeddings|model\.embedding|wte)\.weight$"
+DRAFT = r"mtp|^model\.fc\."
+NORM = r"([nN]orm|\bln_\w+)[._]weight$"
 SCALE = r"weight_(global_)?scale(_inv)?$"
 
 
@@ -129,12 +130,12 @@ def drop_head(s: Specimen) -> Damage:
 
 
 def replace_draft_head(s: Specimen) -> Damage:
-    require(s.names("mtp"))
+    require(s.names(DRAFT))
     return s.edit(s.choose(s.weights(HEAD)), lambda stored: stored[:, ::-1])
 
 
 def drop_draft_tensor(s: Specimen) -> Damage:
-    return Damage({s.choose(s.weights("mtp")): None})
+    return Damage({s.choose(s.weights(DRAFT)): None})
 
 
 def drop_scale(s: Specimen) -> Damage:

@@ -32,7 +32,7 @@ _SWITCHES = {"use_cache": False}
 class StreamedProgram:
     model: StreamedModel
     taps: Sequence[Tap]
-    """The last is the model's own output."""
+    """The last is the model's own output, unless it lacks its head."""
     lacking: Collection[str] = ()
     """The weights that NaN stands in for. That shows which further outputs they reach, and those are not given."""
     output = LOGITS
@@ -46,7 +46,7 @@ class StreamedProgram:
             own = tuple(weight for weight in tap.block.own if weight.name not in lacking)
             if own == tap.block.own:
                 taps.append(tap)
-            elif tap.block.layer is None:
+            elif tap.block.layer is None and not (tap.block.head and tap.block.head.name in lacking):
                 taps.append(replace(tap, block=replace(tap.block, own=own)))
         return StreamedProgram(model, taps, lacking)
 
@@ -93,9 +93,11 @@ class StreamedProgram:
         reader = self._filled_in(reader)
         with self._refusing(), quietly():
             session = _Session(network, network.feed(reader, self.model.constants), tokens, conditions)
-            with session.watching(self.taps[:-1], reader, observe):
+            with session.watching([tap for tap in self.taps if tap.module], reader, observe):
                 named = named_outputs(_call(network, network.entry, inputs, reader, conditions.fused))
                 run = session.feed.run
+        if self.taps[-1].module:
+            return {}
         head = self.taps[-1].block
         for name in list(named)[1:] if self.lacking else ():
             if named[name].isnan().any():

@@ -31,8 +31,9 @@ def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repa
     """Every repair that has nothing to fit and involves one tensor only."""
     ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
     yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
-    if len(parts) == 1:
-        yield from _of_runs(view.rows, view.as_parts, fused_within(subject, parts[0]), ranks)
+    runs = [run for part in parts for run in fused_within(subject, part) or (part,)]
+    if len(runs) > len(parts):
+        yield from _of_runs(view.rows, view.as_parts, runs, ranks, cut_whole=len(stored.stand_ins) == 1)
     counts = head_counts(subject, parts[0])
     for part in parts:
         own = view.rows if len(parts) == 1 else partial(reader.rows, part)
@@ -100,9 +101,11 @@ def forget_transposed() -> None:
     _whole.cache_clear()
 
 
-def _of_runs(rows: Rows, as_weights: _AsWeights, runs: Sequence[Weight], ranks: int) -> Iterator[Repair]:
+def _of_runs(
+    rows: Rows, as_weights: _AsWeights, runs: Sequence[Weight], ranks: int, cut_whole: bool
+) -> Iterator[Repair]:
     """Of one weight that holds several projections. Queries and keys come first, and are permuted together."""
-    yield from Reorderings(partial(_reordered, rows, as_weights), ranks).between_parts(runs)
+    yield from Reorderings(partial(_reordered, rows, as_weights), ranks, cut_whole).between_parts(runs)
     if turned := [run for run in runs if run.rotary]:
         height, heads = sum(run.rows for run in turned), sum(run.heads for run in turned)
         rest = torch.arange(height, sum(run.rows for run in runs))

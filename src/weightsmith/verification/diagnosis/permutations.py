@@ -30,6 +30,8 @@ class Reorderings:
 
     gathered: Callable[[Tensor], Mapping[Weight, Rows]]
     ranks: int
+    cut_whole: bool = False
+    """Whether the ranks are meant to cut a fused tensor without regard to its parts."""
 
     def between_parts(self, parts: Sequence[Weight]) -> Iterator[Repair]:
         """Of a fused tensor."""
@@ -39,9 +41,10 @@ class Reorderings:
         sizes, ranks = [part.rows for part in parts], self.ranks
         common = math.gcd(*sizes)
         uncut = _grouped(sizes, ranks).argsort() if ranks > 1 and common % ranks == 0 else None
-        if uncut is not None:
+        if uncut is not None and not self.cut_whole:
             explanation = "was cut over the ranks as a whole, where each part must be cut by itself"
             yield self._repair(Mistake.TP_SPLIT, "uncut", explanation, "with the parts cut separately", uncut)
+        elif uncut is not None:
             explanation = "was cut over the ranks part by part, where it must be cut as a whole"
             yield self._repair(Mistake.TP_SPLIT, "by part", explanation, "with it cut as a whole", uncut.argsort())
         usual = {common, 2, *(part.heads for part in parts)}

@@ -7,9 +7,9 @@ import torch
 
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.by_role import module_of
+from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.stored import Buffer
 from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE, Weight
-from weightsmith.support.errors import InputError
 
 
 def _with_role(binding: Binding, *roles: str) -> Iterator[Weight]:
@@ -43,14 +43,18 @@ def cut_norms_by_head(binding: Binding) -> None:
 
 def with_attention_biases(binding: Binding) -> None:
     if not any(weight.role == "attention.q.bias" for weight in binding.model.weights.values()):
-        raise InputError(f"{binding.config.config.path}: vLLM needs attention biases in this model, and it has none.")
+        raise UnusableSetting(
+            f"{binding.config.config.path}: vLLM needs attention biases in this model, and it has none."
+        )
 
 
 def with_cross_decoder(binding: Binding) -> None:
     """The layers that share earlier ones' keys have a second name, which sorts first."""
     layers, shared = (binding.config.used.get(key) or 0 for key in ("num_hidden_layers", "num_kv_shared_layers"))
     if shared and binding.parallelism.pp > 1:
-        raise InputError(f"{binding.config.config.path}: vLLM cannot share keys and values between pipeline stages.")
+        raise UnusableSetting(
+            f"{binding.config.config.path}: vLLM cannot share keys and values between pipeline stages."
+        )
     for place, layer in enumerate(range(layers - shared, layers)):
         binding.rename({rf"^model\.layers\.{layer}\.": f"model.cross_decoder.decoder_layers.{place}."})
 
@@ -70,7 +74,7 @@ def without_tower_head(binding: Binding) -> None:
 
 def as_an_embedder(binding: Binding) -> None:
     """It gives the last layer's states, and pools them by itself."""
-    binding.do_without(name for name in binding.stored if name.startswith("pooler."))
+    binding.do_without(name for name in binding.stored if name.startswith(("pooler.", "lm_head.")))
 
 
 def with_position_ids(binding: Binding) -> None:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
+from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE
-from weightsmith.support.errors import InputError
 
 
 def tie_head(binding: Binding, shared: bool) -> None:
@@ -16,9 +16,10 @@ def tie_head(binding: Binding, shared: bool) -> None:
     embedding, head, way = held[EMBEDDING_ROLE], held[HEAD_ROLE], overrides_for(binding).head
     if not binding.tied:
         if way in ("always tied", "the embedding"):
-            raise InputError(
+            raise UnusableSetting(
                 f"{binding.config.config.path}: does not tie the head, and vLLM always takes this model's embedding "
-                f"for it, so no such folder can hold {head.parts[0].name}."
+                f"for it, so no such folder can hold {head.parts[0].name}.",
+                "tie_word_embeddings",
             )
     elif way == "the embedding":
         binding.put(replace(head, name=embedding.name))

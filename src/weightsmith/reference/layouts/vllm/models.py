@@ -14,6 +14,7 @@ from weightsmith.reference.layouts.vllm.heads import tie_head
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.layouts.vllm.parallel import place_experts, place_stages
 from weightsmith.reference.model import Block
+from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.weight import Weight
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
@@ -53,7 +54,7 @@ def _sharded_state(binding: Binding, name: str, blocks: Mapping[str, BindBlock])
     binding.sharded = binding.scale_for_each_part = binding.omits_on_purpose = binding.needs_rank_files = True
     overrides = overrides_for(binding)
     if homeless := [weight for weight in binding.stored if re.fullmatch(overrides.lacks, weight)]:
-        raise InputError(
+        raise UnusableSetting(
             f"{binding.config.config.path}: vLLM's sharded_state has no place for {summary(homeless, 2)}, so no "
             "such folder can be this model. Have vLLM load the hf layout."
         )

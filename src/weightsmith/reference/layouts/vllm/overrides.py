@@ -51,7 +51,7 @@ _DRAFT_APART = {r"^mtp\.|^model\.language_model\.": "model."}
 _TEXT_BESIDE_TOWER = {r"^model\.visual": "visual", r"^model\.(language_model\.)?": "language_model.model."}
 _QWEN_VL = Overrides(names=_TEXT_BESIDE_TOWER | {"^lm_head": "language_model.lm_head"})
 _EMBEDDER = replace(
-    _UNSTAGED, exceptions=[exceptions.as_an_embedder, exceptions.with_position_ids], names={"^": "model."}
+    _UNSTAGED, exceptions=[exceptions.as_an_embedder, exceptions.with_position_ids], names={r"^(roberta\.)?": "model."}
 )
 
 _BY_NAMES: dict[str | tuple[str, ...], Overrides] = {
@@ -141,7 +141,7 @@ _BY_NAMES: dict[str | tuple[str, ...], Overrides] = {
     ("Qwen3VLForConditionalGeneration", "Qwen3VLMoeForConditionalGeneration"): replace(
         _QWEN_VL, lacks=r".*self_attn\.o_proj\.bias"
     ),
-    ("BertModel", "RobertaModel", "XLMRobertaModel"): _EMBEDDER,
+    ("BertModel", "RobertaModel", "RobertaForMaskedLM", "XLMRobertaModel"): _EMBEDDER,
     "BertForMaskedLM": replace(
         _UNSTAGED,
         head="never tied",

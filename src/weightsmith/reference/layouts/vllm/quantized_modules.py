@@ -64,7 +64,8 @@ def interpret(binding: Binding, scheme: Quantization, drafts: bool) -> Interpret
 
 def is_named_as_published(binding: Binding, weight: Weight) -> bool:
     """Whether it is certainly a layer that vLLM would quantise, and that a list would name as `interpret` does."""
-    usual = weight.role.startswith(("attention.", "mlp.")) and module_of(weight, 1).endswith("_proj")
+    kinds = ("attention.", "latent_attention.", "mlp.", "experts.", "shared_expert.")
+    usual = weight.role.startswith(kinds) and module_of(weight, 1).endswith("_proj")
     return usual and not overrides_for(binding).names and weight.name.startswith("model.layers.")
 
 
