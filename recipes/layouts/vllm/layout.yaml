@@ -39,6 +39,7 @@ checked:
   mamba2: vLLM 0.35.0
   mimo: vLLM 0.32.0, 0.35.0
   minimax-m2: vLLM 0.35.0
+  ministral3: vLLM 0.35.0
   mistral: vLLM 0.35.0
   mistral3: vLLM 0.35.0
   mixtral: vLLM 0.35.0

@@ -199,9 +199,9 @@ def _overlaps(places: Iterable[tuple[str, str]], verb: str) -> list[Remark]:
 
 def _dropped_and_read(expansion: Expansion) -> Iterator[Remark]:
     for side, places in (("from", dict(reads(expansion))), ("to", dict(writes(expansion)))):
+        names = sorted(places)
         for drop in expansion.drops:
-            names = places if drop.pattern.regex else places.keys() & {drop.pattern.text}
-            if drop.spec.side == side and (taken := list(filter(drop.matches, names))):
+            if drop.spec.side == side and (taken := list(filter(drop.matches, drop.pattern.candidates(names)))):
                 yield Remark("error", "overlap", drop.where, f"drops {summary(taken)}, which {places[taken[0]]} moves")
 
 
