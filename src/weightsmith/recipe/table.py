@@ -1,5 +1,6 @@
 """Families against layouts, as `recipe list` prints them and docs/families.md holds them."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from weightsmith.checkpoint.layout_names import HF
@@ -14,7 +15,8 @@ _LEGEND = (
 
 def family_table(entries: Sequence[RecipeEntry]) -> str:
     """A Markdown table whose columns line up, so that it reads as well in a terminal."""
-    layouts = sorted({entry.layout for entry in entries}, key=lambda name: -sum(e.layout == name for e in entries))
+    counts = Counter(entry.layout for entry in entries)
+    layouts = sorted(counts, key=lambda name: (-counts[name], name))
     rows = [["family", "architecture", *(f"{HF} <-> {layout}" for layout in layouts), "checked against"]]
     for family in sorted({entry.family for entry in entries}):
         own = {entry.layout: entry for entry in entries if entry.family == family}
