@@ -181,7 +181,7 @@ def recorded_on_another_processor(job, work, number):
 def clean(options, work):
     cases, alarms, worst = find_cases(GOLDEN), 0, 0.0
     native = [job for job in cases if Path(job.source).parent.name in ("llama", "qwen2", "qwen3-moe")]
-    trials = [(converted, job) for job in islice(cycle(cases), 80)]
+    trials = [(converted, job) for job in Random(options.seed).sample(cases, 80)]
     trials += [(saved_by_transformers, job) for job in islice(cycle(native), 10)]
     trials += [(recorded_on_another_processor, job) for job in Random(options.seed).sample(cases, 10)]
     for number, (trial, job) in enumerate(trials):

@@ -157,7 +157,7 @@ _BY_NAMES: dict[str | tuple[str, ...], Anatomy] = {
         "Qwen3VLForConditionalGeneration",
     ): Anatomy([*_QWEN_TOWER, *_DENSE]),
     "Qwen3VLMoeForConditionalGeneration": Anatomy([*_QWEN_TOWER, *_DENSE, packed_experts("mlp"), router()]),
-    ("BertModel", "BertForMaskedLM", "RobertaModel", "RobertaForMaskedLM", "XLMRobertaModel"): Anatomy(_BERT),
+    ("BertModel", "RobertaModel", "RobertaForMaskedLM", "XLMRobertaModel"): Anatomy(_BERT),
     "ModernBertModel": Anatomy([attention("attn", "Wo", qkv="Wqkv"), mlp(gate_up="Wi", down="Wo")]),
 }
 

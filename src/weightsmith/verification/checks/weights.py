@@ -96,7 +96,7 @@ def _lost(comparison: Comparison) -> Iterator[Finding]:
     given = {further_key(last, name) for name in comparison.observation.outputs}
     unrun |= any(key.startswith(further_key(last, "")) for key in baseline.expected.keys() - given)
     if absent and not binding.omits_on_purpose and (unrun or absent[0] in baseline.fingerprints):
-        yield Finding(absent[0], Mistake.MISSING, "is missing, with the rest of a part that the config announces")
+        yield Finding(absent[0], Mistake.MISSING, "is missing, with the rest of that part of the model")
     yield from lost_input_scales(comparison)
 
 

@@ -9,7 +9,7 @@ from weightsmith.reference.binding import Binding
 from weightsmith.reference.by_role import module_of
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.stored import Buffer
-from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE, Weight
+from weightsmith.reference.weight import EMBEDDING_ROLE, Weight
 
 
 def _with_role(binding: Binding, *roles: str) -> Iterator[Weight]:
@@ -83,7 +83,7 @@ def with_position_ids(binding: Binding) -> None:
     binding.buffers.append(Buffer(f"{at}.position_ids", (1, positions), 0, ("I64",), counts=True))
 
 
-def with_plain_head(binding: Binding) -> None:
-    """Neither padded nor cut."""
-    head = binding.model.with_role(HEAD_ROLE)
-    binding.hold(head.name, head, cut=(head.run("rows", head.rows, None),))
+def in_two_stages_at_most(binding: Binding) -> None:
+    """Stages between the first and the last build an embedding too."""
+    if binding.parallelism.pp > 2:
+        raise UnusableSetting(f"{binding.config.config.path}: vLLM's stages are known for this model only up to 2.")

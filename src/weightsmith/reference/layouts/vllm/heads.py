@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from weightsmith.checkpoint.config import TEXT_CONFIG
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.layouts.vllm.overrides import overrides_for
 from weightsmith.reference.settings import UnusableSetting
@@ -14,6 +15,8 @@ def tie_head(binding: Binding, shared: bool) -> None:
     if not {EMBEDDING_ROLE, HEAD_ROLE} <= held.keys():
         return
     embedding, head, way = held[EMBEDDING_ROLE], held[HEAD_ROLE], overrides_for(binding).head
+    if way == "as in text_config":
+        way = "always tied" if binding.config.used[TEXT_CONFIG].get("tie_word_embeddings") else "never tied"
     if not binding.tied:
         if way in ("always tied", "the embedding"):
             raise UnusableSetting(

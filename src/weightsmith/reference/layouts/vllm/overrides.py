@@ -19,7 +19,7 @@ class Overrides:
     """By role, or by kind of block."""
     router: str = "experts.gate"
     router_bias: str = "experts.gate.e_score_correction_bias"
-    head: Literal["as configured", "never tied", "always tied", "the embedding"] = "as configured"
+    head: Literal["as configured", "never tied", "always tied", "as in text_config", "the embedding"] = "as configured"
     """The last is for a model that has no module for its head."""
     cut_whole: Sequence[str] = ()
     """The roles of fused weights that it takes for one plain matrix."""
@@ -113,7 +113,7 @@ _BY_NAMES: dict[str | tuple[str, ...], Overrides] = {
         lacks=_ATTENTION_BIASES, draft_names=_DRAFT_APART, draft_ties=True
     ),
     ("Qwen3_5ForConditionalGeneration", "Qwen3_5MoeForConditionalGeneration"): replace(
-        _QWEN_VL, lacks=_ATTENTION_BIASES, draft_names=_DRAFT_APART, draft_ties=True
+        _QWEN_VL, head="as in text_config", lacks=_ATTENTION_BIASES, draft_names=_DRAFT_APART, draft_ties=True
     ),
     "Mamba2ForCausalLM": _UNSTAGED,
     "NemotronHForCausalLM": Overrides(
@@ -129,7 +129,10 @@ _BY_NAMES: dict[str | tuple[str, ...], Overrides] = {
         },
     ),
     "Lfm2ForCausalLM": Overrides(
-        head="always tied", quantizes_attention=False, names={r"(\d)\.conv\.": r"\1.short_conv.", "gate_up_proj": "w13"}
+        head="always tied",
+        exceptions=[exceptions.in_two_stages_at_most],
+        quantizes_attention=False,
+        names={r"(\d)\.conv\.": r"\1.short_conv.", "gate_up_proj": "w13"},
     ),
     "Gemma3ForConditionalGeneration": Overrides(
         exceptions=[exceptions.without_tower_head],
@@ -142,16 +145,6 @@ _BY_NAMES: dict[str | tuple[str, ...], Overrides] = {
         _QWEN_VL, lacks=r".*self_attn\.o_proj\.bias"
     ),
     ("BertModel", "RobertaModel", "RobertaForMaskedLM", "XLMRobertaModel"): _EMBEDDER,
-    "BertForMaskedLM": replace(
-        _UNSTAGED,
-        head="never tied",
-        exceptions=[exceptions.with_plain_head, exceptions.with_position_ids],
-        names={
-            r"^cls\.predictions\.(decoder\.)?(weight|bias)": r"mlm_head.decoder.\2",
-            r"^cls\.predictions\.transform": "mlm_head",
-            r"mlm_head\.LayerNorm": "mlm_head.layer_norm",
-        },
-    ),
     "ModernBertModel": replace(_UNSTAGED, quantizes_attention=False, names={"^layers": "encoder_layer.layers"}),
 }
 _BY_ARCHITECTURE = by_architecture(_BY_NAMES)
