@@ -1,13 +1,14 @@
 """An opened checkpoint: headers, config and side files. No weight has been read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.loading_rules import Rival
 from weightsmith.checkpoint.manifest import Manifest
+from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.ranks import Parallelism, Rank
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import Table
@@ -43,6 +44,10 @@ class Checkpoint:
     unlisted: tuple[str, ...] = ()
     """Tensors in its shards that the index does not name."""
     rivals: tuple[Rival, ...] = ()
+    metadata: Metadata = field(default_factory=dict)
+    """The keys of a GGUF file, or of its first part."""
+    own_layout: str | None = None
+    """The layout that its format implies, if any."""
 
     @cached_property
     def tensors(self) -> Table:

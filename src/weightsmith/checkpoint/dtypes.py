@@ -49,8 +49,20 @@ _SAFETENSORS = (
     Encoding("U8", "uint8", 1),
     Encoding("BOOL", "bool", 1),
 )
+_GGML_BLOCKS = {
+    32: {"Q4_0": 18, "Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36, "IQ4_NL": 18, "MXFP4": 17},
+    64: {"NVFP4": 36, "Q2_0": 18},
+    128: {"Q1_0": 18},
+    256: {
+        **{"Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292, "TQ1_0": 54, "TQ2_0": 66},
+        **{"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98, "IQ3_S": 110},
+        "IQ4_XS": 136,
+    },
+}
+"""A block's bytes, by the number of its elements."""
+_GGML = [Encoding(name, name, size, count) for count, sizes in _GGML_BLOCKS.items() for name, size in sizes.items()]
 IN_SAFETENSORS = frozenset(encoding.name for encoding in _SAFETENSORS)
-ENCODINGS = {encoding.name: encoding for encoding in _SAFETENSORS}
+ENCODINGS = {encoding.name: encoding for encoding in (*_SAFETENSORS, *_GGML)}
 """Every encoding that a container may give. One with blocks can be moved in whole rows, and needs a codec for more."""
 LONG_NAME = {name: encoding.long_name for name, encoding in ENCODINGS.items()}
 SHORT_NAME = {long: short for short, long in LONG_NAME.items()}

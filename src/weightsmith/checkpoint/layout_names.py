@@ -1,6 +1,7 @@
-"""The two layouts that commands fall back on."""
+"""The layouts that commands fall back on, or that a file implies."""
 
 HF = "hf"
 """As published. Any two other layouts are joined through it."""
+GGUF = "gguf"
 DEFAULT_TARGET = "vllm"
 SERVE_HF = "vllm serve {out}"

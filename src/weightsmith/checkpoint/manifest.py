@@ -66,6 +66,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, str]
     """XXH3-128 of the config and each side file."""
     tensors: dict[str, TensorRecord]
+    headers: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Beside a GGUF file: XXH3-128 of each part's header."""
 
     @property
     def recipe_input(self) -> str:
@@ -80,8 +82,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 
 
-def read_manifest(folder: Path) -> Manifest | None:
-    path = folder / MANIFEST_NAME
+def manifest_beside(file_name: str) -> str:
+    return f"{file_name}.{MANIFEST_NAME}"
+
+
+def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest | None:
+    path = folder / name
     if not path.is_file():
         return None
     check_limit(path, "bytes", path.stat().st_size, MAX_MANIFEST_BYTES)

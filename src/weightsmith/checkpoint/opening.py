@@ -13,7 +13,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.checkpoint.loading_rules import rivals
-from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, read_manifest
+from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, manifest_beside, read_manifest
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.side_files import SideFile, select_side_files
 from weightsmith.checkpoint.tensors import FileStore
@@ -90,6 +90,8 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         container, files = selection.container_of_file(lone_file, location), [lone_file]
     opened = container.open(folder, files)
     _check_contents(opened, location)
+    if opened.own_layout:
+        return _standing_alone(folder, opened, config)
     given, config = config, config or opened.config
     if config is None and CONFIG_NAME in folder.names:
         config = read_config(folder.fetch([CONFIG_NAME])[0])
@@ -117,6 +119,27 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         is_whole_folder=lone_file is None and config is not None and _is_its_own(given, folder),
         unlisted=tuple(tensor.name for tensor in opened.strays if tensor.name not in opened.ranks[ONLY_RANK]),
         rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
+    )
+
+
+def _standing_alone(folder: Folder, opened: Opened, config: Config | None) -> Checkpoint:
+    notes, name = list(opened.notes), manifest_beside(opened.own_name)
+    manifest = read_manifest(folder.fetch([name])[0].parent, Path(name).name) if folder.has(name) else None
+    if manifest and manifest.headers != list(opened.header_digests):
+        manifest = None
+        notes.append(f"Ignored {name}, which was written for a file with other keys or tensors.")
+    return Checkpoint(
+        location=f"{folder.location}/{opened.files[0]}",
+        folder=folder.path,
+        ranks=opened.ranks,
+        rank_files=False,
+        optional_config=config,
+        manifest=manifest,
+        side_files={},
+        weight_files=tuple(folder.path / name for name in opened.files),
+        notes=tuple(notes),
+        metadata=opened.metadata,
+        own_layout=opened.own_layout,
     )
 
 

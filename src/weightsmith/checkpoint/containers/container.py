@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.folders import Folder
+from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import StoredTensor, Table
@@ -26,6 +27,13 @@ class Opened(Struct, frozen=True):
     config: Config | None = None
     """Only where the weight files hold it themselves; likewise `side_files`."""
     side_files: Mapping[str, SideFile] = {}
+    metadata: Metadata = {}
+    own_layout: str | None = None
+    """Where the format fixes it. Such files are a whole model, and take nothing from their folder."""
+    own_name: str = ""
+    """What such a model is called, which also names its manifest."""
+    header_digests: Sequence[str] = ()
+    """By which that manifest is known to describe these files."""
 
 
 class Container(Protocol):

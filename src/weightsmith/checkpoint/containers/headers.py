@@ -50,7 +50,7 @@ def read_header(store: Store, size: int) -> bytearray:
     store.read_into(0, memoryview(head))
     refuse_placeholder(store.path, bytes(head))
     if head.startswith((b"PK\x03\x04", b"GGUF")) and head[8:9] != b"{":
-        kind = "a GGUF file, which is not supported" if head[0:1] == b"G" else "a zip archive (a PyTorch .bin?)"
+        kind = "a GGUF file, whose name must end in .gguf" if head[0:1] == b"G" else "a zip archive (a PyTorch .bin?)"
         raise InputError(f"{store.path}: is not safetensors but {kind}.")
     length = int.from_bytes(head[:8], "little")
     if size < 8:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from weightsmith.checkpoint.containers.container import Container
 from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed, DistributedShards
+from weightsmith.checkpoint.containers.gguf import Gguf
 from weightsmith.checkpoint.containers.rank_files import RankFiles
 from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
 from weightsmith.checkpoint.side_files import TRAINER_FILE
@@ -20,6 +21,7 @@ CONTAINERS: list[Container] = [
     Distributed(),
     Shards("", (SAFETENSORS,), consolidated=True),
     Shards("", PICKLES, consolidated=True),
+    Gguf(),
 ]
 """The first that claims a folder's files opens it."""
 
@@ -62,7 +64,7 @@ def _no_weights(names: Sequence[str], location: str) -> InputError:
         advice = f"These subfolders hold weights; give one of them: {listing(subfolders, 20)}."
     else:
         advice = (
-            "Expected *.safetensors, PyTorch *.bin or *.pt, or a distributed checkpoint; "
+            "Expected *.safetensors, PyTorch *.bin or *.pt, *.gguf, or a distributed checkpoint; "
             f"found {listing(names) or 'nothing'}."
         )
     return InputError(f"{location}: holds no weights. {advice}")
