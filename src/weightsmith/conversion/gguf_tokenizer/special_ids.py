@@ -88,6 +88,8 @@ def _flags_of_post_processor(
     flags = {"bos": len(framing.before) == 1 and framing.before[0] in table.ids}
     if flags["bos"]:
         ids["bos"] = table.ids[framing.before[0]]
+    if len(framing.after) == 1 and framing.after[0] in table.ids:
+        ids.setdefault("eos", table.ids[framing.after[0]])
     if framing.after or framing.states_after or "eos" in stated:
         flags["eos"] = "eos" in ids and framing.after == [table.tokens[ids["eos"]]]
     if framing.separates_pairs is not None:
@@ -108,7 +110,7 @@ def _flags_of_post_processor(
 
 def _framing(files: TokenizerFiles) -> _Framing:
     framing = _Framing([], [])
-    for step in files.steps(files.tokenizer and files.tokenizer.post_processor):
+    for step in files.steps(files.tokenizer.post_processor if files.tokenizer else None):
         match step:
             case {"type": "ByteLevel"}:
                 framing.states_after = True
