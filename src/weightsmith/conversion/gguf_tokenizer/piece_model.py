@@ -13,7 +13,7 @@ _FIXED_SIZES = {1: 8, 5: 4}
 _ALGORITHMS = {1: "unigram", 2: "BPE", 3: "word", 4: "character"}
 
 
-class PieceModel(Struct, frozen=True):
+class ParsedPieces(Struct, frozen=True):
     pieces: list[tuple[str, int, float]]
     """Text, type and score, by id."""
     algorithm: str
@@ -22,7 +22,7 @@ class PieceModel(Struct, frozen=True):
     joins_spaces: bool
 
 
-def parse_piece_model(data: bytes) -> PieceModel:
+def parse_piece_model(data: bytes) -> ParsedPieces:
     """Raises ValueError for anything else."""
     try:
         sections = list(_fields(data))
@@ -32,7 +32,7 @@ def parse_piece_model(data: bytes) -> PieceModel:
         raise ValueError("it is cut off, or is no SentencePiece model") from None
     if not pieces or not trainer:
         raise ValueError("it is cut off, or is no SentencePiece model")
-    return PieceModel(
+    return ParsedPieces(
         pieces,
         algorithm=_ALGORITHMS.get(trainer.get(3, 1), "unknown"),
         maps_characters=bool(normalizer.get(2)),

@@ -9,7 +9,7 @@ from weightsmith.checkpoint.side_files import TOKENIZER_NAME
 from weightsmith.conversion.gguf_tokenizer.byte_pairs import plain_pairs
 from weightsmith.conversion.gguf_tokenizer.engine import DEFAULT_PRE, engine
 from weightsmith.conversion.gguf_tokenizer.files import TokenizerFiles, TokenizerJson
-from weightsmith.conversion.gguf_tokenizer.piece_model import PieceModel, parse_piece_model
+from weightsmith.conversion.gguf_tokenizer.piece_model import ParsedPieces, parse_piece_model
 from weightsmith.conversion.gguf_tokenizer.table import BYTE, NORMAL, SPACE_MARK, USER_DEFINED, TokenTable
 
 MODEL_NAME = "tokenizer.model"
@@ -59,7 +59,7 @@ def halves(token: str, known: Container[str]) -> list[tuple[str, str]]:
     return [(token[:cut], token[cut:]) for cut in cuts if token[:cut] in known and token[cut:] in known]
 
 
-def _read_model(files: TokenizerFiles) -> PieceModel:
+def _read_model(files: TokenizerFiles) -> ParsedPieces:
     try:
         return parse_piece_model(files.read(MODEL_NAME))
     except ValueError as error:
