@@ -141,7 +141,7 @@ def test_splits_are_known_in_other_spellings(source):
 def test_ignore_merges_counts_where_a_token_is_beyond_the_merges(source):
     glm, oss = source("glm4-moe"), source("gpt-oss")
     assert glm.convert(architecture="glm4moe")["pre"] == "glm4"
-    assert oss.convert()["pre"] == "gpt-4o" and not oss.warnings
+    assert oss.convert()["pre"] == "gpt-4o" and "ignore_merges" not in oss.warnings and "combining" in oss.warnings
     for model in (glm, oss):
         model.change("tokenizer.json", "model", "vocab", zebra=340)
     assert glm.convert(architecture="glm4moe")["pre"] == "llama-bpe" and not glm.warnings

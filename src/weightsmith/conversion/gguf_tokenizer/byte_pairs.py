@@ -109,6 +109,11 @@ def _pre(
     if not fitting:
         found = [f"  {split}" for split in splits] or ["  (none)"]
         raise files.unsupported(TOKENIZER_NAME, "its splits are those of no tokenizer.ggml.pre that we know", *found)
+    if fitting[0].cuts_at_marks:
+        files.warnings.append(
+            f"llama.cpp's `{fitting[0].names[0]}` cuts words at combining marks, and the tokenizer does not: "
+            "text in Hindi, Thai and such scripts can get other ids there"
+        )
     exact = [splitter.names[0] for splitter in fitting if splitter.whole_words == whole_words]
     custom = engine().customs(architecture).pre
     name = custom if custom and engine().splitter(custom) in fitting else (exact or fitting[0].names)[0]

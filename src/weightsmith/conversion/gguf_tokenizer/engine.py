@@ -27,6 +27,7 @@ class Splitter(Struct, frozen=True, forbid_unknown_fields=True):
     splits: tuple[str, ...]
     whole_words: bool = False
     adds_bos: bool = False
+    cuts_at_marks: bool = False
 
 
 class ModelNames(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,7 +5,8 @@ models: {byte_pairs: gpt2, pieces: llama, scored_lines: plamo2}
 
 # Values of tokenizer.ggml.pre. `splits` are applied in order, and are spelt as in tokenizer.json. With `whole_words`,
 # which is tokenizer.json's ignore_merges, a word that is itself a token skips the merges. We write the first name of
-# the first entry that fits, and read them all.
+# the first entry that fits, and read them all. With `cuts_at_marks` the engine only approximates the splits: it takes
+# no combining mark for part of a word.
 splitters:
   - names: [llama-bpe, llama3, llama-v3, falcon3, falcon-h1, pixtral, midm-2.0, lfm2, jina-v5-nano]
     whole_words: true
@@ -30,12 +31,14 @@ splitters:
       - >-
         [!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+
   - names: [tekken]
+    cuts_at_marks: true
     whole_words: true
     adds_bos: true
     splits:
       - >-
         [^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+
   - names: [gpt-4o, llama4, kanana2, minimax-m2]
+    cuts_at_marks: true
     splits:
       - >-
         [^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+
