@@ -54,11 +54,10 @@ _GGML_BLOCKS = {
     64: {"NVFP4": 36, "Q2_0": 18},
     128: {"Q1_0": 18},
     256: {
-        **{"Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292, "TQ1_0": 54, "TQ2_0": 66},
-        **{"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98, "IQ3_S": 110},
-        "IQ4_XS": 136,
+        "Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292, "TQ1_0": 54, "TQ2_0": 66,
+        "IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98, "IQ3_S": 110, "IQ4_XS": 136,
     },
-}
+}  # fmt: skip
 """A block's bytes, by the number of its elements."""
 _GGML = [Encoding(name, name, size, count) for count, sizes in _GGML_BLOCKS.items() for name, size in sizes.items()]
 IN_SAFETENSORS = frozenset(encoding.name for encoding in _SAFETENSORS)

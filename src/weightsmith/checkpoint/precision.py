@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
+from weightsmith.checkpoint.dtypes import ENCODINGS, FLOATS, SHORT_NAME
 from weightsmith.checkpoint.leftovers import is_trainer_state
 from weightsmith.checkpoint.tensors import Table
 
@@ -29,6 +29,10 @@ def commonest_dtype(tensors: Table) -> str:
         ):
             elements[tensor.dtype] += math.prod(tensor.shape)
     return max(sorted(elements), key=elements.__getitem__, default="F32")
+
+
+def block_types(tensors: Table) -> list[str]:
+    return sorted(dtype for dtype in {tensor.dtype for tensor in tensors.values()} if ENCODINGS[dtype].elements > 1)
 
 
 def stated_dtype(config: Config) -> object:

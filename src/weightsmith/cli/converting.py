@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 def convert(
     source: options.Source,
-    out: Annotated[str | None, Argument(metavar="OUT", help="The folder to write.")] = None,
-    to: Annotated[str | None, Option(metavar="LAYOUT", help="Default: vllm, or the target of --recipe.")] = None,
+    out: Annotated[str | None, Argument(metavar="OUT", help="The folder, or the .gguf file, to write.")] = None,
+    to: Annotated[
+        str | None, Option(metavar="LAYOUT", help="Default: vllm; gguf for such an OUT; or the target of --recipe.")
+    ] = None,
     from_layout: Annotated[
         str | None, Option("--from", metavar="LAYOUT", help="Default: the manifest's layout, else hf.")
     ] = None,
@@ -34,10 +36,11 @@ def convert(
     redundant_experts: Annotated[int, Option(metavar="N", help="With --ep, add N spare expert slots.")] = 0,
     dtype: Annotated[str | None, Option(metavar="D", help="Cast all but the tensors that must stay wider.")] = None,
     dequantize: Annotated[bool, Option("--dequantize", help="Write plain weights from quantised ones.")] = False,
+    quantize: Annotated[str | None, Option(metavar="TYPE", help="For GGUF: store the matrices as q8_0.")] = None,
     config: options.Config = None,
     revision: options.Revision = None,
     max_shard_size: Annotated[
-        str | None, Option(metavar="SIZE", help="The largest file to write. Default: 500MB to 5GB.")
+        str | None, Option(metavar="SIZE", help="The largest file to write. Default: 500MB to 5GB; GGUF is not split.")
     ] = None,
     overwrite: options.Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Keep what an interrupted run finished.")] = False,
@@ -109,6 +112,7 @@ def convert(
             redundant_experts=redundant_experts,
             dtype=dtype,
             dequantize=dequantize,
+            quantize=quantize,
             max_shard_size=max_shard_size,
             overwrite=overwrite,
             resume=resume,
@@ -120,6 +124,8 @@ def convert(
         )
     _log_remarks(done)
     serve = f"\nServe it with:\n  {visible(done.serve)}" if done.serve and not dry_run else ""
+    if done.quantize_with and not dry_run:
+        serve += f"\nQuantise it with:\n  {visible(done.quantize_with)}"
     if dry_run and verify:
         log("note: a dry run writes nothing, so nothing is verified")
     if dry_run or not verify or out is None:
@@ -131,7 +137,7 @@ def convert(
 
     (log if as_json else say)(_summary(done))
     with progress_bar() as progress:
-        report = _renamed(reports[0], done) if reports else judge(out, progress)
+        report = _renamed(reports[0], done) if reports else judge(done.out or out, progress)
     _finish_verified(done, report, serve, as_json)
 
 

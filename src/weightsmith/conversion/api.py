@@ -1,4 +1,4 @@
-"""`convert`: from a checkpoint in one layout to a folder in another."""
+"""`convert`: from a checkpoint in one layout to a folder or a file in another."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,19 +8,25 @@ from typing import Any
 
 import msgspec
 
+from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
-from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.gguf_format import is_gguf
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.precision import block_types
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
-from weightsmith.conversion.destination import require_replaceable, resolve_destination
+from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
+from weightsmith.conversion.destination import resolve_destination, staging_for
 from weightsmith.conversion.export import prepare_export
-from weightsmith.conversion.folder import folder_contents
+from weightsmith.conversion.folder import folder_contents, gguf_contents
+from weightsmith.conversion.gguf_file import check_gguf_options, gguf_writer, parse_quantize
 from weightsmith.conversion.route import choose_route, split_options
 from weightsmith.conversion.runner import RunOptions, Written, write_folder
-from weightsmith.conversion.serving import serve_command
-from weightsmith.plan.model import Options, Plan
+from weightsmith.conversion.serving import quantize_command, serve_command
+from weightsmith.plan.model import Options, Plan, Route
 from weightsmith.plan.planner import make_plan
+from weightsmith.recipe.library import open_recipe_or_family
 from weightsmith.support.bulk import collector_paused
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
@@ -33,6 +39,7 @@ class Conversion:
 
     source: str
     out: Path | None
+    """Of a split GGUF file, the first part."""
     dry_run: bool
     from_layout: str
     to_layout: str
@@ -56,6 +63,8 @@ class Conversion:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     serve: str | None
+    quantize_with: str | None = None
+    """The engine's command that quantises the output further."""
     left_in: Path | None = None
     """Where the output is, if `approve` turned it down and OUT is as it was."""
     _plan: Plan = field(repr=False, compare=False)
@@ -102,6 +111,7 @@ def convert(
     redundant_experts: int = 0,
     dtype: str | None = None,
     dequantize: bool = False,
+    quantize: str | None = None,
     max_shard_size: int | str | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -111,7 +121,7 @@ def convert(
     approve: Callable[[Path], bool] | None = None,
     progress: Progress = silent,
 ) -> Conversion:
-    """Convert a folder, file or hub id. `to` defaults to `vllm`, or to the target of `recipe`.
+    """Convert a folder, file or hub id. `to` defaults to `vllm`, the target of `recipe`, or `gguf` for such an `out`.
 
     Where `out` holds an old checkpoint, `approve` is given the finished new one, and says whether it may replace it.
     """
@@ -121,28 +131,37 @@ def convert(
     out = out and Path(os.path.expanduser(out))
     max_shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
     cast_to = parse_dtype(dtype) if dtype else None
-    if out is not None and not (dry_run or resume or Path(source).exists()):  # Before a long download.
-        require_replaceable(Path(out), overwrite)
+    encoding = parse_quantize(quantize, cast_to, dequantize)
+    path = None if out is None else Path(out)
+    if path and not (dry_run or resume or Path(source).exists()):  # Before a long download.
+        staging_for(path).require_replaceable(overwrite)
     watch = Watch(source, config)
     with collector_paused():
         checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
         watch.follow(checkpoint)
-        route = choose_route(checkpoint, from_layout, to, recipe, dequantize=dequantize, split=given)
+        given_config = None if config is None else checkpoint.config.path
+        checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, given)
+        check_gguf_options(route, path, encoding)
         split, source_split = split_options(checkpoint, route, given)
-        if not route.legs:
-            checkpoint = prepare_export(checkpoint, route.source, stated=bool(from_layout or checkpoint.manifest))
-        plan = make_plan(checkpoint, route, Options(split, source_split, cast_to, dequantize))
-    serve = None if out is None else serve_command(checkpoint, plan, Path(out))
+        if dequantize and block_types(checkpoint.tensors):
+            cast_to = cast_to or "F32"  # Nothing narrower holds the decoded values.
+        plan = make_plan(checkpoint, route, Options(split, source_split, cast_to, dequantize, encoding))
+        writer = gguf_writer(checkpoint, plan, path, dry_run) if route.files == GGUF_FILES else None
+    serve = None if path is None else serve_command(checkpoint, plan, path)
     written = Written((), 0, ())
     if out is not None and not dry_run:
-        source_folder = None if Path(checkpoint.location).is_file() else checkpoint.folder
+        source_folder = None if checkpoint.own_layout or Path(checkpoint.location).is_file() else checkpoint.folder
         recipe_files = [file for leg in route.legs for file in leg.recipe.files]
-        folder = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
-        contents = folder_contents(checkpoint, plan, watch, config is not None, max_shard_bytes or _part_size(plan))
-        written = write_folder(contents, folder, RunOptions(overwrite, resume, fsync, ray, progress, approve))
+        destination = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
+        inputs = checkpoint, plan, watch, given_config, max_shard_bytes
+        contents = gguf_contents(*inputs, writer) if writer else folder_contents(*inputs)
+        written = write_folder(contents, destination, RunOptions(overwrite, resume, fsync, ray, progress, approve))
+        if writer:  # A split file is opened by its first part.
+            path = Path(out).with_name(written.files[0])
+            serve = serve_command(checkpoint, plan, path)
     return Conversion(
         source=checkpoint.location,
-        out=None if out is None else Path(out),
+        out=path,
         dry_run=dry_run,
         from_layout=route.source,
         to_layout=route.target,
@@ -157,11 +176,37 @@ def convert(
         dropped=plan.account.dropped,
         not_restored=plan.account.not_restored,
         notes=(*plan.account.notes, *written.notes),
-        warnings=(*dict.fromkeys(plan.account.warnings), *_unloadable(plan)),
+        warnings=(*dict.fromkeys(warnings + plan.account.warnings), *_unloadable(plan)),
         serve=None if written.left_in else serve,
+        quantize_with=None if written.left_in or path is None else quantize_command(plan, path),
         left_in=written.left_in,
         _plan=plan,
     )
+
+
+def _routed(
+    checkpoint: Checkpoint,
+    out: Path | None,
+    source: str | None,
+    target: str | None,
+    recipe: str | Path | None,
+    dequantize: bool,
+    split: Parallelism,
+) -> tuple[Checkpoint, Route, list[str]]:
+    """The checkpoint as the first stage takes it, the route, and warnings."""
+    own, reader = None if recipe is None else open_recipe_or_family(recipe), None
+    warnings: list[str] = []
+    default = GGUF if out and is_gguf(out.name) else DEFAULT_TARGET
+    if checkpoint.own_layout and (target or default) != checkpoint.own_layout:
+        from weightsmith.conversion.gguf_source import as_source
+
+        checkpoint, reader, warnings = as_source(checkpoint, own, dequantize)
+    route = choose_route(
+        checkpoint, source, target, own, dequantize=dequantize, split=split, default_target=default, reader=reader
+    )
+    if not route.legs:
+        checkpoint = prepare_export(checkpoint, route.source, stated=bool(source or checkpoint.manifest))
+    return checkpoint, route, warnings
 
 
 def _unloadable(plan: Plan) -> list[str]:
@@ -170,8 +215,3 @@ def _unloadable(plan: Plan) -> list[str]:
     if not is_port or (plan.config and plan.config.raw.keys() & {"model_type", "architectures"}):
         return []
     return ["transformers cannot load the output without a config that names its model: give one with --config FILE"]
-
-
-def _part_size(plan: Plan) -> int:
-    """Writes to one file wait for each other, so a model gets enough files for the threads to share."""
-    return min(max(plan.nbytes // 16, 500_000_000), 5_000_000_000)

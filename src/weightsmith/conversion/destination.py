@@ -1,4 +1,4 @@
-"""Decides whether a folder may be written, before anything is."""
+"""Decides whether a folder or a file may be written, before anything is."""
 
 import contextlib
 import os
@@ -6,14 +6,37 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from weightsmith.conversion.moving import has_entries
+from weightsmith.checkpoint.gguf_format import is_gguf, whole_name
+from weightsmith.conversion.file_staging import FileStaging
 from weightsmith.conversion.staging import Staging
 from weightsmith.support.errors import InputError
 
 _MOST_LINKS = 40  # The kernel follows no more.
 
 
+def staging_for(out: Path) -> Staging:
+    return FileStaging(out) if is_gguf(out.name) else Staging(out)
+
+
 def resolve_destination(out: str | Path, source_folder: Path | None, inputs: Iterable[Path]) -> Path:
+    path = Path(os.path.expanduser(out))
+    return _resolve_file(path, inputs) if is_gguf(path.name) else _resolve_folder(out, source_folder, inputs)
+
+
+def _resolve_file(out: Path, inputs: Iterable[Path]) -> Path:
+    """A link of that name is replaced, not followed: in a hub cache it leads to a file that others share."""
+    if whole_name(out.name) != out.name:
+        raise InputError(f"{out}: is named like one part of a split file. Give {whole_name(out.name)}.")
+    staging = FileStaging(Path(os.path.realpath(out.parent), out.name))
+    old = {staging.home / name for name in staging.old_files()}
+    for path in inputs:
+        places = {Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name)}
+        if places & old or any(_lies_in(home, staging.root) for home in _homes(path)):
+            raise InputError(f"{out}: would replace the input {path}. Choose another name.")
+    return staging.out
+
+
+def _resolve_folder(out: str | Path, source_folder: Path | None, inputs: Iterable[Path]) -> Path:
     """OUT with its links resolved. Neither it nor the folder that a run works in may hold one of `inputs`."""
     if not str(out).strip():
         raise InputError("OUT is empty: name the folder to write")
@@ -55,14 +78,6 @@ def _homes(path: Path) -> Iterator[Path]:
 def _lies_in(path: Path, folder: Path) -> bool:
     """By identity, since a second mount or a filesystem that ignores case gives one folder two names."""
     return folder.exists() and any(each.exists() and each.samefile(folder) for each in (path, *path.parents))
-
-
-def require_replaceable(out: Path, overwrite: bool) -> None:
-    if has_entries(out) and not overwrite:
-        raise InputError(
-            f"{out}: is not empty. Choose another folder; or add --overwrite, which replaces a checkpoint in it "
-            "and keeps the rest."
-        )
 
 
 def require_space(out: Path, needed: int) -> None:

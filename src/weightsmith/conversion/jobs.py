@@ -16,7 +16,7 @@ from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.tensors import Array, FileStore, Shape, StoredTensor
 from weightsmith.plan.model import Assertion
-from weightsmith.plan.nodes import Node, Source, bits
+from weightsmith.plan.nodes import Encoded, Node, Source, bits
 from weightsmith.plan.ops import BadValueError
 from weightsmith.plan.ranges import is_ranges, ranges
 from weightsmith.support.boxes import Box
@@ -126,6 +126,8 @@ def _compare(assertion: Assertion) -> None:
         differs = unequal(left, right)
         if assertion.unset_is_equal:
             differs &= ~np.isnan(widened(left))
+        if assertion.tolerance:
+            differs &= ~np.isclose(widened(left), widened(right), assertion.tolerance, 0)
         if differs.any():
             values = f"found {widened(left[differs])[0]:.9g}, expected {widened(right[differs])[0]:.9g}"
             raise InputError(f"{assertion.message} ({values})")
@@ -148,6 +150,8 @@ def _digest(node: Node) -> str:
 
 def _stream(node: Node) -> Iterator[memoryview]:
     """The node's bytes in order. Each piece is valid until the next is asked for."""
+    if isinstance(node, Encoded):
+        return _encoded(node)
     return _copied(node) if is_ranges(node) else _computed(node)
 
 
@@ -174,6 +178,14 @@ def _computed(node: Node) -> Iterator[memoryview]:
         count = math.prod(extent)
         node.read(start, elements[:count].reshape(extent))
         yield data[: count * size]
+
+
+def _encoded(node: Encoded) -> Iterator[memoryview]:
+    """Blocks run along rows, so a transpose takes as many whole rows as a tile would hold."""
+    block = ENCODINGS[node.dtype].elements
+    elements = (TILE_BYTES if node.child.transposes else PIECE_BYTES) // 4
+    for start, extent in pieces(node.shape, max(elements // block, 1) * block):
+        yield node.encode(start, extent).data
 
 
 def _write_tiles(job: Job, descriptor: int, advance: Advance) -> None:

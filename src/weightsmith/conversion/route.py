@@ -1,13 +1,11 @@
 """Works out which layouts a conversion goes between, and by which recipes. A layout is stated, never guessed."""
 
-from pathlib import Path
-
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.plan.model import Leg, Route
-from weightsmith.recipe.library import open_recipe_or_family, recipe_in, replaced_digest, require_family
+from weightsmith.recipe.library import recipe_in, replaced_digest, require_family
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.parts import FamilyFiles
 from weightsmith.support.errors import InputError
@@ -17,16 +15,20 @@ def choose_route(
     checkpoint: Checkpoint,
     source: str | None,
     target: str | None,
-    file: str | Path | None,
+    own: Recipe | FamilyFiles | None,
     *,
     dequantize: bool,
     split: Parallelism,
+    default_target: str = DEFAULT_TARGET,
+    reader: Recipe | None = None,
 ) -> Route:
-    own = None if file is None else open_recipe_or_family(file)
+    """`reader` is the recipe that a file's own keys chose, and takes it to `hf`."""
     recipe = own if isinstance(own, Recipe) else None
     may_differ = split != checkpoint.parallelism or (split.tp > 1 and not checkpoint.manifest)  # In its experts.
     resplitting = target is not None and checkpoint.rank_files and may_differ
-    source, target = _layouts(checkpoint, source, target, recipe, dequantize)
+    source, target = _layouts(checkpoint, source, target or (None if recipe else default_target), recipe, dequantize)
+    if source == target and checkpoint.own_layout:
+        raise InputError(f"{checkpoint.location}: is a GGUF file already. To change it, convert it --to {HF} first.")
     if source == target and not resplitting and not (recipe and recipe.ends == (HF, HF)):
         if checkpoint.rank_files or not (dequantize or (source == HF and own is None)):
             raise InputError(
@@ -35,12 +37,12 @@ def choose_route(
                 + (f" To split it another way, add --to {target} to --tp, --pp or --ep." * checkpoint.rank_files)
             )
         return Route(source, target)
-    legs = _legs(checkpoint, source, target, own)
+    legs = _legs(checkpoint, source, target, own, reader)
     for leg in legs:
         _check_covers(leg.recipe, checkpoint)
     if len(legs) > 1 and legs[0].backwards and legs[0].recipe.spec.partial:
         raise InputError(f"{checkpoint.location}: the {source} layout holds only a part of the model; start from {HF}")
-    if own is None:
+    if own is None and reader is None:
         _check_undoes(legs[0], checkpoint)
     return Route(source, target, legs)
 
@@ -57,9 +59,10 @@ def split_options(checkpoint: Checkpoint, route: Route, given: Parallelism) -> t
 def _layouts(
     checkpoint: Checkpoint, source: str | None, target: str | None, recipe: Recipe | None, dequantize: bool
 ) -> tuple[str, str]:
-    recorded = checkpoint.manifest.layout if checkpoint.manifest else None
+    recorded = checkpoint.manifest.layout if checkpoint.manifest else checkpoint.own_layout
     if source and recorded and source != recorded:
-        raise InputError(f"{checkpoint.location}: its manifest says that it is in the {recorded} layout, not {source}")
+        witness = "manifest" if checkpoint.manifest else "format"
+        raise InputError(f"{checkpoint.location}: its {witness} says that it is in the {recorded} layout, not {source}")
     start, end = recipe.ends if recipe else (HF, DEFAULT_TARGET)
     target = target or (start if recipe and source == end else end)
     assumed = end if recipe and target == start and not dequantize else start
@@ -72,7 +75,9 @@ def _layouts(
     return source or recorded or assumed, target
 
 
-def _legs(checkpoint: Checkpoint, source: str, target: str, own: Recipe | FamilyFiles | None) -> tuple[Leg, ...]:
+def _legs(
+    checkpoint: Checkpoint, source: str, target: str, own: Recipe | FamilyFiles | None, reader: Recipe | None
+) -> tuple[Leg, ...]:
     """One's own recipe takes the part of the way that it covers, and bundled ones take the rest, through `hf`."""
     hops = [(source, HF)] * (source != HF) + [(HF, target)] * (target != HF)
     if isinstance(own, Recipe):
@@ -89,6 +94,8 @@ def _legs(checkpoint: Checkpoint, source: str, target: str, own: Recipe | Family
     def leg(start: str, end: str) -> Leg:
         if isinstance(own, Recipe) and set(own.ends) == {start, end}:
             return Leg(own, backwards=own.spec.source != start)
+        if reader and (end, start) == reader.ends:
+            return Leg(reader, backwards=True)
         family = own if isinstance(own, FamilyFiles) else require_family(checkpoint.config, checkpoint.tensors)
         bundled = recipe_in(family, end if start == HF else start)
         return Leg(bundled, backwards=bundled.spec.source != start)

@@ -16,10 +16,10 @@ from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.watching import SourceChangedError, Watch
 from weightsmith.checkpoint.writers.writer import FileLayout, Header, Writer
 from weightsmith.conversion import jobs
-from weightsmith.conversion.destination import require_replaceable, require_space
+from weightsmith.conversion.destination import require_space, staging_for
 from weightsmith.conversion.jobs import Job, UnwritableError
 from weightsmith.conversion.moving import delete, has_entries
-from weightsmith.conversion.replacing import Replacement, plan_replacement
+from weightsmith.conversion.replacing import Replacement
 from weightsmith.conversion.staging import Digests, Staging
 from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.plan.model import Assertion, Output
@@ -36,8 +36,8 @@ class Contents(Struct, frozen=True):
     writer: Writer
     max_shard_bytes: int
     small_files: Mapping[str, bytes]
-    closing_files: Callable[[Digests], Mapping[str, bytes]]
-    """The files that depend on the tensors' digests."""
+    closing_files: Callable[[Digests, Sequence[FileLayout]], Mapping[str, bytes]]
+    """The files that depend on the tensors' digests, or on the weight files' heads."""
     identity: bytes = b""
     """Differs whenever the recipe or an option does."""
     assertions: Sequence[Assertion] = ()
@@ -64,7 +64,7 @@ class Written(Struct, frozen=True):
 
 
 def write_folder(contents: Contents, out: Path, settings: RunOptions) -> Written:
-    staging = Staging(out)
+    staging = staging_for(out)
     try:
         with staging.locked():
             return _Run(contents, staging, settings).run()
@@ -116,7 +116,11 @@ class _Run:
         except (UnwritableError, SourceChangedError):  # Resuming would only fail again.
             staging.discard()
             raise
-        return Written(names, reused, tuple(self.notes), None if published else staging.new)
+        return Written(names, reused, tuple(self.notes), None if published else self._finished)
+
+    @property
+    def _finished(self) -> Path:
+        return self.staging.to_open(self.staging.new, [file.name for file in self.weight_files])
 
     @contextlib.contextmanager
     def _reading_source(self) -> Iterator[None]:
@@ -133,14 +137,14 @@ class _Run:
             self.contents.source.require_unchanged()
 
     def _replacement(self, other_files: Mapping[str, bytes]) -> Replacement:
-        require_replaceable(self.staging.out, self.settings.overwrite)
+        self.staging.require_replaceable(self.settings.overwrite)
         tensors = {output.name for output in self.contents.outputs}
-        return plan_replacement(self.staging.out, [file.name for file in self.weight_files], tensors, other_files)
+        return self.staging.replacement([file.name for file in self.weight_files], tensors, other_files)
 
     def _publish(self, other_files: Mapping[str, bytes]) -> bool:
         if self.settings.approve and self._replacement(other_files).old:
             with self._reading_source():
-                if not self.settings.approve(self.staging.new):
+                if not self.settings.approve(self._finished):
                     return False
         replacement = self._replacement(other_files)  # As OUT is now, which may be hours after the first look.
         delete(self.staging.new, replacement.withheld)
@@ -215,7 +219,7 @@ class _Run:
             write_on_ray(self.settings.ray, todo, advance, finished)
 
     def _other_files(self, digests: Digests) -> dict[str, bytes]:
-        return {**self.contents.closing_files(digests), **self.contents.small_files}
+        return {**self.contents.closing_files(digests, self.weight_files), **self.contents.small_files}
 
     def _finish(self, digests: Digests) -> dict[str, bytes]:
         """Returns the files that it added."""
@@ -233,7 +237,7 @@ class _Run:
 
     def _already_published(self) -> bool:
         """Whether OUT holds exactly what this run would write: the earlier one was killed after its rename."""
-        out = self.staging.out
+        out = self.staging.home
         if not has_entries(out):
             return False
         for file in self.weight_files:

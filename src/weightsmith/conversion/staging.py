@@ -4,13 +4,14 @@ import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.conversion import moving
 from weightsmith.conversion.moving import files_in, has_entries
+from weightsmith.conversion.replacing import Replacement, plan_replacement
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
@@ -25,6 +26,27 @@ class Staging:
         self.new, self._leaving, self._old = self.root / "new", self.root / "leaving", self.root / "old"
         self._journal, self._claims = self.root / "journal", self.root / "claims"
         self._descriptor: int | None = None
+
+    @property
+    def home(self) -> Path:
+        """The folder in which the output's files end up."""
+        return self.out
+
+    def to_open(self, folder: Path, weight_files: Sequence[str]) -> Path:
+        """What a loader is given, while the output's files are in `folder`."""
+        return folder
+
+    def require_replaceable(self, overwrite: bool) -> None:
+        if has_entries(self.out) and not overwrite:
+            raise InputError(
+                f"{self.out}: is not empty. Choose another folder; or add --overwrite, which replaces a checkpoint in "
+                "it and keeps the rest."
+            )
+
+    def replacement(
+        self, weight_files: Collection[str], tensors: Collection[str], others: Mapping[str, bytes]
+    ) -> Replacement:
+        return plan_replacement(self.out, weight_files, tensors, others)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -79,10 +101,14 @@ class Staging:
         if not resumed:
             self.discard()
             self.new.mkdir()
-            if self.out.exists():  # Now, so that the files are private from the start, and inherit OUT's group.
-                moving.copy_access(self.out, self.new)
+            self._inherit_access()
         self._descriptor = os.open(self._journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.write(self._descriptor, (b"" if resumed else b" ".join(self._heading(fingerprint, source))) + b"\n")
+
+    def _inherit_access(self) -> None:
+        """At the start, so that the files are private throughout, and inherit OUT's group."""
+        if self.out.exists():
+            moving.copy_access(self.out, self.new)
 
     def record(self, rank: Rank, name: str, digest: str) -> None:
         assert self._descriptor is not None
@@ -114,7 +140,7 @@ class Staging:
     def publish(self, replaced: Collection[str], fsync: bool) -> None:
         """Puts `new` in place of OUT's files `replaced`. Whatever else OUT holds never moves."""
         self.claim(replaced)
-        folders = {(self.out / name).parent for name in files_in(self.new)} | set(self.out.parents)
+        folders = {(self.home / name).parent for name in files_in(self.new)} | set(self.out.parents)
         if fsync:
             moving.sync([*self.new.rglob("*"), self.new])
         if not self._publish_at_once(replaced):
@@ -137,7 +163,7 @@ class Staging:
         """The config is the first to leave and the last to come, so a mixture never loads."""
         self._leaving.mkdir(mode=0o700)  # OUT may be private.
         try:
-            moving.move_out(self.out, replaced, self._leaving)
+            moving.move_out(self.home, replaced, self._leaving)
             self._leaving.rename(self._old)
         finally:
             self._make_out_whole()
@@ -145,9 +171,9 @@ class Staging:
     def _make_out_whole(self) -> None:
         """Takes `_publish_by_file` back if the old files had not all left, and else takes it to its end."""
         if self._leaving.exists():
-            moving.move_in(self._leaving, self.out)
+            moving.move_in(self._leaving, self.home)
         elif self._old.exists() and self.new.exists():
-            moving.move_in(self.new, self.out)
+            moving.move_in(self.new, self.home)
 
 
 def _entries(lines: Iterable[bytes]) -> Iterator[list[Any]]:

@@ -13,6 +13,7 @@ import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.gguf_format import is_gguf
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.tensors import Array, Shape
 from weightsmith.checkpoint.writers.catalogue import PUBLISHED_FILES, WRITERS
@@ -107,7 +108,9 @@ def synth(
         raise InputError(f"{recipes[0].name}: describes no tensor for {settings.path}")
     written = with_dtype(settings, model_dtype) if dtype else settings
     files, writer = {CONFIG_NAME: written.text}, WRITERS[PUBLISHED_FILES]
-    contents = Contents(list(outputs.values()), written, writer, parse_size(max_shard_size), files, lambda _: {})
+    contents = Contents(list(outputs.values()), written, writer, parse_size(max_shard_size), files, lambda *_: {})
+    if is_gguf(Path(out).name):
+        raise InputError(f"{out}: synth writes a folder. Name one, and convert it to GGUF.")
     folder = resolve_destination(out, None, [settings.path, *(file for each in recipes for file in each.files)])
     write_folder(contents, folder, RunOptions(overwrite=overwrite, progress=progress))
     nbytes = sum(output.whole.nbytes for output in outputs.values())

@@ -11,6 +11,8 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.quantization import stated_method
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
+from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
+from weightsmith.plan.keys import Keyed, evaluate_keys
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.moves import MoveReader
 from weightsmith.plan.ops import holds_constant
@@ -55,6 +57,7 @@ class Expansion(Struct):
     refusals: list[str] = field(default_factory=list)
     forms: list[tuple[str, str]] = field(default_factory=list)
     """(the first tensor that a form writes, the form's name)."""
+    keys: list[Keyed] = field(default_factory=list)
 
     def extend(self, other: "Expansion") -> None:
         for name in self.__struct_fields__:
@@ -67,7 +70,12 @@ ChooseForm = Callable[[str, Alternatives], tuple[str, Expansion]]
 
 
 def root_scope(
-    recipe: Recipe, config: Config | None, model_dtype: str, split: Parallelism = SINGLE, plain_experts: bool = False
+    recipe: Recipe,
+    config: Config | None,
+    model_dtype: str,
+    split: Parallelism = SINGLE,
+    plain_experts: bool = False,
+    backwards: bool = False,
 ) -> Scope:
     """A quantised model's experts count as quantised, unless its tensors have shown them to be `plain_experts`."""
     quantization = stated_method(config)
@@ -75,6 +83,8 @@ def root_scope(
     if recipe.spec.format > 1:  # In format 1 these names were free for a config to use.
         builtins |= {"stages": split.pp, "expert_parallel": split.ep, "redundant_experts": split.redundant_experts}
         builtins["quantized_experts"] = bool(quantization) and not plain_experts
+    if recipe.spec.files == GGUF_FILES:  # Other recipes came before this name, and are free to use it.
+        builtins["backwards"] = backwards
     return Scope(config, builtins)
 
 
@@ -142,6 +152,8 @@ class _Expander:
                 found.mappings.append(self._move(spec, self._reader(scope, where, context), context))
             case schema.Fill():
                 found.fills.append(_filled(spec, self._reader(scope, where, context), context))
+            case schema.Keys():
+                found.keys += evaluate_keys(spec, scope, where)
             case schema.Drop():
                 found.drops += _droppings(spec, self._reader(scope, where, context))
             case schema.Require() if not scope.holds(spec.require, where):
@@ -242,8 +254,9 @@ def _placed(mapping: Mapping, context: _Context) -> Mapping:
 
 def _filled(fill: schema.Fill, reader: MoveReader, context: _Context) -> Filled:
     scope, where = reader.scope, reader.where
-    value, shape = scope.number(fill.fill, where), scope.shape(fill.shape, where)
-    dtype = reader.dtype(fill.dtype, tuple(ITEMSIZE))
+    shape, dtype = scope.shape(fill.shape, where), reader.dtype(fill.dtype, tuple(ITEMSIZE))
+    numbers = _listed_numbers(fill, shape, scope, where)
+    value = max(numbers, key=abs) if numbers else scope.number(fill.fill, where)
     if fill.step and (not shape or context.experts is not None):
         raise InputError(f"{where}: `step` needs a `shape` to count along, which is whole on every rank")
     for extreme in (value, value + fill.step * (shape[-1] - 1)) if fill.step else (value,):
@@ -252,7 +265,17 @@ def _filled(fill: schema.Fill, reader: MoveReader, context: _Context) -> Filled:
     if len(context.stages) > 1 or (context.experts is not None and context.experts >= len(shape)):
         raise InputError(f"{where}: `place` gives this constant several stages, or an axis of experts that it lacks")
     placement = Placement(None, context.stages[0] if context.stages else None, context.experts)
-    return Filled(where, reader.name(fill.target, 1), value, shape, dtype, placement, fill.step)
+    return Filled(where, reader.name(fill.target, 1), value, shape, dtype, placement, fill.step, numbers)
+
+
+def _listed_numbers(fill: schema.Fill, shape: tuple[int, ...], scope: Scope, where: str) -> tuple[float, ...]:
+    """Empty unless the value is a list."""
+    listed = scope.value(fill.fill, where)
+    if not isinstance(listed, list):
+        return ()
+    if shape != (len(listed),) or fill.step or any(type(number) not in (int, float) for number in listed):
+        raise scope.error(fill.fill, where, f"expected numbers of the shape {list(shape)}, found {listed!r:.60}")
+    return tuple(scope.number(number, where) for number in listed)
 
 
 def _droppings(drop: schema.Drop, reader: MoveReader) -> Iterator[Dropping]:

@@ -9,7 +9,7 @@ from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.ranks import MAX_RANKS, Parallelism
 from weightsmith.plan.expansion import Expansion, recipe_scope
 from weightsmith.plan.model import Output
-from weightsmith.plan.nodes import Constant, Node
+from weightsmith.plan.nodes import Constant, Encoded, Node
 from weightsmith.plan.ranges import is_ranges
 from weightsmith.plan.sharding import ShardPart
 from weightsmith.recipe.limits import MAX_GROWTH_BYTES, MAX_GROWTH_FACTOR
@@ -86,7 +86,7 @@ def check_growth(checkpoint: Checkpoint, outputs: Sequence[Output]) -> None:
 def check_whole_blocks(outputs: Sequence[Output]) -> None:
     for output in outputs:
         if ENCODINGS[output.whole.dtype].elements > 1 and not all(
-            is_ranges(n) and _keeps_rows(n) for n in output.nodes
+            isinstance(n, Encoded) or (is_ranges(n) and _keeps_rows(n)) for n in output.nodes
         ):
             raise InputError(
                 f"{output.rule}: {output.name} is in blocks of {output.whole.dtype}, which move only in runs of whole "

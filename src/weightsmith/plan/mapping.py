@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from weightsmith.checkpoint.tensors import Shape
-from weightsmith.plan.nodes import Constant, Counting, Entry, Node, Stack, cut, join, moved
+from weightsmith.plan.nodes import Constant, Counting, Listed, Node, Stack, Unstacked, cut, join, moved
 from weightsmith.plan.ops import Op
 from weightsmith.plan.placement import Placement
 from weightsmith.plan.sharding import Shard
@@ -78,7 +78,7 @@ class Mapping(Struct, frozen=True):
             node = _apply(part.ops, piece)
             if self.unstacked and node.shape[:1] != (len(part.names),):
                 raise ValueError(f"cannot unstack {list(node.shape)} into {len(part.names)} tensors")
-            targets.append([Entry(node, i) for i in range(len(part.names))] if self.unstacked else [node])
+            targets.append([Unstacked(node, i) for i in range(len(part.names))] if self.unstacked else [node])
         return targets
 
     def outline(self) -> list[Node]:
@@ -101,7 +101,7 @@ class Mapping(Struct, frozen=True):
         cuts = [whole] if len(parts) == 1 else cut(whole, self.concat, [p.shape[self.concat] for p in parts])
         return [
             [
-                _undo(part.ops, Entry(stack, index) if self.stacked else stack, part.shape, promised)
+                _undo(part.ops, Unstacked(stack, index) if self.stacked else stack, part.shape, promised)
                 for index in range(len(part.names))
             ]
             for part, stack in zip(self.sources, cuts, strict=True)
@@ -122,7 +122,7 @@ class Mapping(Struct, frozen=True):
 
 
 class Filled(Struct, frozen=True):
-    """A target that holds one constant, or that counts on from it by `step`."""
+    """A target that holds one constant, counts on from it by `step`, or holds `numbers`."""
 
     where: str
     name: str
@@ -131,8 +131,11 @@ class Filled(Struct, frozen=True):
     dtype: str
     placement: Placement
     step: int = 0
+    numbers: tuple[float, ...] = ()
 
     def node(self, shape: Shape, dtype: str) -> Node:
+        if self.numbers:
+            return Listed(self.numbers, dtype)
         return Counting(self.value, self.step, shape, dtype) if self.step else Constant(self.value, shape, dtype)
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.ranks import ONLY_RANK, SINGLE, Parallelism, Rank
 from weightsmith.checkpoint.writers.catalogue import PUBLISHED_FILES, WRITERS
 from weightsmith.plan.nodes import Node
@@ -59,6 +60,7 @@ class Options(Struct, frozen=True):
     """None where nothing states how the source's experts are placed."""
     dtype: str | None = None
     dequantize: bool = False
+    quantize: str | None = None
 
 
 class Output(Struct, frozen=True):
@@ -84,6 +86,8 @@ class Assertion(Struct, frozen=True):
     message: str
     unset_is_equal: bool = False
     """Lets NaN pass in `found`: an engine's dump holds it in parameters that were never filled."""
+    tolerance: float = 0
+    """Relative, for computed values."""
 
 
 class Account(Struct):
@@ -99,6 +103,8 @@ class Account(Struct):
     """This and `forms` are what undoing the last leg needs."""
     serve_options: list[str] = field(default_factory=list)
     """What the last leg's warnings add to the command that serves the output."""
+    metadata: Metadata = field(default_factory=dict)
+    """The last leg's keys."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

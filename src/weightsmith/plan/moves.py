@@ -143,9 +143,12 @@ class MoveReader:
         return (ops.Repeat if spec.repeat else ops.Rearrange)(pattern, sizes)
 
     def _reorder(self, spec: schema.ReorderSpec) -> ops.Reorder:
-        parts = tuple(self.scope.size(size, self.where) for size in spec.parts)
+        scope, where = self.scope, self.where
+        parts = tuple(scope.size(size, where) for size in scope.sequence(spec.parts, where))
+        places = spec.order if isinstance(spec.order, list) else scope.sequence(spec.order, where)
+        listed = [place if isinstance(place, int) else scope.index(place, len(parts), where) for place in places]
         groups = self.count({"groups": spec.groups})
-        order = tuple(group * len(parts) + part for part in spec.order for group in range(groups))
+        order = tuple(group * len(parts) + part for part in listed for group in range(groups))
         return ops.Reorder(spec.axis, parts * groups, order)
 
     def _shard(self, spec: int | schema.ShardSpec, mapping: Mapping, joined: list[int]) -> Shard:

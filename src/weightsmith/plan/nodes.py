@@ -139,6 +139,21 @@ class Counting(Node):
         return [f"counting from {self.first:g} by {self.step}"]
 
 
+class Listed(Node):
+    """A vector of numbers that the recipe computed."""
+
+    __slots__ = ("numbers",)
+
+    def __init__(self, numbers: Sequence[float], dtype: str) -> None:
+        self.numbers, self.shape, self.dtype = numbers, (len(numbers),), dtype
+
+    def read(self, start: Shape, out: Array) -> None:
+        out[...] = np.array(self.numbers[start[0] : start[0] + len(out)], numpy_dtype(self.dtype)).view(out.dtype)
+
+    def origin(self) -> list[str]:
+        return ["computed from the config"]
+
+
 class Derived(Node):
     """A node made from one other by a step that `label` names."""
 
@@ -155,6 +170,20 @@ class Derived(Node):
         return [f"{lines[0]}, {self.label}"] if len(lines) == 1 else [*lines, f"then {self.label}"]
 
 
+class Encoded(Derived):
+    """The child in blocks. It has no elements to `read`, so nothing is made from it."""
+
+    __slots__ = ()
+
+    @property
+    def transposes(self) -> bool:
+        return False
+
+    def encode(self, start: Shape, extent: Shape) -> Array:
+        """The bytes of a box whose rows are whole blocks."""
+        raise NotImplementedError
+
+
 class Slice(Derived):
     __slots__ = ("axis", "low")
 
@@ -167,7 +196,7 @@ class Slice(Derived):
         self.child.read(moved(start, self.axis, start[self.axis] + self.low), out)
 
 
-class Entry(Derived):
+class Unstacked(Derived):
     """One index of the leading axis."""
 
     __slots__ = ("index",)

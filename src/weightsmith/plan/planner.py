@@ -4,7 +4,7 @@ from functools import partial
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.checkpoint.precision import commonest_dtype
+from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.quantization_signs import refuse_other_dialects, stray_scheme
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
@@ -14,6 +14,7 @@ from weightsmith.plan.nodes import Source
 from weightsmith.plan.outconfig import without_named_weights
 from weightsmith.plan.problems import MisfitError
 from weightsmith.plan.stages.backwards import undo_recipe
+from weightsmith.plan.stages.blocks import decode_blocks, encode_blocks
 from weightsmith.plan.stages.casting import cast_all, spare_float32
 from weightsmith.plan.stages.decoding import decode
 from weightsmith.plan.stages.exporting import leave_trainer_state
@@ -34,17 +35,21 @@ def make_plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     return _plan(aligned, route, options)
 
 
-def stages_for(route: Route, options: Options) -> list[Stage]:
+def stages_for(route: Route, options: Options, in_blocks: bool = False) -> list[Stage]:
     """Unneeded stages are left out, so that plain moves stay byte ranges and codes that only move are not decoded."""
     stages: list[Stage] = [partial(undo_recipe if leg.backwards else apply_recipe, leg) for leg in route.legs]
     if not route.legs:
         stages.append(leave_trainer_state)
-    if options.dequantize:  # Only its recipe can part the fused scales of a layout with ranks.
+    if in_blocks:
+        stages.insert(0, decode_blocks)
+    elif options.dequantize:  # Only its recipe can part the fused scales of a layout with ranks.
         stages.insert(1 if route.legs and route.legs[0].joins_ranks else 0, decode)
     if options.dtype and all(leg.start == leg.end for leg in route.legs):
         stages.append(spare_float32)
     if options.dtype:
         stages.append(cast_all)
+    if options.quantize:
+        stages.append(encode_blocks)
     return stages
 
 
@@ -69,7 +74,7 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
         )
     ranks = {rank: {name: Source(t) for name, t in table.items()} for rank, table in checkpoint.ranks.items()}
     flow = Flow(ranks, config and without_named_weights(config))
-    for stage in stages_for(route, options):
+    for stage in stages_for(route, options, in_blocks=options.dequantize and bool(block_types(checkpoint.tensors))):
         flow = stage(flow, planning)
     account.warnings += integer_warnings(flow.tensors)
     outputs = place(flow, options.parallelism)

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from weightsmith.checkpoint.dtypes import ENCODINGS
-from weightsmith.plan.nodes import Concat, Constant, Entry, Node, Slice, Source, Stack
+from weightsmith.plan.nodes import Concat, Constant, Node, Slice, Source, Stack, Unstacked
 from weightsmith.support.boxes import boxes
 
 SHORTEST_BYTES = 64 << 10
@@ -22,7 +22,7 @@ def is_ranges(node: Node) -> bool:
         run_bytes = ENCODINGS[node.dtype].size_of(node.shape[node.axis :]) // len(node.children)
         if run_bytes < SHORTEST_BYTES and math.prod(node.shape[: node.axis]) > 1:
             return False
-    return isinstance(node, Slice | Concat | Entry | Stack) and all(map(is_ranges, node.children))
+    return isinstance(node, Slice | Concat | Unstacked | Stack) and all(map(is_ranges, node.children))
 
 
 def ranges(node: Node, first: int, count: int) -> Iterator[Range]:
@@ -30,7 +30,7 @@ def ranges(node: Node, first: int, count: int) -> Iterator[Range]:
     match node:
         case Source() | Constant():
             yield node, first, count
-        case Entry():
+        case Unstacked():
             yield from ranges(node.child, node.index * math.prod(node.shape) + first, count)
         case Stack():
             for index, low, length in _by_row(math.prod(node.shape[1:]), first, count):

@@ -21,18 +21,23 @@ from weightsmith.recipe.renaming import Names, renamed
 from weightsmith.support.errors import InputError
 
 UNCHECKED = "no engine run"
-_INHERITED = ("files", "partial", "serve", "serve_options", "tensor_parallel", "quantized")
+_INHERITED = ("files", "partial", "serve", "serve_options", "quantize", "tensor_parallel", "quantized")
 
 
 class NotInLayoutError(InputError):
     """The layout does not hold this family."""
 
 
-def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True) -> tuple[Located, tuple[Path, ...]]:
-    """The recipe, and the files that it is made of. Without the engine's `exceptions` it describes all the source."""
+def compose(
+    family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True, for_reading: bool = False
+) -> tuple[Located, tuple[Path, ...]]:
+    """The recipe, and the files that it is made of. Without the engine's `exceptions` it describes all the source.
+
+    A layout may read a family that it does not write: the text half of one that it does.
+    """
     own = layout.documents[-1]
     only, needs = (holder[key] if (holder := layout.inherited(key)) else () for key in ("only", "needs"))
-    if only and family.name not in only:
+    if only and family.name not in only and not for_reading:
         raise NotInLayoutError(f"the {layout.name} layout holds only {', '.join(only)}")
     overrides = dict(layout.overrides(family)) if exceptions else {}
     inliner = _Inliner(family, layout, _merged("omit", overrides.values()))
@@ -49,10 +54,12 @@ def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True
     if lacking := [name for name in needs if name not in inliner.used or counts.get(name) == 0]:
         raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
     recipe = _header(family, layout)
-    for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
+    blocks = list(inliner.blocks.values())
+    merging = {"defaults": parts, "let": parts, "reverse_config": parts + blocks, "config_from_file": blocks + parts}
+    for key, holders in merging.items():
         if merged := _merged(key, holders):
             recipe.adopt(key, merged, family.documents[-1])
-    if adding := [block for block in inliner.blocks.values() if "quantized" in block]:
+    if adding := [block for block in blocks if "quantized" in block]:
         recipe.adopt("quantized", _merged("quantized", [recipe, *adding]), adding[0])
     recipe["rules"] = rules
     _drop_unread_names(recipe, family)

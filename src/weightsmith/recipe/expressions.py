@@ -10,6 +10,7 @@ from typing import Any
 from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
 from weightsmith.recipe.limits import MAX_EXPRESSION_LENGTH, MAX_EXPRESSION_STEPS, MAX_INTEGER, MAX_RANGE
+from weightsmith.recipe.rope_divisors import rope_divisors, rope_ramp
 
 
 def truth(value: Any) -> bool:
@@ -61,10 +62,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": max,
     "int": _numeric(int),
     "sqrt": _numeric(math.sqrt),
+    "ln": _numeric(math.log),
     "round_up": _numeric(lambda value, step: -(-value // step) * step),
     "integers": _integers,
     "first": lambda values, count: values[:count] if isinstance(values, list) else values,
     "get": _get,
+    "rope_divisors": _numeric(rope_divisors),
+    "rope_ramp": rope_ramp,
 }
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: _numeric(operator.add),

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
 from weightsmith.recipe.composing import UNCHECKED, NotInLayoutError, compose
 from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import FAMILIES, LAYOUTS, RELEASED, label_of, read_file
@@ -142,9 +142,14 @@ def _where_to_start(config: Config, names: Collection[str]) -> Iterator[str]:
     yield "`weightsmith recipe list` shows the families, and `weightsmith recipe draft` starts a recipe from nothing."
 
 
-def recipes_of(family: FamilyFiles, *, exceptions: bool = True) -> Iterator[Recipe]:
-    """The family in each bundled layout that holds it; with the engine's `exceptions` for it, or as if it had none."""
+def recipes_of(family: FamilyFiles, *, exceptions: bool = True, with_gguf: bool = False) -> Iterator[Recipe]:
+    """The family in each bundled layout that holds it; with the engine's `exceptions` for it, or as if it had none.
+
+    No folder is in the gguf layout, so it is left out unless asked for.
+    """
     for folder in layout_folders():
+        if folder.name == GGUF and not with_gguf:
+            continue
         try:
             yield _composed(family, read_layout(folder), exceptions)
         except NotInLayoutError:
@@ -158,7 +163,7 @@ def recipe_in(family: FamilyFiles, layout: str) -> Recipe:
             raise NotInLayoutError(f"there is no bundled layout {layout}")
         return _composed(family, read_layout(LAYOUTS / layout))
     except NotInLayoutError as error:
-        layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family))])
+        layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family, with_gguf=True))])
         raise InputError(
             f"no bundled recipe takes {', '.join(family.architectures)} to or from {layout}: {error}. "
             f"It has the layouts {layouts}; for another, give --recipe FILE."
@@ -171,8 +176,14 @@ def replaced_digest(recipe: Recipe) -> str | None:
     return validate(read_file(file), PairSpec).replaces if recipe.bundled and file.is_file() else None
 
 
-def _composed(family: FamilyFiles, layout: LayoutFiles, exceptions: bool = True) -> Recipe:
-    document, files = compose(family, layout, exceptions=exceptions)
+def recipe_reading(family: str, layout: LayoutFiles) -> Recipe:
+    """For one of the layout's `families_by_file`."""
+    path = find_family(family, layout.folders[-1], layout.documents[-1].where)
+    return _composed(read_family(path), layout, for_reading=True)
+
+
+def _composed(family: FamilyFiles, layout: LayoutFiles, exceptions: bool = True, for_reading: bool = False) -> Recipe:
+    document, files = compose(family, layout, exceptions=exceptions, for_reading=for_reading)
     bundled = family.paths[-1].parent == FAMILIES and layout.folders[-1].parent == LAYOUTS
     name = f"recipes/{family.name}-{layout.name}.yaml" if bundled else f"{label_of(family.paths[-1])} in {layout.name}"
     recipe = load_recipe(document, family.paths[-1])

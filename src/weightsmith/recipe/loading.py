@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.layout_names import HF
-from weightsmith.checkpoint.writers.catalogue import WRITERS
+from weightsmith.checkpoint.writers.catalogue import GGUF_FILES, WRITERS
 from weightsmith.recipe import schema
 from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import RELEASED, read_file
@@ -68,6 +68,9 @@ def load_recipe(document: Located, path: Path) -> Recipe:
         raise InputError(f"{document.at('files')}: `files` must be {' or '.join(WRITERS)}, found {spec.files!r:.60}")
     loader = _RuleLoader(path, document)
     rules = loader.rules(document, "rules", spec.rules, (path,), 0)
+    keyed = (rule.where for top in rules for rule in top.walk() if isinstance(rule.spec, schema.Keys))
+    if spec.files != GGUF_FILES and (where := next(keyed, None)):
+        raise InputError(f"{where}: `metadata` needs `files: {GGUF_FILES}`, as no other file holds keys")
     placed = (rule.where for top in rules for rule in top.walk() if rule.spec.place)
     if spec.format == 1 and (where := next(placed, None)):
         raise InputError(f"{where}: `place` needs `format: 2` at the top of {document.file}")
@@ -122,6 +125,8 @@ class _RuleLoader:
             return self._include(item, spec, trail, depth)
         if isinstance(spec, schema.Move):
             _check_move(item, spec)
+        if isinstance(spec, schema.Keys):
+            _check_keys(item, spec)
         if isinstance(spec, schema.Drop) and spec.restore and (not spec.equals or "*" in str(spec.drop)):
             raise InputError(f"{item.at('restore')}: `restore` needs `equals`, and plain names in `drop`")
         return Rule(spec, item.where)
@@ -149,6 +154,12 @@ def _find_include(item: Located, name: str, trail: tuple[Path, ...]) -> Path:
                 raise InputError(f"{where}: {name} includes itself")
             return path
     raise InputError(f"{where}: found no {name} beside this file or among the bundled pieces")
+
+
+def _check_keys(item: Located, keys: schema.Keys) -> None:
+    for key, spec in keys.metadata.items():
+        if len(spec.typed) > 1 or not (spec.typed or spec.ignore):
+            raise InputError(f"{item.at('metadata')}: {key} needs one type, as in {{u32: 8}}; found {len(spec.typed)}")
 
 
 def _check_move(item: Located, move: schema.Move) -> None:

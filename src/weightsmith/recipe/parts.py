@@ -49,6 +49,7 @@ class FileSpec(Strict, frozen=True, kw_only=True):
     defaults: dict[str, Value] = {}
     let: dict[str, Value] = {}
     reverse_config: dict[str, Value] = {}
+    config_from_file: dict[str, Value] = {}
     rules: list[Any] = []
 
 
@@ -100,6 +101,8 @@ class LayoutSpec(FileSpec, frozen=True, kw_only=True):
     files: str = "indexed"
     serve: str = ""
     serve_options: dict[str, Condition] = {}
+    quantize: str = ""
+    families_by_file: dict[Text, Condition] = {}
     partial: bool = False
     tensor_parallel: Condition = False
     quantized: QuantizedSpec = QuantizedSpec()

@@ -25,8 +25,8 @@ class ReorderSpec(Strict, frozen=True, kw_only=True):
     """
 
     axis: Axis
-    parts: Annotated[list[Size], Meta(min_length=2)]
-    order: list[int]
+    parts: Annotated[list[Size], Meta(min_length=2)] | Text
+    order: list[int] | Text
     groups: Size = 1
 
 
@@ -123,13 +123,39 @@ class Move(RuleSpec, frozen=True, kw_only=True):
 
 
 class Fill(RuleSpec, frozen=True, kw_only=True):
-    """A target that holds one constant, or that counts on from it by `step` along its last axis."""
+    """A target that holds one constant, counts on from it by `step` along its last axis, or holds a computed list."""
 
     target: Text = field(name="to")
     fill: Number
     step: int = 0
     shape: list[Size] = []
     dtype: str = "model"
+
+
+class KeySpec(Strict, frozen=True, kw_only=True):
+    """One key's value, under its type; a list gives an array, and null leaves the key out.
+
+    When a file is read, `absent` is what the engine assumes without the key, and `ignore` says that it does not matter.
+    """
+
+    u32: Value = None
+    i32: Value = None
+    f32: Value = None
+    flag: Value = field(name="bool", default=None)
+    string: Value = None
+    absent: Value = None
+    ignore: bool = False
+
+    @property
+    def typed(self) -> dict[str, Value]:
+        given = {"u32": self.u32, "i32": self.i32, "f32": self.f32, "bool": self.flag, "string": self.string}
+        return {kind: value for kind, value in given.items() if value is not None}
+
+
+class Keys(RuleSpec, frozen=True, kw_only=True):
+    """Typed keys for a file that holds its own settings."""
+
+    metadata: dict[Text, KeySpec]
 
 
 class Drop(RuleSpec, frozen=True, kw_only=True):
@@ -180,6 +206,7 @@ class Forms(RuleSpec, frozen=True, kw_only=True):
 RULE_KINDS: dict[str, type[RuleSpec]] = {
     "from": Move,
     "fill": Fill,
+    "metadata": Keys,
     "drop": Drop,
     "require": Require,
     "warn": Warn,
@@ -221,8 +248,10 @@ class RecipeSpec(PieceSpec, frozen=True, kw_only=True):
     checked: str = ""
     serve: str = ""
     serve_options: dict[str, Condition] = {}
+    quantize: str = ""
     partial: bool = False
     tensor_parallel: Condition = False
     pipeline_parallel: Condition = False
     quantized: QuantizedSpec = QuantizedSpec()
     reverse_config: dict[str, Value] = {}
+    config_from_file: dict[str, Value] = {}

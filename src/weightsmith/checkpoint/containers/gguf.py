@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from weightsmith.checkpoint import gguf_format as gguf
 from weightsmith.checkpoint.containers.container import Opened
-from weightsmith.checkpoint.containers.gguf_header import Header, read_header
+from weightsmith.checkpoint.containers.gguf_header import GgufHeader, read_header
 from weightsmith.checkpoint.containers.shards import join_tables
 from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.layout_names import GGUF
@@ -60,7 +60,7 @@ class Gguf:
         )
 
 
-def _check_numbering(where: str, header: Header, number: int, count: int) -> None:
+def _check_numbering(where: str, header: GgufHeader, number: int, count: int) -> None:
     stated_number = header.metadata.get(gguf.PART_NUMBER_KEY, Entry("u16", 0)).value
     stated_count = header.metadata.get(gguf.PART_COUNT_KEY, Entry("u16", 1)).value or 1  # A merged file says 0.
     if (stated_number, stated_count) != (number, count):

@@ -26,16 +26,16 @@ _LENGTH = struct.Struct("<Q")
 _MOST_ELEMENTS = 2**63 - 1
 
 
-class Header(Struct, frozen=True):
+class GgufHeader(Struct, frozen=True):
     metadata: dict[str, Entry]
     tensors: dict[str, StoredTensor]
     digest: str
-    """XXH3-128 of the keys and the list of tensors, as stored."""
+    """XXH3-128 of all that comes before the first tensor."""
     spare_bytes: int
     """After the last tensor and its padding."""
 
 
-def read_header(store: Store, size: int) -> Header:
+def read_header(store: Store, size: int) -> GgufHeader:
     cursor = _Cursor(store, size)
     _check_start(cursor)
     tensor_count, key_count = cursor.number("u64"), cursor.number("u64")
@@ -50,8 +50,10 @@ def read_header(store: Store, size: int) -> Header:
     listed = [_listed_tensor(cursor) for _ in range(tensor_count)]
     alignment = _alignment(cursor, metadata)
     tensors, end = _placed(cursor, listed, alignment)
-    digest = xxhash.xxh3_128_hexdigest(memoryview(cursor.data)[: cursor.at])
-    return Header(metadata, tensors, digest, max(size - gguf.padded(end, alignment), 0))
+    head = min(gguf.padded(cursor.at, alignment), size) if tensors else cursor.at
+    cursor.reach(head)
+    digest = xxhash.xxh3_128_hexdigest(memoryview(cursor.data)[:head])
+    return GgufHeader(metadata, tensors, digest, max(size - gguf.padded(end, alignment), 0))
 
 
 class _Cursor:
@@ -146,7 +148,7 @@ def _entry(cursor: _Cursor, key: str) -> Entry:
         return Entry(kind, cursor.strings(1)[0] if kind == STRING else cursor.number(kind))
     kind, count = _value_type(cursor, key), cursor.number("u64")
     if kind == "array":
-        raise cursor.damaged(f"{key} is an array of arrays, which llama.cpp does not read")
+        raise cursor.damaged(f"{key} is an array of arrays, which no engine reads")
     cursor.items += count
     check_limit(cursor.store.path, f"items of metadata, with {key}", cursor.items, MAX_ITEMS)
     return Entry(kind + ARRAY, cursor.strings(count) if kind == STRING else cursor.numbers(kind, count))
@@ -162,7 +164,7 @@ def _listed_tensor(cursor: _Cursor) -> StoredTensor:
     if number not in gguf.TENSOR_TYPES:
         raise InputError(
             f"{cursor.store.path}: {name} has the unknown ggml type {number}. "
-            "The file is damaged, or was made by a fork or another version of llama.cpp."
+            "The file is damaged, or was made by a fork or another version of ggml."
         )
     encoding = ENCODINGS[gguf.TENSOR_TYPES[number]]
     if math.prod(filter(None, shape)) > _MOST_ELEMENTS:

@@ -16,6 +16,7 @@ from weightsmith.plan.outconfig import with_changes
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.plan.stages.joining import expert_placement_of, join_ranks
 from weightsmith.plan.stages.rules import RuleRun, grouped
+from weightsmith.recipe.rope_divisors import COMPUTED_TOLERANCE
 
 
 def undo_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
@@ -95,11 +96,12 @@ def _promise(run: RuleRun, name: str, found: Node, expected: Node, meaning: str)
 def _check_constant(run: RuleRun, filled: Filled, split: Parallelism) -> None:
     if filled.name not in run.flow.tensors:
         return
-    verb = "count from" if filled.step else "be"
-    message = f"{filled.name}: it must {verb} {filled.value:g}, as the other layout has no place for it."
+    due = "follow from the config" if filled.numbers else f"{'count from' if filled.step else 'be'} {filled.value:g}"
+    message = f"{filled.name}: it must {due}, as the other layout has no place for it."
+    tolerance = COMPUTED_TOLERANCE if filled.numbers else 0
     for node in run.claims.claim(filled.name, filled.shape, filled.where, filled.placement, split) or ():
         expected = filled.node(node.shape, node.dtype)
-        run.account.assertions.append(Assertion(node, expected, filled.name, message, unset_is_equal=True))
+        run.account.assertions.append(Assertion(node, expected, filled.name, message, not filled.numbers, tolerance))
 
 
 def _not_restored(run: RuleRun, expansion: Expansion) -> ByName[str, list[str]]:

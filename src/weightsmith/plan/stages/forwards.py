@@ -3,6 +3,7 @@
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.plan.forms import best_fit
+from weightsmith.plan.keys import written_keys
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.model import Assertion, Leg
 from weightsmith.plan.outconfig import without_quantization_settings
@@ -31,6 +32,7 @@ def apply_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
     if last:
         planning.account.forms, planning.account.source_dtypes = dict(grouped(expansion.forms)), source_dtypes
         planning.account.serve_options = list(dict.fromkeys(expansion.serve_options))
+        planning.account.metadata = written_keys(expansion.keys)
     planning.account.warnings += expansion.warnings
     return run.finish(expansion, _config(run))
 

@@ -38,7 +38,7 @@ class RuleRun:
 
     def scope(self, split: Parallelism) -> Scope:
         config, dtype = self.flow.config, self.planning.model_dtype
-        return root_scope(self.leg.recipe, config, dtype, split, self._plain_experts)
+        return root_scope(self.leg.recipe, config, dtype, split, self._plain_experts, self.leg.backwards)
 
     def recorded_forms(self, key: str) -> Sequence[str]:
         return self.manifest.forms.get(key, ()) if self.manifest else ()

@@ -1,0 +1,3 @@
+format: 2
+name: attn_norm
+rules: [block: gain]

@@ -1,0 +1,3 @@
+format: 2
+name: output_norm
+rules: [block: gain]

@@ -1,0 +1,3 @@
+format: 2
+name: ffn_norm
+rules: [block: gain]

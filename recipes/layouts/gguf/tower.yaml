@@ -1,0 +1,2 @@
+format: 2
+omit: the file holds the text model alone

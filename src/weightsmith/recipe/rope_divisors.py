@@ -1,0 +1,60 @@
+"""RoPE scaling of the type `llama3` as one divisor for each frequency, and the way back."""
+
+import itertools
+import math
+from array import array
+from collections.abc import Iterator, Sequence
+
+from weightsmith.recipe.limits import MAX_RANGE
+
+COMPUTED_TOLERANCE = 1e-5
+"""Relative. Other tools work in float32, where the ramp's subtraction costs a few bits."""
+
+
+def rope_divisors(base: float, size: int, factor: float, low: float, high: float, context: float) -> list[float]:
+    """1 for a pair that turns over `high` times in `context` positions, `factor` under `low`, and a ramp between."""
+    divisors = []
+    for frequency in _frequencies(base, size):
+        turns = context * frequency / (2 * math.pi)
+        kept = 1 if turns > high else 0 if turns <= low else (turns - low) / (high - low)
+        divisors.append(1 / (kept + (1 - kept) / factor))
+    return divisors
+
+
+def rope_ramp(divisors: Sequence[float], base: float, size: int) -> list[float] | None:
+    """[factor, low, high, context] that give these divisors, or None. Only context / low and context / high show."""
+    if size < 2 or len(divisors) < size // 2 or not all(0 < divisor < math.inf for divisor in divisors):
+        return None
+    divisors = divisors[: size // 2]
+    factor = float(f"{max(divisors):.7g}")
+    for low, high, context in _candidates(divisors, _frequencies(base, size), factor):
+        pairs = zip(rope_divisors(base, size, factor, low, high, context), divisors, strict=True)
+        if all(math.isclose(*pair, rel_tol=COMPUTED_TOLERANCE) for pair in pairs):
+            return [factor, low, high, context]
+    return None
+
+
+def _frequencies(base: float, size: int) -> list[float]:
+    """Rounded to float32 at each step, as a model computes them."""
+    if not 0 < size <= MAX_RANGE or base <= 0:
+        raise ValueError(f"expected a positive RoPE base and a size of 1 to {MAX_RANGE}, found {base} and {size}")
+    exponents = array("f", (index / size for index in range(0, size, 2)))
+    return list(array("f", (1 / power for power in array("f", (base**exponent for exponent in exponents)))))
+
+
+def _candidates(
+    divisors: Sequence[float], frequencies: list[float], factor: float
+) -> Iterator[tuple[float, float, int]]:
+    """Round settings first; then the line through the ramp's ends, as the share kept is linear in the frequency."""
+    for high, power in itertools.product((4.0, 32.0, 8.0, 2.0, 16.0), (13, *range(4, 21))):
+        yield 1.0, high, 2**power
+    ramp = [
+        (frequency / (2 * math.pi), (factor / divisor - 1) / (factor - 1))
+        for frequency, divisor in zip(frequencies, divisors, strict=True)
+        if 1 < divisor < max(divisors) and factor > 1
+    ]
+    if len(ramp) > 1 and ramp[0][1] > ramp[-1][1] and ramp[0][0] > ramp[-1][0]:
+        slope = (ramp[0][1] - ramp[-1][1]) / (ramp[0][0] - ramp[-1][0])
+        start = ramp[-1][0] - ramp[-1][1] / slope  # Turns per position, where the ramp begins.
+        if start > 0 and (context := round(1 / start)):
+            yield context * start, context * (start + 1 / slope), context
