@@ -42,4 +42,4 @@ rules:
       - require: reads_yarn_mscale or get(scaling, "mscale", 0) == 0 or get(scaling, "mscale_all_dim", 0) == 0
         why: llama.cpp ignores YaRN's mscale and mscale_all_dim in this model
       - when: not get(scaling, "truncate", true)
-        warn: llama.cpp b9222 rounds the ends of YaRN's ramp though truncate is false, so its logits differ a little
+        warn: llama.cpp b9222 rounds the ends of YaRN's ramp though truncate is false, so its logits differ

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from weightsmith.checkpoint.comparing import flat_pieces, unequal, widened
-from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.authoring.keys import key_differences
+from weightsmith.checkpoint.comparing import flat_pieces, same_values, unequal, widened
+from weightsmith.checkpoint.dtypes import ENCODINGS, LONG_NAME
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.tensors import Array, StoredTensor
+from weightsmith.plan.codecs.ggml import decoded
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold
 from weightsmith.support.text import as_lines
@@ -21,8 +23,9 @@ _MOST_LINES = 60
 @dataclass(frozen=True)
 class Difference:
     tensor: str
+    """Or a metadata key."""
     rank: int
-    kind: Literal["only_in_a", "only_in_b", "shape", "dtype", "values"]
+    kind: Literal["only_in_a", "only_in_b", "shape", "dtype", "values", "metadata"]
     detail: str
     count: int | None = None
     """How many values are past the tolerance."""
@@ -86,11 +89,14 @@ def diff(a: str | Path, b: str | Path, *, rtol: float = 0.0, atol: float = 0.0) 
             if x.shape != y.shape:
                 differences.append(Difference(name, rank, "shape", f"{list(x.shape)} in A, {list(y.shape)} in B"))
                 continue
-            tally = _compare(x, y, rtol, atol)
+            tally = _Tally() if _same_blocks(x, y) else _compare(decoded(x), decoded(y), rtol, atol)
             if tally.count:
                 differences.append(Difference(name, rank, "values", tally.describe(x), tally.count, tally.max_abs))
             elif tally.max_abs:
                 close += 1
+    if first.metadata and second.metadata:
+        keys = key_differences(first.metadata, second.metadata)
+        differences[:0] = [Difference(key, 0, "metadata", detail) for key, detail in keys]
     ranks = len(first.ranks), len(second.ranks)
     return Diff(first.location, second.location, ranks, compared, close, tuple(differences), tuple(notes))
 
@@ -107,6 +113,15 @@ class _Tally:
         size = f", by up to {self.max_abs:.3g}" * bool(self.max_abs)
         special = f", {self.not_finite:,} with a NaN or an infinity" * bool(self.not_finite)
         return f"{self.count:,} of {math.prod(tensor.shape):,} values differ{size}{special}; first at {where}"
+
+
+def _same_blocks(a: StoredTensor, b: StoredTensor) -> bool:
+    """Equal bytes need no decoding, which is slow, and for some types not to be had."""
+    return a.dtype == b.dtype and ENCODINGS[a.dtype].elements > 1 and same_values(_as_bytes(a), _as_bytes(b))
+
+
+def _as_bytes(tensor: StoredTensor) -> StoredTensor:
+    return StoredTensor(tensor.name, "U8", (tensor.nbytes,), tensor.store, tensor.start)
 
 
 def _compare(a: StoredTensor, b: StoredTensor, rtol: float, atol: float) -> _Tally:

@@ -1,6 +1,7 @@
 """`inspect`: what a checkpoint holds. From headers, unless statistics or digests are asked for."""
 
 import math
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +9,23 @@ from typing import Any, Literal
 
 import msgspec
 
+from weightsmith.authoring.keys import brief, summarised
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
 from weightsmith.authoring.tree import TensorGroup, Tree
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.conversion.gguf_source import reading_recipe, stated_architecture
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of, require_family
+from weightsmith.recipe.loading import Recipe
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold
 from weightsmith.support.text import as_lines, size_text
+
+Evidence = Literal["manifest", "format", "names"]
+_EVIDENCE = {"manifest": "from its manifest", "format": "by its format", "names": "judging by its names", None: ""}
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Inspection:
     revision: str | None
     architecture: str | None
     layout: str | None
-    layout_evidence: Literal["manifest", "names"] | None
+    layout_evidence: Evidence | None
     recipes: list[Applicable]
     ranks: int
     stages: int = 1
@@ -44,6 +54,9 @@ class Inspection:
     origin: Origin | None
     digests: DigestCheck | None
     notes: list[str]
+    metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """A GGUF file's keys, each with its `type`, and its `value` or the `length` of a long array."""
+    _entries: Metadata = field(default_factory=dict, repr=False, compare=False)
     _tree: Tree = field(repr=False, compare=False)
 
     @property
@@ -51,7 +64,7 @@ class Inspection:
         return 1 if self.digests and self.digests.mismatches else 0
 
     def to_json(self) -> dict[str, Any]:
-        public = {name: value for name, value in vars(self).items() if name != "_tree"}
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return msgspec.json.decode(msgspec.json.encode(public), type=dict)
 
     def render(self) -> str:
@@ -67,7 +80,7 @@ class Inspection:
         return [origin.tensor, *steps, f"written by {origin.rule}", f"from {origin.source}"]
 
     def _overview(self) -> list[str]:
-        evidence = {"manifest": "from its manifest", "names": "judging by its names", None: ""}[self.layout_evidence]
+        evidence = _EVIDENCE[self.layout_evidence]
         ranks = f" on each of {self.ranks} ranks" if self.ranks > 1 else ""
         if self.stages > 1:
             ranks = f" on {self.ranks} ranks in {self.stages} stages"
@@ -78,10 +91,23 @@ class Inspection:
             f"layout        {f'{self.layout}, {evidence}' if self.layout else 'not known'}",
             f"recipes       {routes or 'none bundled; `weightsmith recipe draft` starts one'}",
             f"tensors       {self.tensors:,}{ranks}; {self.elements:,} values, {size_text(self.nbytes)}",
+            *([f"types         {self._types()}"] if self._entries else []),
             *(f"note          {note}" for note in self.notes),
             "",
+            *self._key_lines(),
             *self._tree.lines(),
         ]
+
+    def _types(self) -> str:
+        sizes: Counter[str] = Counter()
+        for group in self.groups:
+            sizes[group.dtype] += group.nbytes
+        return ", ".join(f"{dtype} {size_text(nbytes)}" for dtype, nbytes in sizes.most_common())
+
+    def _key_lines(self) -> list[str]:
+        width = min(max(map(len, self._entries), default=0), 60)
+        lines = [f"{key:{width}}  {entry.type:8}  {brief(entry)}" for key, entry in self._entries.items()]
+        return [*lines, ""] if lines else []
 
 
 @reporting_os_errors()
@@ -98,23 +124,14 @@ def inspect(
     checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
-    architecture, recipes = None, []
-    with suppress(InputError):  # a checkpoint needs neither a config nor a recipe to be looked at
-        architecture = checkpoint.config.architecture
-        recipes = list(recipes_of(require_family(checkpoint.config)))
-    notes = list(checkpoint.notes)
-    layout = checkpoint.manifest.layout if checkpoint.manifest else None
-    if layout is None:
-        names, refusals = names_by_layout(checkpoint, recipes)
-        layout = likeliest_layout(checkpoint, names)
-        notes += refusals
+    architecture, recipes, layout, refusals = _as_file(checkpoint) if checkpoint.own_layout else _as_folder(checkpoint)
     tree = Tree(list(checkpoint.ranks.values()), stats)
     return Inspection(
         source=checkpoint.location,
         revision=checkpoint.revision,
         architecture=architecture,
         layout=layout,
-        layout_evidence="manifest" if checkpoint.manifest else "names" if layout else None,
+        layout_evidence=_evidence(checkpoint, layout),
         recipes=[
             Applicable(Path(recipe.name).stem, recipe.ends[layout != recipe.spec.target])
             for recipe in recipes
@@ -128,6 +145,35 @@ def inspect(
         groups=tree.groups,
         origin=traced,
         digests=checked,
-        notes=notes,
+        notes=[*checkpoint.notes, *refusals],
+        metadata={key: summarised(entry) for key, entry in checkpoint.metadata.items()},
+        _entries=checkpoint.metadata,
         _tree=tree,
     )
+
+
+_Identified = tuple[str | None, list[Recipe], str | None, list[str]]
+"""The architecture, the recipes for it, the layout, and why some recipes cannot take the checkpoint."""
+
+
+def _as_folder(checkpoint: Checkpoint) -> _Identified:
+    architecture, recipes = None, []
+    with suppress(InputError):  # a checkpoint needs neither a config nor a recipe to be looked at
+        architecture = checkpoint.config.architecture
+        recipes = list(recipes_of(require_family(checkpoint.config), with_gguf=True))
+    if checkpoint.manifest:
+        return architecture, recipes, checkpoint.manifest.layout, []
+    names, refusals = names_by_layout(checkpoint, [recipe for recipe in recipes if recipe.layout != GGUF])
+    return architecture, recipes, likeliest_layout(checkpoint, names), refusals
+
+
+def _as_file(checkpoint: Checkpoint) -> _Identified:
+    architecture, recipes = None, []
+    with suppress(InputError):
+        architecture = stated_architecture(checkpoint)
+        recipes = [reading_recipe(checkpoint)]
+    return architecture, recipes, checkpoint.own_layout, []
+
+
+def _evidence(checkpoint: Checkpoint, layout: str | None) -> Evidence | None:
+    return "manifest" if checkpoint.manifest else "format" if checkpoint.own_layout else "names" if layout else None

@@ -11,6 +11,7 @@ import numpy as np
 from weightsmith.checkpoint.comparing import flat_pieces
 from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
+from weightsmith.plan.codecs.ggml import decoded
 from weightsmith.support.folding import spans, summary
 from weightsmith.support.text import size_text
 
@@ -124,7 +125,7 @@ def _measure(tensors: Iterable[StoredTensor]) -> Stats:
     low, high, nan, inf = math.inf, -math.inf, 0, 0
     names: dict[str, None] = {}
     for tensor in tensors:
-        for piece in flat_pieces(tensor):
+        for piece in flat_pieces(decoded(tensor)):
             with np.errstate(invalid="ignore"):
                 values = piece.real.astype(np.float32 if piece.itemsize < 4 else np.float64)
                 ends = values.min(), values.max()

@@ -13,7 +13,6 @@ EMBEDDING = "token_embd.weight"
 
 ALIGNMENT_KEY = "general.alignment"
 ARCHITECTURE_KEY = "general.architecture"
-TOKENS_KEY = "tokenizer.ggml.tokens"
 PART_NUMBER_KEY = "split.no"
 PART_COUNT_KEY = "split.count"
 TENSOR_COUNT_KEY = "split.tensors.count"

@@ -1,5 +1,6 @@
 """Typed settings that a weight file holds itself, as GGUF does."""
 
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,3 +40,12 @@ class Entry(Struct, frozen=True):
 
 
 Metadata = Mapping[str, Entry]
+
+
+def shortest_float32(number: float) -> float:
+    """1e-05, for the float32 that reads 9.999999747378752e-06."""
+    if not abs(number) < 1e38:
+        return number
+    stored = struct.pack("f", number)
+    spellings = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+    return next((short for short in spellings if struct.pack("f", short) == stored), number)

@@ -12,6 +12,7 @@ from weightsmith.checkpoint.containers.rank_files import RANK_FILE
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.folders import Folder, LocalFolder
+from weightsmith.checkpoint.gguf_format import is_gguf, whole_name
 from weightsmith.checkpoint.loading_rules import rivals
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, manifest_beside, read_manifest
 from weightsmith.checkpoint.ranks import ONLY_RANK
@@ -21,6 +22,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_FILE = re.compile(rf"({_HUB_ID.pattern})/((?:\w[^/]*/)*\w[^/]*\.gguf)", re.ASCII)
 _ADAPTER_PARTS = (".lora_A.", ".lora_B.", ".lora_embedding_A", ".base_layer.")
 
 
@@ -47,6 +49,8 @@ def open_as_it_is(
         given = None if config is None else read_config(Path(config).expanduser().absolute())
         path = Path(text).expanduser()
         if not path.exists():
+            if (in_repo := _HUB_FILE.fullmatch(text)) and not Path(path.parts[0]).exists():
+                return _open_hub(in_repo[1], given, revision, headers_only, in_repo[2])
             names_a_file = text.endswith(".json") or any(each.takes(text) for each in selection.CONTAINERS)
             if names_a_file or not _HUB_ID.fullmatch(text):
                 raise InputError(f"{text}: no such file or folder.{_hint(path) or ' A hub id is owner/name.'}")
@@ -61,15 +65,21 @@ def open_as_it_is(
         raise InputError(f"{error.filename or text}: cannot be read: {error.strerror or error}.") from None
 
 
-def _open_hub(repo: str, config: Config | None, revision: str | None, headers_only: bool) -> Checkpoint:
+def _open_hub(
+    repo: str, config: Config | None, revision: str | None, headers_only: bool, file: str | None = None
+) -> Checkpoint:
     from weightsmith.checkpoint.hub import open_hub
 
     try:
         folder, commit, notes = open_hub(repo, revision, headers_only)
     except InputError as error:
         raise InputError(f"{error}{_hint(Path(repo))}") from None
-    checkpoint = _open(folder, None, config)
-    return replace(checkpoint, location=repo, revision=commit, notes=(*notes, *checkpoint.notes))
+    if file and not folder.has(file):
+        others = listing([name for name in folder.names if is_gguf(name)], 20)
+        raise InputError(f"{repo}: has no file {file}. Its GGUF files are: {others or 'none'}.")
+    checkpoint = _open(folder, file, config)
+    location = repo + checkpoint.location.removeprefix(folder.location) if checkpoint.own_layout else repo
+    return replace(checkpoint, location=location, revision=commit, notes=(*notes, *checkpoint.notes))
 
 
 def _hint(path: Path) -> str:
@@ -78,7 +88,9 @@ def _hint(path: Path) -> str:
     if path.is_symlink():
         return " It is a link to something that is missing."
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    close = difflib.get_close_matches(path.name, siblings, 1)
+    close = sorted(name for name in siblings if whole_name(name) == path.name) or difflib.get_close_matches(
+        path.name, siblings, 1
+    )
     return f" Did you mean {path.parent / close[0]}?" if close else ""
 
 
@@ -129,7 +141,7 @@ def _standing_alone(folder: Folder, opened: Opened, config: Config | None) -> Ch
         manifest = None
         notes.append(f"Ignored {name}, which was written for a file with other keys or tensors.")
     return Checkpoint(
-        location=f"{folder.location}/{opened.files[0]}",
+        location=f"{folder.location.rstrip('/')}/{opened.files[0]}",
         folder=folder.path,
         ranks=opened.ranks,
         rank_files=False,

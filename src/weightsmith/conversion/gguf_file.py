@@ -1,10 +1,10 @@
 """GGUF as the output: the options that go with it, and the keys that it holds beside its tensors."""
 
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from weightsmith.checkpoint import gguf_format as gguf
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.metadata import STRING, Entry, Metadata
+from weightsmith.checkpoint.metadata import Entry, Metadata
 from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
 from weightsmith.checkpoint.writers.gguf import GgufWriter
 from weightsmith.plan.model import Plan, Route
@@ -44,13 +44,13 @@ def gguf_writer(checkpoint: Checkpoint, plan: Plan, out: Path | None, dry_run: b
 
 
 def _metadata(checkpoint: Checkpoint, plan: Plan, *, with_tokenizer: bool) -> tuple[Metadata, list[str]]:
+    """There is no `general.name`: some names change how the engine tokenises, so a folder's name will not do."""
     own, recipe = plan.account.metadata, plan.route.legs[-1].recipe
     embedding = next((output for output in plan.outputs if output.name == gguf.EMBEDDING), None)
     if gguf.ARCHITECTURE_KEY not in own or embedding is None:
         raise InputError(f"{recipe.name}: a GGUF file needs the key {gguf.ARCHITECTURE_KEY} and {gguf.EMBEDDING}")
     architecture, rows = str(own[gguf.ARCHITECTURE_KEY].value), embedding.whole.shape[0]
     metadata = {gguf.full_key(key, architecture): entry for key, entry in own.items()}
-    metadata.setdefault("general.name", Entry(STRING, PurePath(checkpoint.location).name))
     if (file_type := _FILE_TYPES.get(plan.options.quantize or plan.model_dtype)) is not None:
         metadata.setdefault("general.file_type", Entry("u32", file_type))
     if not with_tokenizer:
@@ -58,6 +58,4 @@ def _metadata(checkpoint: Checkpoint, plan: Plan, *, with_tokenizer: bool) -> tu
     from weightsmith.conversion.gguf_tokenizer import to_metadata
 
     tokenizer, warnings = to_metadata(checkpoint, rows, architecture)
-    if gguf.TOKENS_KEY not in tokenizer:  # Nothing else then tells the vocabulary's size.
-        metadata.setdefault(gguf.full_key("vocab_size", architecture), Entry("u32", rows))
     return {**metadata, **{key: entry for key, entry in tokenizer.items() if key not in metadata}}, list(warnings)

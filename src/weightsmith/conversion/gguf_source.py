@@ -1,15 +1,14 @@
 """GGUF as the source: the family, the config and the tokenizer's files, all from the file's own keys."""
 
-import math
-import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint import gguf_format as gguf
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.metadata import shortest_float32
 from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import MemoryStore
@@ -50,6 +49,8 @@ def as_source(
             raise unreadable(location, InputError(*differences))
         config = with_dtype(config, commonest_dtype(checkpoint.tensors))
         notes.insert(0, f"the config is made from the file's keys, for {config.architecture}")
+    if not (checkpoint.manifest or types) and (dtype := commonest_dtype(checkpoint.tensors)) != "F32":
+        notes.append(f"norms and routers go from float32 to {LONG_NAME[dtype]}, unless --dtype says otherwise")
     files = _tokenizer_files(checkpoint, warnings)
     described = replace(checkpoint, optional_config=config, side_files=files, notes=(*checkpoint.notes, *notes))
     return described, recipe, warnings
@@ -91,7 +92,7 @@ def stated_architecture(checkpoint: Checkpoint) -> str:
 def _facts(checkpoint: Checkpoint) -> FileFacts:
     tensors = checkpoint.tensors
     values = {
-        name: [_shortest(float(number)) for number in tensor.read()]
+        name: [shortest_float32(float(number)) for number in tensor.read()]
         for name, tensor in tensors.items()
         if name.startswith(_SETTINGS_TENSORS) and tensor.dtype in FLOATS and len(tensor.shape) == 1
         if tensor.shape[0] <= MAX_RANGE
@@ -107,18 +108,9 @@ def _own_keys(checkpoint: Checkpoint) -> dict[str, Any]:
         if key.startswith(prefix) or (gguf.is_shared_key(key) and not entry.is_array):
             value = entry.value
             if entry.item_type == "f32":
-                value = list(map(_shortest, value)) if entry.is_array else _shortest(value)
+                value = list(map(shortest_float32, value)) if entry.is_array else shortest_float32(value)
             keys[key.removeprefix(prefix)] = value
     return keys
-
-
-def _shortest(number: float) -> float:
-    """1e-05, for the float32 that reads 9.999999747378752e-06."""
-    if not abs(number) < 1e38 or math.isnan(number):
-        return number
-    stored = struct.pack("f", number)
-    spellings = (float(f"{number:.{digits}g}") for digits in range(1, 10))
-    return next((short for short in spellings if struct.pack("f", short) == stored), number)
 
 
 def _tokenizer_files(checkpoint: Checkpoint, warnings: list[str]) -> dict[str, SideFile]:

@@ -4,7 +4,7 @@ Every rule keeps the file and line that it was written at.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def compose(
     if adding := [block for block in blocks if "quantized" in block]:
         recipe.adopt("quantized", _merged("quantized", [recipe, *adding]), adding[0])
     recipe["rules"] = rules
-    _drop_unread_names(recipe, family)
+    _drop_unread_names(recipe, () if only else _merged("let", family.documents))
     files = (*family.paths, *(folder / LAYOUT_FILE for folder in layout.folders), *overrides, *inliner.blocks)
     return recipe, files
 
@@ -80,9 +80,12 @@ def _header(family: FamilyFiles, layout: LayoutFiles) -> Located:
     return recipe
 
 
-def _drop_unread_names(recipe: Located, family: FamilyFiles) -> None:
-    """A layout defines names for all its blocks, of which this family may use few. The family's own stay, for lint."""
-    let, own = recipe.get("let", {}), _merged("let", family.documents)
+def _drop_unread_names(recipe: Located, own: Collection[str]) -> None:
+    """A layout defines names for all its blocks, of which this family may use few.
+
+    The family's `own` stay, for lint. A layout for `only` some families need not read all that they tell others.
+    """
+    let = recipe.get("let", {})
     text = repr([value for key, value in recipe.items() if key != "let"])
     unmentioned = [name for name in let if name not in own and name not in text]
     while unread := [name for name in unmentioned if name in let and name not in repr(list(let.values()))]:

@@ -8,16 +8,20 @@ from collections.abc import Iterator, Sequence
 from weightsmith.recipe.limits import MAX_RANGE
 
 COMPUTED_TOLERANCE = 1e-5
-"""Relative. Other tools work in float32, where the ramp's subtraction costs a few bits."""
+"""Relative. The ramp's subtraction costs a few bits, so another order of steps gives other ones."""
 
 
 def rope_divisors(base: float, size: int, factor: float, low: float, high: float, context: float) -> list[float]:
     """1 for a pair that turns over `high` times in `context` positions, `factor` under `low`, and a ramp between."""
     divisors = []
     for frequency in _frequencies(base, size):
-        turns = context * frequency / (2 * math.pi)
-        kept = 1 if turns > high else 0 if turns <= low else (turns - low) / (high - low)
-        divisors.append(1 / (kept + (1 - kept) / factor))
+        wavelength = _single(_single(1 / frequency) * _single(2 * math.pi))
+        turns = _single(_single(1 / wavelength) * context)
+        if low < turns <= high:
+            kept = _single(_single(turns - low) / (high - low))
+            divisors.append(1 / _single(kept + _single(_single(1 - kept) / factor)))
+        else:
+            divisors.append(1 if turns > high else factor)
     return divisors
 
 
@@ -35,11 +39,14 @@ def rope_ramp(divisors: Sequence[float], base: float, size: int) -> list[float] 
 
 
 def _frequencies(base: float, size: int) -> list[float]:
-    """Rounded to float32 at each step, as a model computes them."""
     if not 0 < size <= MAX_RANGE or base <= 0:
         raise ValueError(f"expected a positive RoPE base and a size of 1 to {MAX_RANGE}, found {base} and {size}")
-    exponents = array("f", (index / size for index in range(0, size, 2)))
-    return list(array("f", (1 / power for power in array("f", (base**exponent for exponent in exponents)))))
+    return [_single(1 / _single(base ** _single(index / size))) for index in range(0, size, 2)]
+
+
+def _single(number: float) -> float:
+    """Each step is rounded to float32, as torch rounds it, which gives the very bits of other tools' files."""
+    return array("f", [number])[0]
 
 
 def _candidates(
