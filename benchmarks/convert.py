@@ -22,6 +22,11 @@ LLAMA = {  # The geometry of TinyLlama 1.1B.
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
 }
+LLAMA_GGUF = LLAMA | {"vocab_size": 49152, "max_position_embeddings": 2048, "rms_norm_eps": 1e-5}
+LLAMA_3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
 STEP = {
     "architectures": ["Step3p5ForCausalLM"],
     "vocab_size": 32000,
@@ -74,6 +79,15 @@ TRANSFORMERS = """
 import sys, transformers
 transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])
 """
+# It knows tokenizers by a hash, so it is told the rules of the made-up one.
+OFFICIAL = """
+import runpy, sys
+root = sys.argv.pop(1)
+sys.path[:0] = [root, root + "/gguf-py"]
+from conversion.base import TextModel
+TextModel.get_vocab_base_pre = lambda self, tokenizer: "llama-bpe"
+runpy.run_path(root + "/convert_hf_to_gguf.py", run_name="__main__")
+"""
 
 
 def settle(source, out, recopy):
@@ -111,6 +125,55 @@ def llama(root):
     results = beside_copy(root, "Llama", synth(LLAMA, root / "source"), variants, peers=peers)
     for (label, _), most in zip(peers, (0.25, 0.2), strict=True):
         judge(f"convert / {label}", results["convert"].seconds / results[label].seconds, most)
+
+
+def gguf(root):
+    """The official converter is timed too where LLAMACPP_SOURCE names a copy of llama.cpp's source."""
+    source = synth(LLAMA_GGUF, root / "source")
+    add_tokenizer(source, LLAMA_GGUF["vocab_size"])
+    print(f"Llama to GGUF, {size_of(source) / 1e9:.1f} GB")
+    out = root / "out"
+    ours = [*WEIGHTSMITH, "convert", source, out / "model.gguf"]
+    commands = {
+        "cp -r": ["cp", "-r", source, out],
+        "convert": ours,
+        "convert --quantize": [*ours, "--quantize", "q8_0"],
+    }
+    results = compare(commands, 5, before=lambda label: settle(source, out, recopy=True))
+    for label, most in (("convert", 1.5), ("convert --quantize", 4)):
+        judge(f"{label} / cp -r", results[label].seconds / results["cp -r"].seconds, most)
+        judge(f"{label}, memory", results[label].mebibytes, 250, "MiB")
+    if converter := os.environ.get("LLAMACPP_SOURCE"):
+        official = [sys.executable, "-c", OFFICIAL, converter, source, "--outfile", out / "model.gguf", "--outtype"]
+
+        def before(label):
+            settle(source, out, recopy=True)
+            out.mkdir()
+
+        peers = compare({f"official, {kind}": [*official, kind] for kind in ("bf16", "q8_0")}, 3, before)
+        for label, peer in zip(("convert", "convert --quantize"), peers, strict=True):
+            report(f"{label} / {peer}", results[label].seconds / peers[peer].seconds)
+    remove(source)
+    remove(out)
+
+
+def add_tokenizer(folder, size):
+    """Byte-level BPE with Llama 3's rules, and a made-up vocabulary of this size."""
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens, merges = list(letters), []
+    while len(tokens) < size - 2:
+        merges.append((tokens[len(merges) // 64], letters[len(merges) % 64]))
+        tokens.append("".join(merges[-1]))
+    tokenizer = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, merges, ignore_merges=True))
+    split = pre_tokenizers.Split(Regex(LLAMA_3_SPLIT), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+    tokenizer.decoder = decoders.ByteLevel()
+    special = {"bos_token": "<|begin_of_text|>", "eos_token": "<|end_of_text|>"}
+    tokenizer.add_special_tokens(list(special.values()))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(special | {"tokenizer_class": "PreTrainedTokenizerFast"}))
 
 
 def cold(root):
@@ -271,7 +334,7 @@ def startup(root):
     judge("--help", statistics.median(measure([*WEIGHTSMITH, "--help"]).seconds for _ in range(5)), 0.3, "s")
 
 
-ROWS = {row.__name__: row for row in (startup, llama, cold, cast, families, memory, planning, deepseek, wide)}
+ROWS = {row.__name__: row for row in (startup, llama, gguf, cold, cast, families, memory, planning, deepseek, wide)}
 
 if __name__ == "__main__":
     with scratch() as root:
