@@ -3,9 +3,11 @@ BIN := .venv/bin
 SETUP := .venv/installed
 VLLM := .venv-vllm
 OTHER := .venv-transformers
+LLAMACPP ?= .venv-llamacpp
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
 PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: setup demo test lint format bench faults sweep transformers-check vllm-check clean
+.PHONY: setup demo test lint format bench faults sweep transformers-check vllm-check llamacpp-check clean
 
 setup: $(SETUP)
 
@@ -70,5 +72,12 @@ vllm-check: $(SETUP) $(VLLM)/installed
 	$(VLLM)/bin/python examples/vllm_check.py $(MODEL) out/vllm-check --golden out/vllm-golden.safetensors
 	$(BIN)/weightsmith verify out/vllm-check --golden out/vllm-golden.safetensors
 
+$(LLAMACPP)/include/llama.h:
+	@test -n '$(CONDA)' || { echo 'Installing llama.cpp needs micromamba, mamba or conda on PATH.'; exit 1; }
+	$(CONDA) create --quiet --yes --prefix $(abspath $(LLAMACPP)) --override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+
+llamacpp-check: $(SETUP) $(LLAMACPP)/include/llama.h
+	$(BIN)/python benchmarks/llamacpp_check $(LLAMACPP)
+
 clean:
-	rm -rf .venv $(VLLM) $(OTHER) out
+	rm -rf .venv $(VLLM) $(OTHER) .venv-llamacpp out
