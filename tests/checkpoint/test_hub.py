@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -135,3 +136,15 @@ def test_a_mistyped_path_or_revision(hub, tmp_path, monkeypatch):
         open_checkpoint("models/lama")
     with pytest.raises(InputError, match="no revision 'v9'"):
         open_checkpoint("acme/tiny", revision="v9")
+
+
+def test_a_gguf_file_in_a_repo_is_fetched_alone_or_only_by_its_header(hub):
+    data = (Path(__file__).parents[2] / "golden/gguf/llama/bf16.gguf").read_bytes()
+    hub.files |= {"small/model.gguf": data, "other.gguf": data}
+    for headers_only in (True, False):
+        found = open_checkpoint("acme/tiny/small/model.gguf", headers_only=headers_only)
+        assert (found.location, found.revision) == ("acme/tiny/small/model.gguf", COMMITS["main"])
+        assert found.optional_config is None and found.tensors["output_norm.weight"].read().shape == (96,)
+        assert hub.downloaded - {"config.json"} == (set() if headers_only else {"small/model.gguf"})
+    with pytest.raises(InputError, match=r"has no file q4\.gguf\. Its GGUF files are: other\.gguf, small/model\.gguf"):
+        open_checkpoint("acme/tiny/q4.gguf")

@@ -85,7 +85,10 @@ let:
   file_scaling: >-
     "llama3" if file_ramp != null else "none" if file_factor == 0 else get(file_keys, "rope.scaling.type", "linear")
 rules:
+  - {block: limits, when: not backwards}
   - block: settings
   - block: rope
-  - {block: limits, when: not backwards}
-  - {drop: "blk.{i}.**", where: i >= L, side: to, why: layers past the last are the draft model's}
+  - drop: "blk.{i}.**"
+    where: L <= i < L + get(config, "num_nextn_predict_layers", get(config, "mtp_num_hidden_layers", 0))
+    side: to
+    why: draft layers are not read from GGUF

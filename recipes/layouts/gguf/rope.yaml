@@ -43,6 +43,9 @@ rules:
     why: >-
       rope_freqs.weight follows no llama3 scaling, and a config has no other way to state it. If the model's own
       config does, give that with --config FILE
+  - when: file_keys != null and scaling_type == "llama3"
+    require: file_factor in [0, 1]
+    why: the file has both rope_freqs.weight and rope.scaling.factor, and a config can state only one scaling
   - when: file_keys != null and scaling_type == "llama3" and not config_is_given
     warn: >-
       the file keeps only RoPE's divisors. The llama3 settings in the config give the same ones, but may not be the

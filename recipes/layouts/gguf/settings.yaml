@@ -13,6 +13,7 @@ config_from_file:
   tie_word_embeddings: '"output.weight" not in file_shapes'
   bos_token_id: get(file_keys, "tokenizer.ggml.bos_token_id", null)
   eos_token_id: get(file_keys, "tokenizer.ggml.eos_token_id", null)
+  pad_token_id: get(file_keys, "tokenizer.ggml.padding_token_id", null)
 rules:
   - metadata:
       general.architecture: {string: architecture}

@@ -7,7 +7,7 @@ from typing import Any
 from weightsmith.checkpoint import gguf_format as gguf
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
-from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.layout_names import GGUF, HF
 from weightsmith.checkpoint.metadata import shortest_float32
 from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.checkpoint.side_files import SideFile
@@ -50,7 +50,7 @@ def as_source(
         config = with_dtype(config, commonest_dtype(checkpoint.tensors))
         notes.insert(0, f"the config is made from the file's keys, for {config.architecture}")
     if not (checkpoint.manifest or types) and (dtype := commonest_dtype(checkpoint.tensors)) != "F32":
-        notes.append(f"norms and routers go from float32 to {LONG_NAME[dtype]}, unless --dtype says otherwise")
+        notes.append(f"--to {HF} rounds the file's float32 norms and routers to {LONG_NAME[dtype]}, or to --dtype")
     files = _tokenizer_files(checkpoint, warnings)
     described = replace(checkpoint, optional_config=config, side_files=files, notes=(*checkpoint.notes, *notes))
     return described, recipe, warnings

@@ -9,6 +9,8 @@ from weightsmith.recipe.limits import MAX_RANGE
 
 COMPUTED_TOLERANCE = 1e-5
 """Relative. The ramp's subtraction costs a few bits, so another order of steps gives other ones."""
+_Ramp = tuple[float, float, int]
+"""low, high and context."""
 
 
 def rope_divisors(base: float, size: int, factor: float, low: float, high: float, context: float) -> list[float]:
@@ -49,19 +51,23 @@ def _single(number: float) -> float:
     return array("f", [number])[0]
 
 
-def _candidates(
-    divisors: Sequence[float], frequencies: list[float], factor: float
-) -> Iterator[tuple[float, float, int]]:
-    """Round settings first; then the line through the ramp's ends, as the share kept is linear in the frequency."""
+def _candidates(divisors: Sequence[float], frequencies: list[float], factor: float) -> Iterator[_Ramp]:
+    """Round settings first; then lines through two points, as the share that is kept is linear in the frequency."""
     for high, power in itertools.product((4.0, 32.0, 8.0, 2.0, 16.0), (13, *range(4, 21))):
         yield 1.0, high, 2**power
-    ramp = [
-        (frequency / (2 * math.pi), (factor / divisor - 1) / (factor - 1))
+    if factor <= 1:
+        return
+    points = [
+        (frequency / (2 * math.pi), (factor / divisor - 1) / (factor - 1))  # Turns per position, and the share.
         for frequency, divisor in zip(frequencies, divisors, strict=True)
-        if 1 < divisor < max(divisors) and factor > 1
     ]
-    if len(ramp) > 1 and ramp[0][1] > ramp[-1][1] and ramp[0][0] > ramp[-1][0]:
-        slope = (ramp[0][1] - ramp[-1][1]) / (ramp[0][0] - ramp[-1][0])
-        start = ramp[-1][0] - ramp[-1][1] / slope  # Turns per position, where the ramp begins.
-        if start > 0 and (context := round(1 / start)):
-            yield context * start, context * (start + 1 / slope), context
+    first = next(place for place, divisor in enumerate(divisors) if divisor > 1)
+    last = divisors.index(max(divisors))
+    # Where the ramp holds fewer than two points, its neighbours serve.
+    for fast, slow in itertools.product((first, max(first - 1, 0)), (max(last - 1, 0), last)):
+        (fast_turns, fast_share), (slow_turns, slow_share) = points[fast], points[slow]
+        if fast_turns > slow_turns and fast_share > slow_share:
+            width = (fast_turns - slow_turns) / (fast_share - slow_share)
+            start = slow_turns - slow_share * width
+            if start > 0 and (context := round(1 / start)):
+                yield context * start, context * (start + width), context

@@ -15,7 +15,7 @@ config_from_file:
   layer_types: >-
     ["linear_attention" if (i + 1) % get(file_keys, "full_attention_interval", 4) else "full_attention"
     for i in range(file_layers)]
-  num_nextn_predict_layers: 0
+  num_nextn_predict_layers: file_drafts
 rules:
   - require: attention_layers == [i for i in range(interval - 1, L, interval)]
     why: llama.cpp b9222 places attention at a fixed interval, which layer_types does not follow

@@ -1,7 +1,7 @@
 format: 2
 defaults: {num_experts_per_tok: 8, norm_topk_prob: true}
 let: {with_head_size: true, with_rotated_size: true}
-config_from_file: {n_routed_experts: 'get(file_keys, "expert_count", 0)', num_nextn_predict_layers: 0}
+config_from_file: {n_routed_experts: 'get(file_keys, "expert_count", 0)', num_nextn_predict_layers: file_drafts}
 rules:
   - require: E > 0 and expert_step == 1
     why: llama.cpp needs experts in every layer after the leading dense ones

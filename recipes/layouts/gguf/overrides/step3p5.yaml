@@ -53,6 +53,7 @@ config_from_file:
   moe_router_activation: '"sigmoid"'
   use_moe_router_bias: true
   need_fp32_gate: true
+  num_nextn_predict_layers: file_drafts
 rules:
   - {drop: ["**.*expert_bias*", "**.*expert_bias*.**"], why: the model does not use expert_bias}
   - {require: moe_router_activation == "sigmoid", why: only sigmoid scores are covered for llama.cpp}
@@ -70,6 +71,8 @@ rules:
       scaling_type == "default"
       or ("full_attention" in yarn_only_types and ("sliding_attention" not in yarn_only_types or true not in slides))
     why: llama.cpp scales RoPE in the layers with full attention alone, so yarn_only_types must say so
+  - when: file_keys != null and not config_is_given
+    warn: the file does not keep Step-3.5's code. To load it in transformers, copy the authors' code and their auto_map
   - block: routing
   - metadata:
       attention.head_count:
