@@ -23,6 +23,8 @@ class TokenizerModel(msgspec.Struct, frozen=True):
     eos: int
     add_bos: bool = False
     add_space_prefix: bool = False
+    frames_text: bool = True
+    """Whether the engine adds the BOS and EOS that the file asks for."""
 
 
 class NamedSplitting(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ no_tokenizer: [none, no_vocab]
 models:
   llama: {method: scored_pairs, bos: 1, eos: 2, add_bos: true, add_space_prefix: true}
   gpt2: {method: byte_pairs, bos: 11, eos: 11}
-  plamo2: {method: best_path, bos: 1, eos: 2}
+  plamo2: {method: best_path, bos: 1, eos: 2, frames_text: false}
 unmodelled_models: [bert, t5, rwkv, gemma4, hybriddna, whitespace, plamo3]
 
 pre_tokenizers:

@@ -25,6 +25,11 @@ def compare_framing(stored: StoredVocabulary, source: SourceVocabulary, folder: 
             yield from _compare_id(stored, role, [named], "gives its chat template")
         elif role == "bos" and keys.id_key(role) in stored.file.metadata and (known := _bos_ids(named, folder)):
             yield from _compare_id(stored, role, known, "has")
+    if (stored.add_bos or stored.add_eos) and not stored.model.frames_text:
+        yield warning(
+            f"{ENGINE.name} adds no BOS or EOS for this kind of tokenizer, whatever {keys.ADD_BOS} and {keys.ADD_EOS} "
+            "say. Put the token in the prompt."
+        )
     if source.method is EncodingMethod.SCORED_PAIRS and stored.add_space_prefix not in source.space_prefix:
         does = "puts no space" if stored.add_space_prefix else "puts a space"
         says = stored.says(keys.SPACE_PREFIX, stored.add_space_prefix)

@@ -3,12 +3,18 @@
 import random
 import string
 from collections.abc import Sequence
+from functools import cache
 
 _EVERYDAY = (
     "Hello world",
-    "In 2024, 1234567 were 0.25%.",
-    "it's they're we'LL I'M don't I've he'd",
-    "camelCase HTTPServer snake_case",
+    "In 2024",
+    "1234567",
+    "0.25%.",
+    "it's we'LL",
+    "they're I'M",
+    "don't I've he'd",
+    "camelCase",
+    "HTTPServer a_b",
     "if (a[i]->next) {\n        x++;\n}\n\n",
     "two  spaces   and a tail  ",
     "Stop.\n\nGo!\r\n/usr/bin \n\n\tend",
@@ -26,10 +32,12 @@ _RUNS = (2, 3, 4, 5, 7, 10, 17, 33, 65, 130, 600, 1100)
 _BLOCK = 0x80
 
 
+@cache
 def everyday_texts() -> list[str]:
     return [*_EVERYDAY, *_mixtures(_EVERYDAY_PARTS, 300)]
 
 
+@cache
 def rare_texts() -> list[str]:
     runs = [f"a{character * size}b" for size in _RUNS for character in "7 \n.xX\u4e2d"]
     scripts = [f"a{chr(code) * 2} {chr(code)}1" for code in range(_BLOCK + 0x21, 0xD800, _BLOCK)]

@@ -13,7 +13,7 @@ _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
 @dataclass(frozen=True)
-class PieceModel:
+class SentencePieces:
     texts: list[str]
     scores: list[float]
     types: list[int]
@@ -23,13 +23,13 @@ class PieceModel:
     normalizes: bool
 
 
-def read_piece_model(data: bytes) -> PieceModel:
+def read_piece_model(data: bytes) -> SentencePieces:
     """Raises ValueError if it is none."""
     try:
         fields = list(_fields(data))
         pieces = [dict(_fields(value)) for number, value in fields if number == _PIECE]
         trainer, normalizer = (dict(_fields(dict(fields).get(number, b""))) for number in (_TRAINER, _NORMALIZER))
-        return PieceModel(
+        return SentencePieces(
             texts=[piece[_TEXT].decode() for piece in pieces],
             scores=[struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces],
             types=[piece.get(_TYPE, 1) for piece in pieces],

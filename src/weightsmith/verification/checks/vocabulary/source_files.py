@@ -20,7 +20,7 @@ from weightsmith.checkpoint.side_files import (
 from weightsmith.checkpoint.tokens import StatedTokens
 from weightsmith.verification.checks.vocabulary.engine import EncodingMethod
 from weightsmith.verification.checks.vocabulary.refusals import BYTE_TEXTS
-from weightsmith.verification.checks.vocabulary.sentencepiece import PieceModel, read_piece_model
+from weightsmith.verification.checks.vocabulary.sentencepiece import SentencePieces, read_piece_model
 from weightsmith.verification.checks.vocabulary.source import HIDDEN, PRINTED, SPACE_MARK, SourceVocabulary
 from weightsmith.verification.evidence.side_files.loading import NotLoaded, loaded_tokenizer
 
@@ -90,7 +90,7 @@ def _from_own_file(source: Checkpoint, trust_remote_code: bool) -> SourceVocabul
         return _from_state(json.loads(tokenizer.backend_tokenizer.to_str()))
 
 
-def _from_pieces(pieces: PieceModel) -> SourceVocabulary:
+def _from_pieces(pieces: SentencePieces) -> SourceVocabulary:
     return SourceVocabulary(
         method=EncodingMethod.SCORED_PAIRS if pieces.is_bpe else None,
         description=f"a SentencePiece model {'of' if pieces.is_bpe else 'that is not'} BPE",
@@ -128,7 +128,7 @@ def _from_state(state: dict[str, Any]) -> SourceVocabulary:
         method=method,
         description=description,
         texts={index: text for text, index in model["vocab"].items()},
-        merges=[tuple(each.split(" ") if isinstance(each, str) else each) for each in model["merges"]],
+        merges=[(a, b) for a, b in (each.split(" ") if isinstance(each, str) else each for each in model["merges"])],
         ignore_merges=bool(model.get("ignore_merges")),
         pre_tokenizer=state.get("pre_tokenizer"),
         space_prefix={_prepared(rules, "a")[0].startswith(SPACE_MARK)},
@@ -176,7 +176,7 @@ def _losses(state: Mapping[str, Any], method: EncodingMethod, rules: Tokenizer) 
         yield "splits a text before it merges"
 
 
-def _add_scores(vocabulary: SourceVocabulary, pieces: PieceModel) -> None:
+def _add_scores(vocabulary: SourceVocabulary, pieces: SentencePieces) -> None:
     """A SentencePiece model beside a tokenizer.json counts only if it has all of its normal tokens."""
     normal = (index for index in vocabulary.texts if index not in vocabulary.types)
     if all(index < len(pieces.texts) and pieces.texts[index] == vocabulary.texts[index] for index in normal):

@@ -36,7 +36,7 @@ def compare_splitting(stored: StoredVocabulary, rules: NamedSplitting, source: S
     trial, says = SplittingTrial(source), stored.says(keys.PRE, stored.pre)
     if texts := list(trial.split_otherwise(rules)):
         text = next((each for each in texts if trial.changes_ids(rules, each)), texts[0])
-        found, expected = (_readable(_words(splitter, text)) for splitter in (_splitter(rules), trial.splitter))
+        found, expected = (_readable(_words(splitter, text)) for splitter in (splitter_for(rules), trial.splitter))
         flaw = f"splits {shown(text)} into {shown(found)}, where the source gives {shown(expected)}"
         if trial.lost_in_saving(rules):
             yield warning(
@@ -76,11 +76,13 @@ class SplittingTrial:
         self._expected = {text: _words(self.splitter, text) for text in texts}
 
     def split_otherwise(self, rules: NamedSplitting) -> Iterator[str]:
-        splitter = _splitter(rules)
+        splitter = splitter_for(rules)
         return (text for text, words in self._expected.items() if _words(splitter, text) != words)
 
     def changes_ids(self, rules: NamedSplitting, text: str) -> bool:
-        found = [piece for word in _words(_splitter(rules), text) for piece in self._pieces(word, rules.ignore_merges)]
+        found = [
+            piece for word in _words(splitter_for(rules), text) for piece in self._pieces(word, rules.ignore_merges)
+        ]
         whole = self._source.ignore_merges
         return found != [piece for word in self._expected[text] for piece in self._pieces(word, whole)]
 
@@ -90,7 +92,7 @@ class SplittingTrial:
             return False
         if next(self.split_otherwise(replace(rules, patterns=rules.patterns[-1:])), None) is not None:
             return False
-        splitter, tokens = _splitter(rules), _readable(list(self._source.texts.values()))
+        splitter, tokens = splitter_for(rules), _readable(list(self._source.texts.values()))
         return all(len(_words(splitter, text)) <= len(_words(self.splitter, text)) for text in tokens)
 
     @cached_property
@@ -115,7 +117,7 @@ class SplittingTrial:
         return models.BPE(ids, merges, cache_capacity=0)
 
 
-def _splitter(rules: NamedSplitting) -> Any:
+def splitter_for(rules: NamedSplitting) -> Any:
     cuts = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in rules.patterns]
     return pre_tokenizers.Sequence([*cuts, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
 

@@ -85,7 +85,12 @@ def _compare_types(stored: StoredVocabulary, source: SourceVocabulary, skipped: 
         lead = "makes" if keys.TYPES in stored.file.metadata else "is missing, which makes"
         explanation = f"{lead} the token {stored.token(index)} {found}, where the source's is {expected}"
         yield stored.finding(keys.TYPES, explanation + and_more(len(wrong), "types differ"))
+    printed = (TokenType.NORMAL, TokenType.USER_DEFINED)
+    padding = [
+        i for i, kind in enumerate(stored.types) if i not in source.texts and kind in printed and i not in skipped
+    ]
     for indices, remark in (
+        (padding, "printable; to the source it is padding"),
         (hidden, f"a control token, as {ENGINE.name}'s converter does; the source prints it"),
         (merged, "normal, so only merging builds it; the source finds it whole"),
     ):
