@@ -74,14 +74,17 @@ class Pair:
         (self.source / "tokenizer.model").unlink()
         shutil.copytree(INPUTS / f"resaved-{self.case}", self.source, dirs_exist_ok=True)
 
-    def results(self, outcome, alone=False):
+    def judged(self, alone=False):
         source = None if alone else open_checkpoint(self.source)
-        results = judge_vocabulary(replace(self.file, metadata=self.keys), source, False)
-        return [result for result in results if result.outcome is outcome]
+        return list(judge_vocabulary(replace(self.file, metadata=self.keys), source, False))
+
+    def results(self, outcome, alone=False):
+        return [result for result in self.judged(alone) if result.outcome is outcome]
 
     def faults(self, alone=False):
-        assert not self.results(Outcome.UNKNOWN, alone)
-        return {result.finding.key: result.finding.explanation for result in self.results(Outcome.DIFFERS, alone)}
+        results = self.judged(alone)
+        assert Outcome.UNKNOWN not in {result.outcome for result in results}
+        return {each.finding.key: each.finding.explanation for each in results if each.outcome is Outcome.DIFFERS}
 
     def remarks(self, outcome=Outcome.WARNING, alone=False):
         return "\n".join(result.reason for result in self.results(outcome, alone))
