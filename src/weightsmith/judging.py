@@ -93,14 +93,18 @@ def verify(
     is_cast = checkpoint.manifest and checkpoint.manifest.dtype
     if report.reason and is_cast and source is None and why_source_cannot_run(checkpoint, registry):
         report = replace(report, reason=f"{report.reason} {_CAST_LATER}")
-    of_engine = _engine_warnings(checkpoint.config, request.layout, split)
+    of_engine = [] if checkpoint.metadata else _engine_warnings(checkpoint.config, request.layout, split)
     return replace(report, warnings=(*report.warnings, *request.source.finish(), *of_engine))
 
 
 def why_source_cannot_run(checkpoint: Checkpoint, registry: Registry) -> str | None:
     """None unless the folder was converted from a layout that the reference cannot read, as research code's is."""
     layout = checkpoint.manifest.source.layout if checkpoint.manifest else HF
-    if layout == HF or registry.has_layout(architecture := checkpoint.config.architecture, layout):
+    if (
+        layout == HF
+        or checkpoint.metadata
+        or registry.has_layout(architecture := checkpoint.config.architecture, layout)
+    ):
         return None
     return f"its source cannot be run, as there is no binding for the layout {layout!r} of {architecture}"
 

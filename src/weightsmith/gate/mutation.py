@@ -78,7 +78,7 @@ class Mutator:
         )
 
     def _verdict(self, folder: Path) -> Report:
-        doubt = None
+        doubt, folder = None, folder / self.checkpoint.weight_files[0].name if self.checkpoint.metadata else folder
         for place, golden in enumerate(self.goldens):
             try:
                 report = self.verify(folder, golden=golden)

@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.layout_names import HF
+from weightsmith.checkpoint.layout_names import GGUF, HF
 from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
+from weightsmith.gate.faults.in_place import IN_PLACE_FAULTS
 from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
@@ -52,6 +53,7 @@ class Runner:
 
     def _convert(self, case: Case, out: Path, result: CaseResult) -> Path:
         assert case.source is not None
+        out = out.with_suffix(".gguf") if case.layout == GGUF else out
         done = convert(
             case.source,
             out,
@@ -63,7 +65,7 @@ class Runner:
             **structs.asdict(case.parallelism),
             dtype=case.dtype,
             dequantize=case.dequantize,
-            max_shard_size=_PART_SIZE,
+            max_shard_size=None if case.layout == GGUF else _PART_SIZE,
             progress=self.progress,
         )
         result.notes += _at_commit(case, done.notes)
@@ -92,8 +94,10 @@ class Runner:
             judge = partial(
                 judge, source=case.source
             )  # An unrounded golden needs it to judge a cast, and logits a waiver.
-        goldens = []
-        for golden in self._goldens(replace(case, dtype=dtype), result):
+        goldens, wanted = [], self._goldens(replace(case, dtype=dtype), result)
+        if checkpoint.metadata:  # Its vocabulary and any quantised tensors need the source itself.
+            judge, wanted = partial(judge, source=_nameable_source(case)), iter([case.golden])
+        for golden in wanted:
             goldens.append(golden)
             report = judge(folder, golden=golden, progress=self.progress)
             result.reports.append(report if case.converted else replace(report, folder=case.name))
@@ -104,8 +108,9 @@ class Runner:
                 judge = partial(judge, source=case.source, dtype=dtype or manifest.dequantized)
             mutator = Mutator(checkpoint, goldens[::-1], judge, self.scratch, result.reports[0].layout)
             current = any(golden is None or _is_current(golden) for golden in goldens)
-            result.mutants = mutator.every_fault(case.name, self.progress, FAULTS if current else FORMAT_1_FAULTS)
-            if not current:
+            faults = IN_PLACE_FAULTS if checkpoint.metadata else FAULTS if current else FORMAT_1_FAULTS
+            result.mutants = mutator.every_fault(case.name, self.progress, faults)
+            if faults is FORMAT_1_FAULTS:
                 result.notes += ("last bits and unread keys were not planted: they need a source or a new golden.",)
 
     def _goldens(self, case: Case, result: CaseResult) -> Iterator[Path | None]:
@@ -150,6 +155,15 @@ def _as_far_as_it_runs(case: Case, folder: Checkpoint, result: CaseResult) -> Ca
         return case
     result.notes += (f"only the golden was used: {reason}.",)
     return replace(case, source=None)
+
+
+def _nameable_source(case: Case) -> str | None:
+    if case.revision or case.config or case.from_layout not in (None, HF):
+        raise InputError(
+            f"{case.name}: a GGUF case takes no `revision`, `config` or `from`. Export the source with "
+            "`convert --to hf`, and give that folder."
+        )
+    return case.source
 
 
 def _at_commit(case: Case, notes: Iterable[str]) -> tuple[str, ...]:

@@ -58,6 +58,8 @@ class Binding:
         """Whether a fused quantised tensor holds one per-tensor scale for each part and expert, none shared."""
         self.omits_on_purpose = False
         """Whether the weights left out are no loss, as another folder holds them."""
+        self.text_only = False
+        """Whether it can be run on tokens alone, whatever else the model takes."""
         self.needs_rank_files = False
         """Whether its loader finds only files that are named for a rank."""
         self.as_source = False

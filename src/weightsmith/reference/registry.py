@@ -36,7 +36,7 @@ class Registry:
         }
         self.anatomies: dict[str, Anatomy] = _gathered(families, "ANATOMIES")
         """Of the models that transformers runs, those that the bundled layouts can hold."""
-        self._general = {name: each.bind for name, each in bundled.items() if not each.only and name != HF}
+        self._bundled = {name: each for name, each in bundled.items() if name != HF}
         self.bindings: dict[str, dict[str, Layout]] = {}
         """Plugins' layouts for the models that transformers runs, by architecture."""
         self.binders: dict[str, str] = {}
@@ -77,7 +77,8 @@ class Registry:
 
     def streamed_layouts(self, architecture: str) -> dict[str, Layout]:
         """Those besides `hf` in which transformers' code can be run."""
-        return {**(self._general if architecture in self.anatomies else {}), **self.bindings.get(architecture, {})}
+        bundled = _serving(architecture, self._bundled) if architecture in self.anatomies else {}
+        return {**bundled, **self.bindings.get(architecture, {})}
 
     def _run_plugin(self, name: str, load: Callable[[], Any]) -> None:
         self._origin = f"plugin {Path(name).name}"
@@ -118,8 +119,12 @@ def _gathered(package: ModuleType, table: str) -> dict[str, Any]:
     return {name: entry for module in modules for name, entry in getattr(module, table, {}).items()}
 
 
+def _serving(architecture: str, bundled: Mapping[str, BundledLayout]) -> dict[str, Layout]:
+    return {name: each.bind for name, each in bundled.items() if not each.only or architecture in each.only}
+
+
 def _in_layouts(architecture: str, family: Family, bundled: Mapping[str, BundledLayout]) -> Family:
-    serving = {name: each.bind for name, each in bundled.items() if not each.only or architecture in each.only}
+    serving = _serving(architecture, bundled)
     particular = {name: partial(_in_turn, own, serving[name]) for name, own in family.layouts.items()}
     return replace(family, layouts={**serving, **particular})
 

@@ -11,10 +11,12 @@ from weightsmith.reference.binding import Binding
 from weightsmith.reference.family import Family
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.model import Block, Model
-from weightsmith.reference.programs.program import Program
+from weightsmith.reference.programs.program import TOKENS, Program
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.stored import Buffer, Stored
 from weightsmith.reference.weight import Weight
+
+_TEXT = (TOKENS, "attention_mask")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Subject:
     def runs(self) -> bool:
         """False where there are equations for nothing that it holds."""
         return bool(self.programs[0].output)
+
+    def accepts(self, name: str) -> bool:
+        """Whether it can be run on the model's input of this name."""
+        return name in self.main.takes and (name in _TEXT or not self.binding.text_only)
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -14,7 +14,7 @@ LABEL_GAP = 10
 CHARACTER_WIDTH = 7
 
 
-class _Scale:
+class Scale:
     """Whole decades around the values. Zero gets a line of its own below them; NaN and infinity sit on the top."""
 
     def __init__(self, values: list[float]) -> None:
@@ -33,7 +33,7 @@ class _Scale:
 
 def render_chart(report: Report) -> str:
     """Styled by the page's classes. Needs at least one block."""
-    scale = _Scale([report.tolerance, *(block.error for block in report.blocks)])
+    scale = Scale([report.tolerance, *(block.error for block in report.blocks)])
     pitch = (RIGHT - LEFT) / len(report.blocks)
     points = [(LEFT + pitch * (index + 0.5), block) for index, block in enumerate(report.blocks)]
     limit = scale(report.tolerance)
@@ -42,7 +42,7 @@ def render_chart(report: Report) -> str:
     parts = [
         f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="Relative error of each block">',
         f'<rect class="over" x="{LEFT}" y="{TOP}" width="{RIGHT - LEFT}" height="{limit - TOP:.1f}"/>',
-        *_decades(scale),
+        *decades(scale),
         *_layer_labels(points),
         f'<line class="limit" x1="{LEFT}" x2="{RIGHT}" y1="{limit:.1f}" y2="{limit:.1f}"/>',
         f'<text class="limit" x="{LEFT + 6}" y="{limit - 6:.1f}">tolerance {number(report.tolerance)}</text>',
@@ -55,7 +55,7 @@ def render_chart(report: Report) -> str:
     return "\n".join(parts)
 
 
-def _decades(scale: _Scale) -> Iterator[str]:
+def decades(scale: Scale) -> Iterator[str]:
     for decade in range(scale.low, scale.high + 1, math.ceil((scale.high - scale.low) / 12)):
         y = scale.of_log(decade)
         label = "0" if scale.has_zero and decade == scale.low else f"1e{decade}"

@@ -5,6 +5,7 @@ from html import escape
 from importlib.resources import files
 
 from weightsmith.reports.chart import render_chart
+from weightsmith.reports.quantization import by_type, figure, predictions, render_errors
 from weightsmith.reports.text import ran_on, waived
 from weightsmith.reports.wording import evidence, headline, number, outcome, place, statement
 from weightsmith.support.text import visible
@@ -28,6 +29,7 @@ def render_html(report: Report) -> str:
         _element("p", report.reason) if report.reason else "",
         _element("p", report.proves) if report.proves else "",
         *_section("Findings", (_finding(finding, report) for finding in report.findings)),
+        *_section("Quantisation", _quantization(report)),
         *_section("Error by layer", _blocks(report)),
         *_section("Waived", (_element("p", text) for text in waived(report))),
         *_section("Warnings", (_element("p", warning) for warning in report.warnings)),
@@ -52,6 +54,18 @@ def _finding(finding: Finding, report: Report) -> str:
         *(_element("p", sentence) for sentence in evidence(finding)),
     ]
     return f"<article>{''.join(parts)}</article>"
+
+
+def _quantization(report: Report) -> Iterator[str]:
+    if not (found := report.quantization):
+        return
+    yield _element("p", predictions(found))
+    if found.top1 is not None:
+        yield f'<p class="note">Same top token <meter value="{found.top1:.3f}">{found.top1:.0%}</meter></p>'
+    yield f"<figure>{render_errors(found)}</figure>"
+    yield _table(by_type(found))
+    rows = ((each.tensor, f"{each.type}, {figure(each.error)}, {each.verdict}") for each in found.tensors)
+    yield f"<details><summary>Every tensor</summary>{_table(rows)}</details>"
 
 
 def _blocks(report: Report) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from weightsmith.reports.quantization import by_type, predictions
 from weightsmith.reports.wording import counted, evidence, headline, outcome, statement
 from weightsmith.support.folding import fold
 from weightsmith.support.text import visible
@@ -26,6 +27,9 @@ def render_text(report: Report) -> str:
     if report.relative_error is not None:
         run = f"Ran {ran_on(report)} on {report.device} with {report.reference}"
         lines.append(visible(f"{run}; {outcome(report)}." if report.findings else f"{run}."))
+    if report.quantization:
+        lines += [f"{name}: {errors}." for name, errors in by_type(report.quantization)]
+        lines.append(predictions(report.quantization))
     lines += [visible(f"Waived: {text}") for text in waived(report)]
     lines += [visible(f"Warning: {warning}") for warning in report.warnings]
     lines += [visible(f"Not exercised: {gap}") for gap in report.unexercised]

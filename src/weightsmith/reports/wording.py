@@ -33,7 +33,8 @@ def outcome(report: Report) -> str:
     """The error of the logits, as a headline."""
     if report.relative_error is None:
         return "the model was not run"
-    return f"logits: {measured(report.relative_error, report)}"
+    which = "logits with the weights unrounded" if report.quantization else "logits"
+    return f"{which}: {measured(report.relative_error, report)}"
 
 
 def headline(finding: Finding, report: Report) -> str:

@@ -106,6 +106,11 @@ def baseline_for(golden: Golden, subject: Subject) -> Baseline:
     """Raises InputError for a golden that is another model's, or has nothing to check this folder with."""
     baseline = _of_recorded(golden, subject) if isinstance(golden, RecordedGolden) else _of_outside(golden, subject)
     first = subject.programs[0]
+    if others := [name for name in baseline.inputs if name in subject.main.takes and not subject.accepts(name)]:
+        advice = "Give --source SRC, or a golden of text alone."
+        raise NotCovered(
+            f"{golden.name}: was computed on {others[0]}, and the file holds only the text model. {advice}"
+        )
     if not subject.runs:
         if not (baseline.facts and any(w.name in baseline.facts.weights for w in first.blocks[0].own)):
             raise NotCovered(f"{golden.name}: has no weights of the draft model to check this folder with. {_RECORD}")

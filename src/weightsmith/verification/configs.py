@@ -7,6 +7,7 @@ from typing import Any
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config, flattened
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.layout_names import GGUF
 from weightsmith.checkpoint.quantization import in_effect
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import DROPPABLE_COUNTS
@@ -17,6 +18,7 @@ from weightsmith.verification.config_keys import SCHEME, changed, is_set_aside, 
 from weightsmith.verification.evidence.fingerprints import fingerprint_shape
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import Facts, RecordedGolden
+from weightsmith.verification.metadata.findings import changed_keys
 from weightsmith.verification.report import Finding
 
 
@@ -34,7 +36,7 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
         return given, () if same else (changed("architectures", own.architecture, config.architecture),)
     if all(tensor.dtype in FLOATS for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
         config = config.assuming({SCHEME: own.values.get(SCHEME)})
-    findings = _changes(given, config, facts)
+    findings = changed_keys(given, config, facts) if by_keys(given, facts) else _changes(given, config, facts)
     meant = _meant(loader, given, config, facts) if findings else given
     if difference := _difference(meant, facts):
         refuse_as_another_models(golden.name, difference)
@@ -44,6 +46,11 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
         if expected is not None and weight.name not in other_shape and expected.shape != fingerprint_shape(weight):
             refuse_as_another_models(golden.name, f"it has another number of {weight.name}")
     return meant, findings
+
+
+def by_keys(subject: Subject, facts: Facts | None) -> bool:
+    """Whether either side's config was read from a file's keys, so that its spelling means nothing."""
+    return bool(subject.checkpoint.metadata or (facts and facts.layout == GGUF))
 
 
 def runnable_config(own: Config, right: Config, key: str) -> tuple[Config, Finding] | None:

@@ -9,6 +9,7 @@ from weightsmith.support.text import listing
 from weightsmith.verification.baseline import further_key
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.expectations import Dense
+from weightsmith.verification.report import Quantization
 
 
 def is_bit_identical(comparison: Comparison) -> bool:
@@ -19,10 +20,14 @@ def _exact_weights(comparison: Comparison) -> int:
     return sum(not experts for experts in comparison.moved.values())
 
 
-def proves(lead: Comparison, fullest: Comparison) -> Iterator[str]:
+def proves(lead: Comparison, fullest: Comparison, quantization: Quantization | None) -> Iterator[str]:
     exact, count, facts = _exact_weights(fullest), len(fullest.subject.weights), fullest.baseline.facts
     source = "the source's, once cast" if facts and facts.cast and facts.cast.narrow_dtypes else "the source's"
-    if exact == count:
+    if quantization:
+        rule = "the looser rule for an importance matrix" if quantization.imatrix else "the rule of its type"
+        yield f"Each of {len(quantization.tensors)} rounded tensors is the source's by {rule}."
+        yield "With those unrounded, the file computes the source's logits."
+    elif exact == count:
         yield f"The weights are bit-identical to {source}."
     elif fullest.baseline.fingerprints:
         others = "were waived or agree" if fullest.waivers.patterns else "agree"
@@ -81,7 +86,7 @@ def _unreached(comparison: Comparison) -> Iterator[str]:
     if not observation.outputs:
         return
     ran, last = {measure.block.key: measure.block for measure in observation.measures}, subject.main.blocks[-1]
-    towers = {block.stack for block in subject.blocks} - {block.stack for block in ran.values()}
+    towers = {block.stack for block in subject.blocks if block.own} - {block.stack for block in ran.values()}
     if towers and baseline.fingerprints:
         yield f"the {' and '.join(sorted(towers))} layers, which the input does not reach; their weights were compared"
     further = {further_key(last, name): name for name in observation.outputs}

@@ -1,11 +1,12 @@
 """Chooses the comparisons that a folder needs, and gathers the results that its verdict will rest on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.programs.program import TOKENS
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
@@ -19,7 +20,7 @@ from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
 from weightsmith.verification.record import record
-from weightsmith.verification.report import Finding
+from weightsmith.verification.report import Finding, Quantization
 from weightsmith.verification.sources import SourceFinder, same_weights
 from weightsmith.verification.verdict import Aspect, Outcome, Result, decide
 from weightsmith.verification.waivers import Waivers
@@ -33,10 +34,10 @@ _TWO_STEPS_FOR_WAIVERS = (
     "folder against the source."
 )
 _MAIN_MODEL_ONLY = (
-    "the golden says nothing of the draft model, so the source was checked against the golden, and the folder "
-    "against the source."
+    "the golden says nothing of this part of the model, so the source was checked against the golden, and the "
+    "folder against the source."
 )
-_UNVOUCHED = "the golden says nothing of the draft model, and the source, which does, does not pass that golden."
+_UNVOUCHED = "the golden says nothing of this part of the model, and the source does not pass that golden."
 _OWN_SOURCE = "the folder is its own source, which is no evidence. Give a golden, or the checkpoint that it came from."
 
 
@@ -53,6 +54,9 @@ class Hearing:
     warnings: Sequence[str] = ()
     fullest: Checked | None = None
     """A comparison with the source that found nothing, and covers more than `lead`."""
+    gaps: Sequence[str] = ()
+    """What was not compared, beyond what `lead` or `fullest` says."""
+    quantization: Quantization | None = None
 
     @staticmethod
     def of(lead: Checked) -> "Hearing":
@@ -73,6 +77,14 @@ class Hearing:
             r.finding for r in results if r.finding and r.outcome is Outcome.DIFFERS and r.finding.tensor not in named
         ]
         return replace(self, results=[*self.results, *results], other_findings=[*self.other_findings, *shown])
+
+    def with_results(self, results: Iterable[Result]) -> "Hearing":
+        """Those of a check that needs no comparison."""
+        own = [self.lead.comparison.waivers.applied(result) for result in results]
+        shown = [result.finding for result in own if result.finding and result.outcome is Outcome.DIFFERS]
+        gaps = [result.reason for result in own if result.reason and result.outcome is Outcome.UNCOMPARED]
+        findings = [*self.other_findings, *shown]
+        return replace(self, results=[*self.results, *own], other_findings=findings, gaps=[*self.gaps, *gaps])
 
     def with_refused_key(self, finding: Finding) -> "Hearing":
         """What was heard is the folder with that key put right; as it is, it could not be run."""
@@ -99,6 +111,8 @@ class Examiner:
                 f"so it cannot be the source of {self.subject.checkpoint.location}."
             )
         chosen = choose_input(source, prompt, tokens, trusted) if self.subject.runs else Input({})
+        if self.subject.binding.text_only:
+            chosen = replace(chosen, values={TOKENS: chosen.values[TOKENS]})
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
         if not same_weights(source.checkpoint, self.subject.checkpoint):
             return hearing
@@ -108,7 +122,7 @@ class Examiner:
         try:
             return self._against_every_run(golden)
         except NotCovered:
-            if self.subject.stands_alone or not (source := self.source.if_there):
+            if self._is_whole or not (source := self.source.if_there):
                 raise
         hearing = self.against_source(None, None)
         source = as_recorded(source, golden.facts.cast if isinstance(golden, RecordedGolden) else None)
@@ -119,7 +133,8 @@ class Examiner:
     def _against_every_run(self, golden: Golden) -> Hearing:
         """Where it holds several runs, all count. The first to fail is described, or else the one that reads most."""
         hearings = []
-        for run in _runs(golden, self.subject):
+        runs = _runs(golden, self.subject)
+        for run in [each for each in runs if _takes_all(self.subject, each)] or runs:
             hearings.append(self._against_run(run))
             if decide(hearings[-1].results) == "fail":
                 return hearings[-1]
@@ -139,6 +154,11 @@ class Examiner:
         if decide(direct.results) != "pass" and self.waivers.patterns and isinstance(golden, OutsideGolden):
             return self._in_two_steps(Hearing.of(direct), golden, _TWO_STEPS_FOR_WAIVERS)
         return self._seconded(direct, golden)
+
+    @property
+    def _is_whole(self) -> bool:
+        binding = self.subject.binding
+        return self.subject.stands_alone and not (binding.text_only and binding.lacking)
 
     def rounded_source(self) -> Subject | None:
         source = self.source.if_there
@@ -214,6 +234,11 @@ class Examiner:
 def _passes_as_source(results: Sequence[Result]) -> bool:
     """A source is no release, so no loader has to accept it."""
     return decide(each for each in results if not (each.finding and each.finding.fault == Mistake.UNLOADABLE)) == "pass"
+
+
+def _takes_all(subject: Subject, run: Golden) -> bool:
+    names = run.entries if isinstance(run, OutsideGolden) else ()
+    return all(subject.accepts(name) for name in names if name in subject.main.takes)
 
 
 def _runs(golden: Golden, subject: Subject) -> Sequence[Golden]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.descriptors import keeping_files_open
+from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.reference.devices import exact_float32
 from weightsmith.reference.family import blaming_plugins
@@ -15,11 +18,16 @@ from weightsmith.reference.subject import Subject
 from weightsmith.reference.transformers_config import CannotLoad
 from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import intended_cast
+from weightsmith.verification.checks.vocabulary import judge_vocabulary
 from weightsmith.verification.configs import recorded_config, runnable_config
 from weightsmith.verification.diagnosis.engine import diagnose
+from weightsmith.verification.diagnosis.lossy import explain_unsound
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import RecordedGolden
-from weightsmith.verification.hearing import Examiner
+from weightsmith.verification.hearing import Examiner, Hearing
+from weightsmith.verification.lossy.hearing import hear_lossy
+from weightsmith.verification.lossy.pairs import is_lossy
+from weightsmith.verification.metadata.opening import open_by_keys
 from weightsmith.verification.report import Finding, Report
 from weightsmith.verification.reporting import assemble
 from weightsmith.verification.sources import SourceFinder
@@ -45,25 +53,56 @@ class Request:
 def judge(request: Request) -> tuple[Report, Parallelism]:
     """The report, and how the folder was found to be split."""
     with exact_float32(), keeping_files_open():
-        subject, refused_key = _open(request)
-        examiner = Examiner(
-            request.loader,
-            subject,
-            request.source,
-            intended_cast(subject, request.dtype),
-            request.waivers,
-            request.progress,
-        )
+        has_keys = bool(request.checkpoint.metadata)
+        subject, refused_key = (_open_by_keys if has_keys else _open)(request)
+        cast = intended_cast(subject, request.dtype or (_evident_cast(request) if has_keys else None))
+        examiner = Examiner(request.loader, subject, request.source, cast, request.waivers, request.progress)
         with blaming_plugins(subject.family):
-            if request.golden is None:
-                hearing = examiner.against_source(request.prompt, request.tokens)
+            if is_lossy(subject.checkpoint):
+                hearing, unsound = hear_lossy(examiner, _source(request), partial(_hear, request))
             else:
-                hearing = examiner.against_golden(request.golden)
+                hearing, unsound = _hear(request, examiner), None
+            if has_keys:
+                source, trust = _source(request), request.loader.trust_remote_code
+                hearing = hearing.with_results(
+                    judge_vocabulary(request.checkpoint, source.checkpoint if source else None, trust)
+                )
             if refused_key:
                 hearing = hearing.with_refused_key(refused_key)
             verdict = decide(hearing.results)
             diagnosis = diagnose(hearing.lead, examiner.rounded_source, request.progress) if verdict == "fail" else None
+            if unsound and unsound.wrong:
+                hearing = replace(hearing, other_findings=[*explain_unsound(unsound), *hearing.other_findings])
             return assemble(verdict, hearing, diagnosis), subject.binding.parallelism
+
+
+def _hear(request: Request, examiner: Examiner) -> Hearing:
+    if request.golden is None:
+        return examiner.against_source(request.prompt, request.tokens)
+    return examiner.against_golden(request.golden)
+
+
+def _source(request: Request) -> Subject | None:
+    return request.source.if_there if request.golden else request.source.required
+
+
+def _open_by_keys(request: Request) -> tuple[Subject, Finding | None]:
+    source = _source(request)
+    right = _right_config(request) or (source.checkpoint.config if source else None)
+    return open_by_keys(request.loader, request.checkpoint, request.layout, right)
+
+
+def _evident_cast(request: Request) -> str | None:
+    """A file says in which type it was written. Where the source's is unknown, bfloat16 is taken to be that."""
+    if request.checkpoint.manifest or (own := commonest_dtype(request.checkpoint.tensors)) not in ("F16", "BF16"):
+        return None
+    if isinstance(request.golden, RecordedGolden):
+        held = {dtype for shape, dtype in request.golden.facts.weights.values() if len(shape) > 1}
+        held = set() if request.golden.facts.cast else held
+    else:
+        source = _source(request)
+        held = {source.dtype(weight) for weight in source.weights if len(weight.shape) > 1} if source else {"BF16"}
+    return None if held == {own} else LONG_NAME[own]
 
 
 def _open(request: Request) -> tuple[Subject, Finding | None]:

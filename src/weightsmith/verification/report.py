@@ -50,6 +50,28 @@ class BlockError:
 
 
 @dataclass(frozen=True)
+class TensorError:
+    tensor: str
+    type: str
+    error: float | None
+    """The norm of the difference from the source's, over the source's. None if the type cannot be decoded."""
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Of a file that was quantised with loss. Its errors, KL and agreement inform, and decide nothing."""
+
+    tensors: tuple[TensorError, ...]
+    imatrix: bool
+    """Whether the file names an importance matrix, and so was held to the looser rule."""
+    kl: float | None
+    """The mean divergence of its predictions from those of the unquantised weights, in nats."""
+    top1: float | None
+    """The share of positions at which both rank the same token first."""
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     folder: str
@@ -83,6 +105,7 @@ class Report:
     """What a pass shows, given who computed the golden and what it holds."""
     inputs: tuple[str, ...] = ()
     """The model's names for what it was run on."""
+    quantization: Quantization | None = None
 
     @property
     def exit_code(self) -> int:

@@ -36,7 +36,7 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         findings=(*before, *diagnosis.findings, *after),
         blocks=tuple(diagnosis.blocks),
         warnings=tuple(dict.fromkeys(warnings)),
-        unexercised=(*unexercised(fullest.comparison), *_reasons(fullest.results, Outcome.UNCOMPARED)),
+        unexercised=(*unexercised(fullest.comparison), *_reasons(fullest.results, Outcome.UNCOMPARED), *hearing.gaps),
         reason=next(iter(_reasons(hearing.results, Outcome.UNKNOWN)), None) if verdict == "inconclusive" else None,
         reference=comparison.subject.family.origin,
         device=comparison.subject.reader.device.type,
@@ -44,8 +44,9 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         tokens=baseline.tokens.numel(),
         inputs=tuple(name for name in baseline.inputs if name in comparison.subject.main.takes),
         waived=waived,
-        bit_identical=verdict == "pass" and is_bit_identical(fullest.comparison),
-        proves=" ".join(proves(comparison, fullest.comparison)) if verdict == "pass" else None,
+        bit_identical=verdict == "pass" and not hearing.quantization and is_bit_identical(fullest.comparison),
+        proves=" ".join(proves(comparison, fullest.comparison, hearing.quantization)) if verdict == "pass" else None,
+        quantization=hearing.quantization,
     )
 
 

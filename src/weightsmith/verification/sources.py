@@ -9,6 +9,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
+from weightsmith.reference.layouts.gguf.settings.reading import own_config, readable
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reopening import reopened
@@ -20,7 +21,7 @@ _TOLERATED = (Mistake.EXTRA, Mistake.STALE_CONFIG, Mistake.NARROWED)
 
 
 def layout_of(checkpoint: Checkpoint, given: str | None) -> str:
-    layout = given or (checkpoint.manifest and checkpoint.manifest.layout)
+    layout = given or checkpoint.own_layout or (checkpoint.manifest and checkpoint.manifest.layout)
     if not layout and checkpoint.rank_files:
         raise InputError(
             f"{checkpoint.location}: holds an engine's rank files and no manifest, so its layout is unknown. "
@@ -37,7 +38,8 @@ def same_weights(one: Checkpoint, other: Checkpoint) -> bool:
 
 def load_source(loader: Loader, checkpoint: Checkpoint, layout: str) -> Subject:
     """A source is the measure of everything else, so it must be sound."""
-    source = loader.load_source(reopened(checkpoint), layout)
+    opened = readable(checkpoint, own_config(checkpoint, checkpoint.optional_config)) if checkpoint.metadata else None
+    source = loader.load_source(opened or reopened(checkpoint), layout)
     if problems := [f"{p.tensor} {p.explanation}" for p in source.problems if p.mistake not in _TOLERATED]:
         listed = [f"  {text}" for text, _ in fold(problems)[:8]]
         raise InputError(f"{checkpoint.location}: cannot serve as a source in the layout {layout}:", *listed)
@@ -76,9 +78,9 @@ class SourceFinder:
         recorded = self.folder.manifest.source if self.folder.manifest else None
         if self.named is not None:
             checkpoint = self._open(self.named)
-            if checkpoint.optional_config is None:
+            if checkpoint.optional_config is None and not checkpoint.metadata:
                 checkpoint = self._open(self.named, config=(recorded and recorded.config) or self.config)
-            layout = recorded.layout if recorded and not checkpoint.manifest else None
+            layout = recorded.layout if recorded and not (checkpoint.manifest or checkpoint.own_layout) else None
             if layout not in (None, HF) and not checkpoint.rank_files:
                 with suppress(InputError):  # After a round trip, the original is not in the last source's layout.
                     return load_source(self.loader, checkpoint, HF)

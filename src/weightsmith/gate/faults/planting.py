@@ -1,6 +1,7 @@
 """Writes a damaged copy of a checkpoint, linking to the files that stay the same."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
 
     The copy has no manifest, so nothing but computation can give the fault away.
     """
+    if checkpoint.metadata:
+        return _patch(checkpoint, damage, out)
     changed: set[str] = set()
     index: dict[str, str] = {}
     for rank, stored in checkpoint.ranks.items():
@@ -42,6 +45,18 @@ def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
             (out / name).write_bytes(content)
         if content != originals.get(name):
             changed.add(name)
+    return tuple(sorted(changed))
+
+
+def _patch(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
+    changed: set[str] = set()
+    for original in checkpoint.weight_files:
+        with open(shutil.copyfile(original, out / original.name), "r+b") as file:
+            for patch in (patch for patch in damage.patches if original.samefile(patch.path)):
+                file.seek(patch.offset)
+                changed.update([patch.name] if file.read(len(patch.data)) != patch.data else ())
+                file.seek(patch.offset)
+                file.write(patch.data)
     return tuple(sorted(changed))
 
 

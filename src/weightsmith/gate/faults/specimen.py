@@ -23,19 +23,30 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
+class Patch:
+    name: str
+    """The tensor or key that it changes."""
+    path: str
+    offset: int
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Damage:
     tensors: Mapping[str, Callable[[int], Array] | None] = field(default_factory=dict)
     """For each name, its new value on a given rank; None removes it."""
     files: Mapping[str, bytes | None] = field(default_factory=dict)
     stages: Mapping[str, int] = field(default_factory=dict)
     """For those of `tensors` that move to another pipeline stage."""
+    patches: tuple[Patch, ...] = ()
 
     def holds(self, name: str, rank: Rank) -> bool:
         """Whether a tensor that would be on this rank is left there."""
         return self.tensors.get(name, True) is not None and self.stages.get(name, rank.stage) == rank.stage
 
     def __or__(self, other: "Damage") -> "Damage":
-        return Damage({**self.tensors, **other.tensors}, {**self.files, **other.files}, {**self.stages, **other.stages})
+        tensors, files = {**self.tensors, **other.tensors}, {**self.files, **other.files}
+        return Damage(tensors, files, {**self.stages, **other.stages}, self.patches + other.patches)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from weightsmith.reference.subject import Subject
 from weightsmith.support.folding import summary
 from weightsmith.verification import config_keys
 from weightsmith.verification.comparison import Comparison
+from weightsmith.verification.configs import by_keys
 from weightsmith.verification.report import Finding
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
@@ -23,7 +24,7 @@ def check_config(comparison: Comparison) -> Iterator[Result]:
 
 def check_other_keys(comparison: Comparison) -> Iterator[Result]:
     own, theirs = comparison.given.checkpoint.config, comparison.goldens_config
-    if theirs is None or config_keys.spelt_alike(own, theirs):
+    if theirs is None or config_keys.spelt_alike(own, theirs) or by_keys(comparison.given, comparison.baseline.facts):
         return
     if comparison.drafts_withdrawn:
         yield _warning("the source's config announces draft layers, and this one does not.")

@@ -15,6 +15,7 @@ from weightsmith.reference.weight import Weight
 from weightsmith.verification.diagnosis.permutations import Reorderings, short_name
 from weightsmith.verification.diagnosis.repair import Repair
 from weightsmith.verification.diagnosis.siblings import fused_elsewhere, fused_within, head_counts, with_heads
+from weightsmith.verification.stored_view import StoredView, gathered
 
 _LARGEST_TRANSPOSED = 1 << 28
 _UNDONE = {
@@ -29,7 +30,9 @@ _AsWeights = Callable[[Rows], Mapping[Weight, Rows]]
 
 def of_tensor(subject: Subject, reader: Reader, stored: Stored) -> Iterator[Repair]:
     """Every repair that has nothing to fit and involves one tensor only."""
-    ranks, parts, view = subject.cuts(stored), stored.parts, _StoredView(reader, stored)
+    ranks, parts, view = subject.cuts(stored), stored.parts, StoredView(reader, stored)
+    if stored.order is not None:
+        yield _as_published(view)
     yield from Reorderings(partial(_reordered, view.rows, view.as_parts), ranks).between_parts(parts)
     runs = [run for part in parts for run in fused_within(subject, part) or (part,)]
     if len(runs) > len(parts):
@@ -52,7 +55,7 @@ def of_siblings(subject: Subject, reader: Reader, weight: Weight) -> Iterator[Re
     """For tensors that were cut from a fused one as if its parts lay one after another, when they did not."""
     if not (parts := fused_elsewhere(subject, weight)):
         return
-    view, names = _StoredView(reader, Stored("", parts)), ", ".join(map(short_name, parts))
+    view, names = StoredView(reader, Stored("", parts)), ", ".join(map(short_name, parts))
     reorderings = Reorderings(partial(_reordered, view.rows, view.as_parts), 1)
     for repair in reorderings.between_parts([with_heads(subject, part) for part in parts]):
         explanation = f"{names} were split wrongly from one tensor: {repair.explanation}"
@@ -62,7 +65,7 @@ def of_siblings(subject: Subject, reader: Reader, weight: Weight) -> Iterator[Re
 
 def joined(reader: Reader, parts: Sequence[Weight]) -> Rows:
     """The rows of several weights, one after another."""
-    return _StoredView(reader, Stored("", tuple(parts))).rows
+    return StoredView(reader, Stored("", tuple(parts))).rows
 
 
 def mapped(reader: Reader, stored: Stored, part: Weight, function: _Function) -> Rows:
@@ -99,6 +102,16 @@ def on_wrong_ranks(stored: Stored, slots: Mapping[int, int]) -> str:
 
 def forget_transposed() -> None:
     _whole.cache_clear()
+
+
+def _as_published(view: StoredView) -> Repair:
+    """For a layout that reorders rows."""
+    rows = StoredView(view.reader, replace(view.stored, order=None)).as_parts(view.rows)
+    if any(part.rotary for part in view.stored.parts):
+        explanation = "its rows are in the published order: the RoPE permutation was missed"
+        return Repair(Mistake.ROPE_PERMUTATION, "missed", explanation, "with the rows of each head permuted", rows)
+    explanation = "its rows are in the published order, which this layout changes"
+    return Repair(Mistake.INTERLEAVED, "missed", explanation, "with them reordered", rows)
 
 
 def _of_runs(
@@ -181,44 +194,9 @@ def _whole(rows: Rows, function: _Function, expert: int, height: int) -> Tensor:
     return function(rows(expert, 0, height)).contiguous()
 
 
-class _StoredView:
-    """A tensor's rows in the order in which they are stored, since that is where mistakes are made."""
-
-    def __init__(self, reader: Reader, stored: Stored) -> None:
-        self.reader, self.stored = reader, stored
-        self.rows = self._joined if stored.order is None else _gathered(self._joined, stored.order.argsort())
-
-    def _joined(self, expert: int, start: int, stop: int) -> Tensor:
-        pieces, first = [], 0
-        for part in self.stored.parts:
-            low, high = max(start - first, 0), min(stop - first, part.rows)
-            if low < high:
-                pieces.append(self.reader.rows(part, expert, low, high))
-            first += part.rows
-        return torch.cat(pieces)
-
-    def as_parts(self, rows: Rows) -> Mapping[Weight, Rows]:
-        joined = rows if self.stored.order is None else _gathered(rows, self.stored.order)
-        parts = self.stored.parts
-        return {part: _shifted(joined, sum(p.rows for p in parts[:i])) for i, part in enumerate(parts)}
-
-
 def _only(part: Weight, rows: Rows) -> Mapping[Weight, Rows]:
     return {part: rows}
 
 
 def _reordered(rows: Rows, as_weights: _AsWeights, index: Tensor) -> Mapping[Weight, Rows]:
-    return as_weights(_gathered(rows, index))
-
-
-def _shifted(rows: Rows, first: int) -> Rows:
-    return lambda expert, start, stop: rows(expert, first + start, first + stop)
-
-
-def _gathered(rows: Rows, index: Tensor) -> Rows:
-    def gather(expert: int, start: int, stop: int) -> Tensor:
-        wanted = index[start:stop]
-        low = int(wanted.min())
-        return rows(expert, low, int(wanted.max()) + 1)[wanted - low]
-
-    return gather
+    return as_weights(gathered(rows, index))

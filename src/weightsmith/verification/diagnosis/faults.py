@@ -52,7 +52,7 @@ def fault_of(subject: Subject, result: Result, finding: Finding) -> Fault:
     if finding.fault == Mistake.WRONG_STAGE:
         return replace(fault, cause=(Mistake.WRONG_STAGE, fault.finding.layer))
     if result.aspect in (Aspect.STRUCTURE, Aspect.CONFIG):
-        return replace(fault, first=finding.tensor == CONFIG_NAME)
+        return replace(fault, first=finding.tensor == CONFIG_NAME or finding.fault == Mistake.CONFIG)
     return replace(fault, last=not result.weights)
 
 

@@ -1,0 +1,50 @@
+"""llama.cpp's name for each role. A weight that has none goes by the module that it is published in."""
+
+_MLP = ("gate", "up", "down")
+
+IN_A_LAYER = {
+    **{f"attention.{part}": f"attn_{part}" for part in ("q", "k", "v", "qkv", "q_norm", "k_norm", "sinks")},
+    "attention.o": "attn_output",
+    "attention.head_gate": "attn_gate",
+    **{f"head_gains.{part}": f"attn_{part}_norm" for part in "qk"},
+    **{f"latent_attention.{part}": f"attn_{part}" for part in ("q", "q_a", "q_b", "kv_b")},
+    "latent_attention.q_norm": "attn_q_a_norm",
+    "latent_attention.kv_a": "attn_kv_a_mqa",
+    "latent_attention.o": "attn_output",
+    **{f"mlp.{part}": f"ffn_{part}" for part in _MLP},
+    "mlp.gate_up": "ffn_up",
+    **{f"experts.{part}": f"ffn_{part}_exps" for part in (*_MLP, "gate_up")},
+    **{f"shared_expert.{part}": f"ffn_{part}_shexp" for part in _MLP},
+    "shared_expert.output_gate": "ffn_gate_inp_shexp",
+    "router.weight": "ffn_gate_inp",
+    "router": "exp_probs_b",
+    "norm.attention": "attn_norm",
+    "norm.mlp": "ffn_norm",
+    "norm.after_attention": "post_attention_norm",
+    "norm.after_mlp": "post_ffw_norm",
+    "input_layernorm": "attn_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "pre_feedforward_layernorm": "ffn_norm",
+    "post_feedforward_layernorm": "post_ffw_norm",
+    "kv_a_layernorm": "attn_kv_a_norm",
+    "norm": "ssm_norm",
+    "gated_delta_net.ba": "ssm_ba",
+    "gated_delta_net.out": "ssm_out",
+    "mamba.step": "ssm_dt",
+    "mamba.out": "ssm_out",
+    # A draft layer's own.
+    "norm.token": "nextn.enorm",
+    "norm.hidden": "nextn.hnorm",
+    "norm.final": "nextn.shared_head_norm",
+    "draft.input": "nextn.eh_proj",
+    "projection.weight": "nextn.eh_proj",
+    "vocabulary.draft_embedding": "nextn.embed_tokens",
+    "vocabulary.draft_head": "nextn.shared_head_head",
+    "vocabulary.own_head": "nextn.shared_head_head",
+}
+OUTSIDE_THE_LAYERS = {
+    "vocabulary.embedding": "token_embd",
+    "vocabulary.head": "output",
+    "norm.final": "output_norm",
+    "norm": "output_norm",
+}

@@ -1,0 +1,124 @@
+"""Each tensor of a file beside the source's numbers, in the arrangement in which the file stores them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.codecs.ggml import DecodedStore, stored_type
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.reader import Reader, Rows
+from weightsmith.reference.spreading import Spread
+from weightsmith.reference.storage import torch_dtype
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.subject import Subject
+from weightsmith.verification.stored_view import StoredView
+
+_SLICE = 1 << 19
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    tensor: StoredTensor
+    stored: Stored
+    right: Rows
+    """The source's."""
+    spread: bool = False
+    """Whether the tensor's rows are no rows of its weight."""
+
+    @cached_property
+    def type(self) -> str:
+        return stored_type(self.tensor)
+
+    @property
+    def columns(self) -> int:
+        return self.tensor.shape[-1]
+
+    @property
+    def copies(self) -> int:
+        return self.stored.parts[0].copies
+
+    @property
+    def rows(self) -> int:
+        """Of one expert."""
+        return torch.Size(self.tensor.shape).numel() // self.columns // self.copies
+
+    def found(self, expert: int, start: int, stop: int) -> Tensor:
+        values = torch.empty(stop - start, self.columns, dtype=torch_dtype(self.tensor.dtype))
+        offset = (expert * self.rows + start) * self.columns * values.itemsize
+        self.tensor.read_into(offset, values.view(-1).view(torch.uint8).numpy().data)
+        return values.float()
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        height = max(1, _SLICE // self.columns)
+        return ((start, min(start + height, self.rows)) for start in range(0, self.rows, height))
+
+
+def is_lossy(checkpoint: Checkpoint) -> bool:
+    return any(isinstance(tensor.store, DecodedStore) for tensor in checkpoint.tensors.values())
+
+
+def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
+    """For the tensors that are narrower than float32. One with a fault in its structure has no rows to compare."""
+    tensors = {**subject.reader.storage.ranks[0], **subject.checkpoint.tensors}  # The first has misnamed ones too.
+    latest: dict[object, Tensor] = {}
+    pairs: dict[str, Pair] = {}
+    broken = {w.name for p in subject.problems if p.unreadable or p.mistake is Mistake.TRANSPOSED for w in p.weights}
+    for stored in subject.binding.tensors():
+        if stored.arrange or any(w.name in broken or w.name not in source.binding.stored for w in stored.parts):
+            continue
+        parts = tuple(source.model.weights[part.name] for part in stored.parts)
+        assembly = subject.binding.assemblies.get(stored.name)
+        if assembly and isinstance(spread := assembly.make, Spread):
+            for name in assembly.sources:
+                right = partial(_piece, source.reader, replace(spread, weight=parts[0], latest=latest), name)
+                pairs[name] = Pair(tensors[name], stored, right, spread=True)
+        elif stored.name not in pairs:  # A tied head comes second.
+            right = partial(_encoded, StoredView(source.reader, replace(stored, parts=parts)).rows, stored)
+            pairs[stored.name] = Pair(tensors[stored.name], stored, right)
+    narrow = (pair for pair in pairs.values() if pair.type not in ("F32", "F64"))
+    return [pair for pair in narrow if pair.stored.float32 != "required"]
+
+
+def with_the_sources_values(checkpoint: Checkpoint, pairs: list[Pair]) -> Checkpoint:
+    """The file as it would be had nothing been rounded."""
+    unrounded = {p.tensor.name: StoredTensor(p.tensor.name, "F32", p.tensor.shape, _RightStore(p), 0) for p in pairs}
+    return replace(checkpoint, ranks={ONLY_RANK: {**checkpoint.tensors, **unrounded}})
+
+
+def _encoded(rows: Rows, stored: Stored, expert: int, start: int, stop: int) -> Tensor:
+    return stored.encode(rows(expert, start, stop)).cpu().reshape(stop - start, -1)
+
+
+def _piece(reader: Reader, spread: Spread, name: str, expert: int, start: int, stop: int) -> Tensor:
+    weight, latest = spread.weight, spread.latest
+    if (name, expert) not in latest:
+        latest.clear()
+        pieces = spread.pieces(reader.rows(weight, expert, 0, weight.rows).cpu())
+        latest.update({(each, expert): values for each, values in pieces.items()})
+    return latest[name, expert][start:stop]
+
+
+@dataclass(frozen=True, eq=False)
+class _RightStore:
+    pair: Pair
+
+    @property
+    def path(self) -> str:
+        return self.pair.tensor.store.path
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        pair, out = self.pair, torch.frombuffer(buffer, dtype=torch.float32)
+        first, height = offset // 4, max(1, _SLICE // pair.columns)
+        while len(out):
+            expert, within = divmod(first, pair.rows * pair.columns)
+            start, skipped = divmod(within, pair.columns)
+            stop = min(start + height, pair.rows, -((within + len(out)) // -pair.columns))
+            values = pair.right(expert, start, stop).flatten()[skipped:][: len(out)]
+            out[: len(values)] = values
+            first, out = first + len(values), out[len(values) :]

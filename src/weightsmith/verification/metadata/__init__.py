@@ -1,0 +1,1 @@
+"""The settings of a file that holds its own, beside those of its source."""
