@@ -32,7 +32,7 @@ _PART = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})\.gguf", re.DOTALL)
 
 
 def is_gguf(name: str) -> bool:
-    return name.lower().endswith(SUFFIX)
+    return name.endswith(SUFFIX)
 
 
 def is_shared_key(key: str) -> bool:

@@ -16,8 +16,11 @@ from weightsmith.support.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    Array: TypeAlias = NDArray[Any]
+else:
+    Array = Any  # Annotations must not import numpy.
+
 Shape = tuple[int, ...]
-Array: TypeAlias = "NDArray[Any]"
 
 
 class Store(Protocol):

@@ -183,9 +183,11 @@ def _computed(node: Node) -> Iterator[memoryview]:
 def _encoded(node: Encoded) -> Iterator[memoryview]:
     """Blocks run along rows, so a transpose takes as many whole rows as a tile would hold."""
     block = ENCODINGS[node.dtype].elements
-    elements = (TILE_BYTES if node.child.transposes else PIECE_BYTES) // 4
-    for start, extent in pieces(node.shape, max(elements // block, 1) * block):
-        yield node.encode(start, extent).data
+    size, turn = (TILE_BYTES, _TILES_IN_MEMORY) if node.child.transposes else (PIECE_BYTES, contextlib.nullcontext())
+    for start, extent in pieces(node.shape, max(size // 4 // block, 1) * block):
+        with turn:
+            blocks = node.encode(start, extent)
+        yield blocks.data
 
 
 def _write_tiles(job: Job, descriptor: int, advance: Advance) -> None:

@@ -22,7 +22,7 @@ Digests = dict[tuple[Rank, str], str]
 class Staging:
     def __init__(self, out: Path) -> None:
         self.out = out
-        self.root = out.with_name(f".{out.name}.partial")
+        self.root = out.parent / f".{out.name}.partial"
         self.new, self._leaving, self._old = self.root / "new", self.root / "leaving", self.root / "old"
         self._journal, self._claims = self.root / "journal", self.root / "claims"
         self._descriptor: int | None = None

@@ -152,7 +152,7 @@ class _Expander:
                 found.mappings.append(self._move(spec, self._reader(scope, where, context), context))
             case schema.Fill():
                 found.fills.append(_filled(spec, self._reader(scope, where, context), context))
-            case schema.Keys():
+            case schema.KeyRule():
                 found.keys += evaluate_keys(spec, scope, where)
             case schema.Drop():
                 found.drops += _droppings(spec, self._reader(scope, where, context))

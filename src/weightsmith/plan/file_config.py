@@ -70,7 +70,7 @@ def _config_keys(rules: Sequence[Rule], names: Mapping[str, Any]) -> Iterator[tu
     """Each key whose value is one config key, directly or through `let`."""
     for rule in rules:
         spec, inner = rule.spec, {**names, **rule.spec.let, **dict.fromkeys(rule.spec.each)}
-        for key, typed in spec.metadata.items() if isinstance(spec, schema.Keys) else ():
+        for key, typed in spec.metadata.items() if isinstance(spec, schema.KeyRule) else ():
             value, seen = next(iter(typed.typed.values()), None), set()
             while isinstance(value, str) and value in inner and value not in seen:
                 seen.add(value)

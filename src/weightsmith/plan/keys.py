@@ -25,7 +25,7 @@ class Keyed(Struct, frozen=True):
     scope: Scope
 
 
-def evaluate_keys(rule: schema.Keys, scope: Scope, where: str) -> Iterator[Keyed]:
+def evaluate_keys(rule: schema.KeyRule, scope: Scope, where: str) -> Iterator[Keyed]:
     for key, spec in rule.metadata.items():
         entry = None
         for kind, expression in spec.typed.items():

@@ -68,7 +68,7 @@ def load_recipe(document: Located, path: Path) -> Recipe:
         raise InputError(f"{document.at('files')}: `files` must be {' or '.join(WRITERS)}, found {spec.files!r:.60}")
     loader = _RuleLoader(path, document)
     rules = loader.rules(document, "rules", spec.rules, (path,), 0)
-    keyed = (rule.where for top in rules for rule in top.walk() if isinstance(rule.spec, schema.Keys))
+    keyed = (rule.where for top in rules for rule in top.walk() if isinstance(rule.spec, schema.KeyRule))
     if spec.files != GGUF_FILES and (where := next(keyed, None)):
         raise InputError(f"{where}: `metadata` needs `files: {GGUF_FILES}`, as no other file holds keys")
     placed = (rule.where for top in rules for rule in top.walk() if rule.spec.place)
@@ -125,7 +125,7 @@ class _RuleLoader:
             return self._include(item, spec, trail, depth)
         if isinstance(spec, schema.Move):
             _check_move(item, spec)
-        if isinstance(spec, schema.Keys):
+        if isinstance(spec, schema.KeyRule):
             _check_keys(item, spec)
         if isinstance(spec, schema.Drop) and spec.restore and (not spec.equals or "*" in str(spec.drop)):
             raise InputError(f"{item.at('restore')}: `restore` needs `equals`, and plain names in `drop`")
@@ -156,7 +156,7 @@ def _find_include(item: Located, name: str, trail: tuple[Path, ...]) -> Path:
     raise InputError(f"{where}: found no {name} beside this file or among the bundled pieces")
 
 
-def _check_keys(item: Located, keys: schema.Keys) -> None:
+def _check_keys(item: Located, keys: schema.KeyRule) -> None:
     for key, spec in keys.metadata.items():
         if len(spec.typed) > 1 or not (spec.typed or spec.ignore):
             raise InputError(f"{item.at('metadata')}: {key} needs one type, as in {{u32: 8}}; found {len(spec.typed)}")

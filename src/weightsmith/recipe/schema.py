@@ -152,7 +152,7 @@ class KeySpec(Strict, frozen=True, kw_only=True):
         return {kind: value for kind, value in given.items() if value is not None}
 
 
-class Keys(RuleSpec, frozen=True, kw_only=True):
+class KeyRule(RuleSpec, frozen=True, kw_only=True):
     """Typed keys for a file that holds its own settings."""
 
     metadata: dict[Text, KeySpec]
@@ -206,7 +206,7 @@ class Forms(RuleSpec, frozen=True, kw_only=True):
 RULE_KINDS: dict[str, type[RuleSpec]] = {
     "from": Move,
     "fill": Fill,
-    "metadata": Keys,
+    "metadata": KeyRule,
     "drop": Drop,
     "require": Require,
     "warn": Warn,

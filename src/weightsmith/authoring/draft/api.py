@@ -26,7 +26,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_checkpoint
-from weightsmith.checkpoint.precision import commonest_dtype
+from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.recipe.files import RECIPE_FORMAT
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.folding import fold, summary
@@ -109,6 +109,8 @@ def _open(location: str | Path, config: str | Path | None, headers_only: bool) -
     checkpoint = open_checkpoint(location, config=config, headers_only=headers_only)
     if len(checkpoint.ranks) > 1:
         raise InputError(f"{location}: holds {len(checkpoint.ranks)} ranks. Draft from a one-rank checkpoint.")
+    if types := block_types(checkpoint.tensors):
+        raise InputError(f"{location}: is quantised ({', '.join(types)}). Draft from plain weights.")
     if checkpoint.optional_config and checkpoint.config.values.get("quantization_config"):
         raise InputError(
             f"{location}: is quantised. Draft from plain weights: their recipe moves codes and scales too."
