@@ -14,7 +14,7 @@ LABEL_GAP = 10
 CHARACTER_WIDTH = 7
 
 
-class Scale:
+class LogScale:
     """Whole decades around the values. Zero gets a line of its own below them; NaN and infinity sit on the top."""
 
     def __init__(self, values: list[float]) -> None:
@@ -33,7 +33,7 @@ class Scale:
 
 def render_chart(report: Report) -> str:
     """Styled by the page's classes. Needs at least one block."""
-    scale = Scale([report.tolerance, *(block.error for block in report.blocks)])
+    scale = LogScale([report.tolerance, *(block.error for block in report.blocks)])
     pitch = (RIGHT - LEFT) / len(report.blocks)
     points = [(LEFT + pitch * (index + 0.5), block) for index, block in enumerate(report.blocks)]
     limit = scale(report.tolerance)
@@ -55,7 +55,7 @@ def render_chart(report: Report) -> str:
     return "\n".join(parts)
 
 
-def decades(scale: Scale) -> Iterator[str]:
+def decades(scale: LogScale) -> Iterator[str]:
     for decade in range(scale.low, scale.high + 1, math.ceil((scale.high - scale.low) / 12)):
         y = scale.of_log(decade)
         label = "0" if scale.has_zero and decade == scale.low else f"1e{decade}"

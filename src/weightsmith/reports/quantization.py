@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from html import escape
 from statistics import median
 
-from weightsmith.reports.chart import BOTTOM, HEIGHT, LEFT, RIGHT, TOP, WIDTH, Scale, decades
+from weightsmith.reports.chart import BOTTOM, HEIGHT, LEFT, RIGHT, TOP, WIDTH, LogScale, decades
 from weightsmith.reports.wording import counted
 from weightsmith.support.text import visible
-from weightsmith.verification.report import Quantization, TensorError
+from weightsmith.verification.report import QuantizationLoss, TensorError
 
 
-def by_type(quantization: Quantization) -> Iterator[tuple[str, str]]:
+def by_type(quantization: QuantizationLoss) -> Iterator[tuple[str, str]]:
     """Each type, the commonest first, with what its tensors' errors are."""
     for name, tensors in _grouped(quantization).items():
         errors = [each.error for each in tensors if each.error is not None]
@@ -19,7 +19,7 @@ def by_type(quantization: Quantization) -> Iterator[tuple[str, str]]:
         yield name, f"{counted(len(tensors), 'tensor')}, {figures}"
 
 
-def predictions(quantization: Quantization) -> str:
+def predictions(quantization: QuantizationLoss) -> str:
     if quantization.kl is None or quantization.top1 is None:
         return "The quantised weights could not be run."
     return (
@@ -28,11 +28,11 @@ def predictions(quantization: Quantization) -> str:
     )
 
 
-def render_errors(quantization: Quantization) -> str:
+def render_errors(quantization: QuantizationLoss) -> str:
     """Tensors of one type stand together, in the order of the forward pass."""
     groups = {name: [t for t in own if t.error is not None] for name, own in _grouped(quantization).items()}
     tensors = [tensor for own in groups.values() for tensor in own]
-    scale, pitch = Scale([tensor.error or 0 for tensor in tensors]), (RIGHT - LEFT) / (len(tensors) or 1)
+    scale, pitch = LogScale([tensor.error or 0 for tensor in tensors]), (RIGHT - LEFT) / (len(tensors) or 1)
     parts = [f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="Relative error of each tensor">']
     parts += [*decades(scale), f'<text x="{LEFT}" y="{TOP - 12}">relative error of each tensor</text>']
     done = 0
@@ -48,14 +48,14 @@ def figure(error: float | None) -> str:
     return "not decoded" if error is None else f"{error:.2g}" if math.isfinite(error) else "not finite"
 
 
-def _mark(x: float, scale: Scale, tensor: TensorError) -> str:
+def _mark(x: float, scale: LogScale, tensor: TensorError) -> str:
     y, title = scale(tensor.error or 0), f"<title>{escape(visible(tensor.tensor))}: {figure(tensor.error)}</title>"
     if tensor.verdict == "fail":
         return f'<path class="bad" d="M{x:.1f} {y - 7:.1f}l7 7-7 7-7-7z">{title}</path>'
     return f'<circle class="good" cx="{x:.1f}" cy="{y:.1f}" r="2.5">{title}</circle>'
 
 
-def _grouped(quantization: Quantization) -> dict[str, list[TensorError]]:
+def _grouped(quantization: QuantizationLoss) -> dict[str, list[TensorError]]:
     groups: dict[str, list[TensorError]] = {}
     for tensor in quantization.tensors:
         groups.setdefault(tensor.type, []).append(tensor)

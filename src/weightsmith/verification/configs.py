@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config, flattened
@@ -115,7 +116,9 @@ def recorded_config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
         raw = dict(json.loads(facts.config))
     except (ValueError, TypeError):
         raise InputError(f"{name}: is damaged: the config in it is not JSON.") from None
-    return Config.of(raw, checkpoint.config.path)
+    return Config.of(
+        raw, (checkpoint.optional_config.path if checkpoint.optional_config else Path(checkpoint.location))
+    )
 
 
 def _difference(subject: Subject, facts: Facts) -> str | None:

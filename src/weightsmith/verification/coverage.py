@@ -9,7 +9,7 @@ from weightsmith.support.text import listing
 from weightsmith.verification.baseline import further_key
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.evidence.expectations import Dense
-from weightsmith.verification.report import Quantization
+from weightsmith.verification.report import QuantizationLoss
 
 
 def is_bit_identical(comparison: Comparison) -> bool:
@@ -20,7 +20,7 @@ def _exact_weights(comparison: Comparison) -> int:
     return sum(not experts for experts in comparison.moved.values())
 
 
-def proves(lead: Comparison, fullest: Comparison, quantization: Quantization | None) -> Iterator[str]:
+def proves(lead: Comparison, fullest: Comparison, quantization: QuantizationLoss | None) -> Iterator[str]:
     exact, count, facts = _exact_weights(fullest), len(fullest.subject.weights), fullest.baseline.facts
     source = "the source's, once cast" if facts and facts.cast and facts.cast.narrow_dtypes else "the source's"
     if quantization:

@@ -20,7 +20,7 @@ from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
 from weightsmith.verification.record import record
-from weightsmith.verification.report import Finding, Quantization
+from weightsmith.verification.report import Finding, QuantizationLoss
 from weightsmith.verification.sources import SourceFinder, same_weights
 from weightsmith.verification.verdict import Aspect, Outcome, Result, decide
 from weightsmith.verification.waivers import Waivers
@@ -56,7 +56,7 @@ class Hearing:
     """A comparison with the source that found nothing, and covers more than `lead`."""
     gaps: Sequence[str] = ()
     """What was not compared, beyond what `lead` or `fullest` says."""
-    quantization: Quantization | None = None
+    quantization: QuantizationLoss | None = None
 
     @staticmethod
     def of(lead: Checked) -> "Hearing":

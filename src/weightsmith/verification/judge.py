@@ -1,6 +1,6 @@
 """One verification from end to end: open, check, decide, diagnose, report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -31,7 +31,7 @@ from weightsmith.verification.metadata.opening import open_by_keys
 from weightsmith.verification.report import Finding, Report
 from weightsmith.verification.reporting import assemble
 from weightsmith.verification.sources import SourceFinder
-from weightsmith.verification.verdict import decide
+from weightsmith.verification.verdict import Result, decide
 from weightsmith.verification.waivers import Waivers
 
 
@@ -62,11 +62,7 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
                 hearing, unsound = hear_lossy(examiner, _source(request), partial(_hear, request))
             else:
                 hearing, unsound = _hear(request, examiner), None
-            if has_keys:
-                source, trust = _source(request), request.loader.trust_remote_code
-                hearing = hearing.with_results(
-                    judge_vocabulary(request.checkpoint, source.checkpoint if source else None, trust)
-                )
+            hearing = hearing.with_results(_vocabulary(request))
             if refused_key:
                 hearing = hearing.with_refused_key(refused_key)
             verdict = decide(hearing.results)
@@ -84,6 +80,17 @@ def _hear(request: Request, examiner: Examiner) -> Hearing:
 
 def _source(request: Request) -> Subject | None:
     return request.source.if_there if request.golden else request.source.required
+
+
+def _vocabulary(request: Request) -> Iterable[Result]:
+    """For a file that holds its own, whether it is the copy or the source."""
+    own, trust = request.checkpoint, request.loader.trust_remote_code
+    if not own.metadata and request.golden and not request.source.named:
+        return ()
+    source = found.checkpoint if (found := _source(request)) else None
+    if own.metadata:
+        return judge_vocabulary(own, source, trust)
+    return judge_vocabulary(source, own, trust) if source and source.metadata else ()
 
 
 def _open_by_keys(request: Request) -> tuple[Subject, Finding | None]:

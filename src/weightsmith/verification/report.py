@@ -59,7 +59,7 @@ class TensorError:
 
 
 @dataclass(frozen=True)
-class Quantization:
+class QuantizationLoss:
     """Of a file that was quantised with loss. Its errors, KL and agreement inform, and decide nothing."""
 
     tensors: tuple[TensorError, ...]
@@ -105,7 +105,7 @@ class Report:
     """What a pass shows, given who computed the golden and what it holds."""
     inputs: tuple[str, ...] = ()
     """The model's names for what it was run on."""
-    quantization: Quantization | None = None
+    quantization: QuantizationLoss | None = None
 
     @property
     def exit_code(self) -> int:

@@ -79,15 +79,15 @@ def _doubled(ending: str) -> Plantable:
         require(entry.type == "f32" and place > 0)
         return Damage(patches=(Patch(key, str(path), place + len(name) + 4, struct.pack("<f", 2 * entry.value)),))
 
-    return Plantable("config", f"{ending} doubled", damage)
+    return Plantable("config: keys", f"{ending} doubled", damage)
 
 
 IN_PLACE_FAULTS = (
-    Plantable("order", "two rows swapped", _rows_swapped),
-    Plantable("order", "the RoPE permutation undone in one layer", _permutation_missed),
-    Plantable("order", "gate and up exchanged", _exchanged),
-    Plantable("values", "a block zeroed", _block_zeroed),
-    Plantable("values", "a row that is not finite", _not_finite),
-    Plantable("values", "a norm too low by 1", _offset_missed),
+    Plantable("one row", "two rows swapped", _rows_swapped),
+    Plantable("interleaving", "the RoPE permutation undone in one layer", _permutation_missed),
+    Plantable("bad rename", "gate and up exchanged", _exchanged),
+    Plantable("one row", "a block zeroed", _block_zeroed),
+    Plantable("one row", "a row that is not finite", _not_finite),
+    Plantable("norm offset", "a norm too low by 1", _offset_missed),
     *map(_doubled, ("rope.freq_base", "attention.layer_norm_rms_epsilon", "expert_weights_scale")),
 )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import GGUF
 from weightsmith.checkpoint.side_files import GENERATION_NAME, QUANTIZATION_NAMES, Purpose
 from weightsmith.checkpoint.tokens import StatedTokens, token_warnings
 from weightsmith.reference.mistakes import Mistake
@@ -31,7 +32,7 @@ from weightsmith.verification.verdict import Result
 def check_side_files(comparison: Comparison) -> Iterator[Result]:
     checkpoint, facts = comparison.given.checkpoint, comparison.baseline.facts
     trust = comparison.loader.trust_remote_code
-    if facts is None:
+    if facts is None or facts.layout == GGUF:  # Such a source has no files, and its vocabulary is judged apart.
         yield from judge_side_files_alone(checkpoint, trust)
         return
     expected = facts.side

@@ -25,7 +25,7 @@ from weightsmith.verification.stored_view import StoredView
 _ALIKE = 0.6
 """Two bits leave an error of a third, and unrelated values one of 1.4."""
 _GLIMPSE, _PROBED_ROWS, _PATIENCE = 256, 128, 6
-_MOST_TRIED = 4
+_MOST_TRIED, _FEW_ROWS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class _Detective:
         pair, expert = trial.pair, trial.expert
         if tally.error == 1 and not tally.gain:
             yield _Cause(Mistake.ZEROS, "is all zeros", "with the right values in its place", pair.right)
-        if 0 < tally.failed < MOST_NOTED and tally.grid:
+        if 0 < tally.failed < MOST_NOTED and len({row for row, _ in tally.places}) <= _FEW_ROWS and tally.grid:
             yield from _of_a_few_blocks(pair, expert, tally.places, tally.grid.block)
         if tally.error > _ALIKE:
             yield from self._misplaced(trial)

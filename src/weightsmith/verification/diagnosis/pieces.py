@@ -1,11 +1,13 @@
 """Names the right tensor where one weight is put together from several in the file."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
 from weightsmith.reference.assembly import JoinedStore
-from weightsmith.reference.reader import ROW_BLOCK
+from weightsmith.reference.reader import ROW_BLOCK, Rows
+from weightsmith.reference.spreading import Spread
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.diagnosis.faults import Fault
@@ -27,10 +29,18 @@ def in_its_piece(comparison: Comparison, fault: Fault) -> Fault:
             first = stored.first_row(weight)
             for start, stop in _wrong_rows(comparison, fault, weight):
                 found += whole.store.holding(first + start, first + stop)
+        elif isinstance(assembly.make, Spread) and weight.name in fault.rows:
+            found += _wrong_pieces(assembly.make, partial(subject.reader.rows, weight), fault.rows[weight.name])
     named, *others = dict.fromkeys(found or assembly.sources)
     if found and fault.rows:  # The right values show each wrong row, so all of these are wrong.
         return fault.with_finding(tensor=named, also=(*others, *fault.finding.also))
     return fault.with_finding(tensor=named, alternatives=(*others, *fault.finding.alternatives))
+
+
+def _wrong_pieces(spread: Spread, held: Rows, right: Rows) -> Iterator[str]:
+    for expert in range(spread.weight.copies):
+        ours, theirs = (spread.pieces(rows(expert, 0, spread.weight.rows)) for rows in (held, right))
+        yield from (name for name, values in ours.items() if not values.equal(theirs[name]))
 
 
 def _wrong_rows(comparison: Comparison, fault: Fault, weight: Weight) -> Iterator[tuple[int, int]]:

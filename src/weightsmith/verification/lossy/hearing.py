@@ -15,10 +15,12 @@ from weightsmith.verification.hearing import Examiner, Hearing
 from weightsmith.verification.lossy.agreement import agreement
 from weightsmith.verification.lossy.pairs import Pair, pairs_of, with_the_sources_values
 from weightsmith.verification.lossy.trial import Trial, Unsound, try_matrix
-from weightsmith.verification.report import Finding, Quantization, TensorError
+from weightsmith.verification.observation import observe
+from weightsmith.verification.report import Finding, QuantizationLoss, TensorError
 from weightsmith.verification.verdict import Aspect, Outcome, Result, decide
 
 Hear = Callable[[Examiner], Hearing]
+_NEARER = 0.5
 _IMPORTANCE = "quantize.imatrix."
 _NO_SOURCE = (
     "the file is quantised, and only its source can tell that noise from a fault. Give --source SRC, the checkpoint "
@@ -47,7 +49,7 @@ def hear_lossy(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple[
             divergence, same_top = agreement(
                 given, unrounded, hearing.lead.comparison.baseline.inputs, examiner.progress
             )
-    quantization = Quantization(_errors(trials), weighted, divergence, same_top)
+    quantization = QuantizationLoss(_errors(trials), weighted, divergence, same_top)
     counted = [*_unjudged(trials), *hearing.results, *results.values()]
     return replace(hearing, results=counted, quantization=quantization), Unsound(meant, wrong, pairs, weighted)
 
@@ -60,14 +62,18 @@ def _differing(trial: Trial) -> Result:
 
 
 def _allowing_its_own_golden(examiner: Examiner, unrounded: Examiner, hear: Hear) -> Hearing:
-    """A golden may have been computed from the quantised weights, and not from the source."""
+    """A golden that lies nearer to the quantised weights than to the source's was computed from them."""
     hearing = hear(unrounded)
-    if decide(hearing.results) == "pass" or hearing.lead.comparison.config_changes:
+    comparison, error = hearing.lead.comparison, hearing.relative_error or 0
+    if comparison.config_changes or error <= comparison.baseline.tolerances.outputs:
         return hearing
     with suppress(InputError):
-        alone = replace(examiner, source=replace(examiner.source, named=None))
-        if decide(hear(alone).results) == "pass":
-            return unrounded.against_source(None, None).warned("the golden is that of the quantised weights.")
+        own = observe(examiner.subject, examiner.subject, comparison.baseline, examiner.progress).relative_error
+        if own is not None and own < _NEARER * error:
+            remark = (
+                f"the golden is that of the quantised weights, which come within {own:.1e} of it. It decides nothing."
+            )
+            return unrounded.against_source(None, None).warned(remark)
     return hearing
 
 

@@ -132,7 +132,7 @@ def _turnings(own: Effects, ours: Turning, other: Turning) -> Iterator[Departure
         further["mscale_all_dim"] = rope.LOG_MULTIPLIER
     if wanted.get("llama_4_scaling_beta") or not long[1].equal(right):
         further["original_max_position_embeddings"] = rope.ORIGINAL
-    if "mrope_section" in wanted:
+    if "mrope_section" in wanted.keys() & found.keys():
         further["mrope_section"] = "rope.dimension_sections"
     for setting, name in further.items():
         if not _same(found.get(setting), wanted.get(setting)):

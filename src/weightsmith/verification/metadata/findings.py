@@ -4,6 +4,7 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.reference.layouts.gguf.settings.common import HEAD, WINDOW
 from weightsmith.reference.layouts.gguf.settings.keys import ARCHITECTURE, Keys, shown
 from weightsmith.reference.layouts.gguf.settings.reading import read_keys
+from weightsmith.reference.layouts.gguf.settings.rope import FACTOR
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.verification.config_keys import changed
@@ -35,6 +36,8 @@ def _in_words(keys: Keys, difference: Departure) -> Finding:
     key = name if name.endswith(".weight") else keys.whole(name) if name else None
     key = key or next((keys.origins[each] for each in spellings(setting) if each in keys.origins), None)
     source = difference.clause or f"the source's {setting} is {shown(difference.wanted)}"
+    if setting == "rope_scaling" and name.endswith(".weight") and keys.taken[keys.whole(FACTOR)] not in (0, 1):
+        key = keys.whole(FACTOR)  # It slows every pair, on top of what the tensor does.
     if name == WINDOW and "layer_types" not in keys.origins:
         key = keys.whole("context_length")
         source = (

@@ -21,10 +21,15 @@ from weightsmith.verification.checks.vocabulary.stopping import compare_stopping
 from weightsmith.verification.checks.vocabulary.stored import StoredVocabulary, shown, undecided
 from weightsmith.verification.checks.vocabulary.tokens import compare_tokens
 from weightsmith.verification.evidence.side_files.loading import NotLoaded, has_own_tokenizer_code
-from weightsmith.verification.verdict import Result
+from weightsmith.verification.verdict import Outcome, Result
 
 
 def judge_vocabulary(file: Checkpoint, source: Checkpoint | None, trust_remote_code: bool) -> Iterator[Result]:
+    if source and source.metadata:
+        yield from _beside_another_file(StoredVocabulary(file), file, source)
+        alone = judge_vocabulary(file, None, trust_remote_code)
+        yield from (result for result in alone if result.outcome is not Outcome.UNCOMPARED)
+        return
     stored = StoredVocabulary(file)
     source = source if source and has_tokenizer(source) else None
     model = stored.get(keys.MODEL)
@@ -41,6 +46,13 @@ def judge_vocabulary(file: Checkpoint, source: Checkpoint | None, trust_remote_c
         yield stored.finding(keys.MODEL, f"is {shown(model)}, a name that {ENGINE.name} refuses")
     elif source:
         yield stored.finding(keys.MODEL, f"is {shown(model)}, where the source has a tokenizer")
+
+
+def _beside_another_file(stored: StoredVocabulary, file: Checkpoint, source: Checkpoint) -> Iterator[Result]:
+    """A quantiser copies these keys as they are."""
+    for key in dict.fromkeys(key for each in (source, file) for key in each.metadata if key.startswith("tokenizer.")):
+        if file.metadata.get(key) != source.metadata.get(key):
+            yield stored.finding(key, f"differs from that of {source.location}")
 
 
 def _judge(stored: StoredVocabulary, source: Checkpoint | None, trust_remote_code: bool) -> Iterator[Result]:
