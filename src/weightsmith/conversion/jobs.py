@@ -183,9 +183,10 @@ def _computed(node: Node) -> Iterator[memoryview]:
 def _encoded(node: Encoded) -> Iterator[memoryview]:
     """Blocks run along rows, so a transpose takes as many whole rows as a tile would hold."""
     block = ENCODINGS[node.dtype].elements
-    size, turn = (TILE_BYTES, _TILES_IN_MEMORY) if node.child.transposes else (PIECE_BYTES, contextlib.nullcontext())
-    for start, extent in pieces(node.shape, max(size // 4 // block, 1) * block):
-        with turn:
+    in_tiles = node.child.transposes
+    elements = TILE_BYTES // 4 if in_tiles else PIECE_BYTES // 2
+    for start, extent in pieces(node.shape, max(elements // block, 1) * block):
+        with _TILES_IN_MEMORY if in_tiles else contextlib.nullcontext():
             blocks = node.encode(start, extent)
         yield blocks.data
 
