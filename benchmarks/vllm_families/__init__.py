@@ -1,0 +1,1 @@
+"""Forward passes by real vLLM on converted folders."""
