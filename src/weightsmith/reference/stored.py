@@ -69,6 +69,12 @@ class Stored:
         return tuple(run for part in self.parts for run in (part.runs if part.runs and part.groups == 1 else (part,)))
 
     @property
+    def owners(self) -> list[int]:
+        """For each stand-in, which of the parts it is, or is a run of."""
+        names = [part.name for part in self.parts]
+        return [names.index(w.name if w.name in names else w.name.rpartition(".")[0]) for w in self.stand_ins]
+
+    @property
     def arithmetic(self) -> str:
         """What stands between the stored numbers and the weight. Goldens hold these words."""
         if self.logarithm or self.exponential:

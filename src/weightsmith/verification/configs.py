@@ -19,6 +19,8 @@ from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import Facts, RecordedGolden
 from weightsmith.verification.report import Finding
 
+_NO_CODES = (*FLOATS, "I64", "BOOL")  # Saved positions and masks lie beside plain weights too.
+
 
 def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subject, tuple[Finding, ...]]:
     """The folder under the golden's config if its tensors fit that as well, and the values that differ.
@@ -32,7 +34,7 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
     if not shares_names(golden, given) or not golden.fingerprints:  # Another architecture may be why.
         same = own.architecture == config.architecture
         return given, () if same else (changed("architectures", own.architecture, config.architecture),)
-    if all(tensor.dtype in FLOATS for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
+    if all(tensor.dtype in _NO_CODES for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
         config = config.assuming({SCHEME: own.values.get(SCHEME)})
     findings = _changes(given, config, facts)
     meant = _meant(loader, given, config, facts) if findings else given

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
+import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.comparing import unequal
@@ -68,11 +69,18 @@ def bind_grid(
 
 
 def bind_scalars(binding: Binding, stored: Stored, component: Component, suffix: str) -> list[Weight]:
-    """A tensor with one entry for each part and expert. A published one may share an entry between them."""
+    """A tensor with one entry for each part and expert. A published one may share an entry between them.
+
+    An engine repeats a part's entry for each projection that it sees in that part.
+    """
     name, parts = component_name(stored, suffix), [_component(part, component, (1,)) for part in stored.parts]
     experts, shape = 0 if stored.per_expert else parts[0].experts, stored.scalars_shape
     if holding(stored).one_module or (holding(stored).joint_input and suffix == "input_scale"):
         shape = (experts or 1,)
+    elif binding.scale_for_each_part and len(owners := stored.owners) > len(parts):
+        order, cut = torch.tensor(list(map(owners.index, range(len(parts))))), tuple(parts[i] for i in owners)
+        binding.put(Stored(name, tuple(parts), order, cut=cut, stages=stored.stages, slots=stored.slots))
+        return parts
     header = binding.headers.get(name.replace("{e}", "0"))
     if header and not binding.scale_for_each_part and header.shape in ((), (1,), shape[:1], (*shape[:1], 1)):
         shape = header.shape

@@ -2,12 +2,13 @@
 
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.quantization import Quantization
+from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs import by_transformers
 from weightsmith.reference.codecs.claims import broken_patterns, misreadings
 from weightsmith.reference.layouts.vllm import LAYOUTS, quantized_modules
 from weightsmith.reference.mistakes import Problem
 from weightsmith.reference.subject import Subject
-from weightsmith.reference.weight import HEAD_ROLE
+from weightsmith.reference.weight import HEAD_ROLE, Weight
 
 
 def scheme_problems(subject: Subject, scheme: Quantization) -> list[Problem]:
@@ -36,6 +37,14 @@ def _plain_for_unknown_reasons(subject: Subject, engine: bool) -> set[str]:
     """In transformers' models, loaders match a list against names of their own, and leave some modules plain anyway."""
     if not subject.family.streamed:
         return set()
-    judged = quantized_modules.is_named_as_published if engine else lambda binding, weight: weight.role == HEAD_ROLE
+    judged = quantized_modules.is_named_as_published if engine else _is_head_named_as_published
     plain = (weight for weight in subject.weights if weight.name not in subject.reader.quantized)
     return {weight.name for weight in plain if not judged(subject.binding, weight)}
+
+
+def _is_head_named_as_published(binding: Binding, weight: Weight) -> bool:
+    """A wrapper may publish it within its language model, while the module is the wrapper's own."""
+    from weightsmith.reference.streaming.network import StreamedModel  # It imports transformers.
+
+    assert isinstance(binding.model, StreamedModel)
+    return weight.role == HEAD_ROLE and weight.name in binding.model.network.sources
