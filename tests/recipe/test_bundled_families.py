@@ -116,6 +116,13 @@ def test_qwen2_vl_takes_a_flat_config_with_either_rope_type(tmp_path):
         assert convert(source, dry_run=True).tensors == convert(case("qwen2-vl"), dry_run=True).tensors
 
 
+def test_cohere_2_obeys_a_stated_head_size(tmp_path):
+    config = transformers.AutoConfig.for_model(**config_of(case("cohere2")) | {"head_dim": 20})
+    transformers.Cohere2ForCausalLM(config).save_pretrained(tmp_path / "source")
+    out = load(convert(tmp_path / "source", tmp_path / "out").out)
+    assert out["model.layers.0.self_attn.o_proj.weight"].shape == (48, 120)
+
+
 def test_a_part_of_size_zero_may_be_stored(tmp_path):
     def emptied(tensors):
         return {name: tensor[:0] if "shared_experts" in name else tensor for name, tensor in tensors.items()}
