@@ -1,10 +1,13 @@
 """Conversions of many sizes and config branches, against digests of what real vLLM held."""
 
+import shutil
+
 import pytest
-from engine_variants.catalog import Split, read_variants
+from engine_variants.catalog import HERE, Split, read_variants
 from engine_variants.digest import folder_digest
 from engine_variants.recording import read_recording
-from engine_variants.sources import write_source
+from engine_variants.sources import values, write_source
+from safetensors.torch import save_file
 
 import weightsmith
 
@@ -32,3 +35,10 @@ def test_output_is_what_vllm_held(name, tmp_path):
     assert all(found.pop(split) != "refused" for split in variant.converted)
     refused = {*recorded["failed"], *variant.refused} - set(variant.converted)
     assert found == recorded["held"] | dict.fromkeys(refused, "refused")
+
+
+def test_phi_is_refused_for_the_bias_of_its_head(tmp_path):
+    shutil.copy(HERE / "phi/config.json", tmp_path)
+    save_file({"lm_head.bias": values("lm_head.bias", [150])}, tmp_path / "model.safetensors")
+    with pytest.raises(weightsmith.InputError, match=r"lm_head\.bias"):
+        weightsmith.convert(tmp_path, to="vllm", dry_run=True)

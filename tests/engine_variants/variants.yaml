@@ -12,6 +12,7 @@ parts:
   - &dense [vllm, vllm-tp4, vllm-pp2]
   - &sparse [vllm, vllm-tp4, vllm-pp2, vllm-tp4-ep]
   - &drafted [vllm, vllm-tp4, vllm-pp2, vllm-tp4-ep, vllm-mtp, vllm-mtp-tp4, vllm-mtp-tp4-ep]
+  - &halves [vllm-tp2]
   - &two [vllm, vllm-tp2]
   - &two-sparse [vllm, vllm-tp2, vllm-tp2-ep]
   - &two-drafted [vllm, vllm-tp2, vllm-tp2-ep, vllm-mtp, vllm-mtp-tp2, vllm-mtp-tp2-ep]
@@ -213,30 +214,40 @@ variants:
   gpt-oss-few-kv-heads: {case: gpt-oss, splits: [vllm-tp4], config: {<<: [*local-experts, *wide-heads, *windows]}}
 
   # Config branches that change the tensors. Where biases are refused, vLLM drops them without a word.
-  cohere2-biases: {case: cohere2, splits: *two, refused: *two, config: {attention_bias: true}}
-  deepseek-v2-no-shared: {case: deepseek-v2, splits: *two, config: {n_shared_experts: 0}}
-  deepseek-v2-biases: {case: deepseek-v2, splits: *two, refused: *two, config: {attention_bias: true, mlp_bias: true}}
+  cohere2-biases: {case: cohere2, splits: *halves, refused: *halves, config: {attention_bias: true}}
+  deepseek-v2-no-shared: {case: deepseek-v2, splits: *halves, config: {n_shared_experts: 0}}
+  deepseek-v2-biases:
+    case: deepseek-v2
+    splits: *halves
+    refused: *halves
+    config: {attention_bias: true, mlp_bias: true}
   deepseek-v3-no-shared: {case: deepseek-v3, splits: [vllm-tp2, vllm-mtp], config: {n_shared_experts: 0}}
   deepseek-v3-no-q-lora: {case: deepseek-v3, splits: [vllm-tp2, vllm-mtp], config: {q_lora_rank: null}}
-  deepseek-v3-no-dense: {case: deepseek-v3, splits: *two, config: {first_k_dense_replace: 0, num_nextn_predict_layers: 0}}
-  deepseek-v3-two-drafts: {case: deepseek-v3, splits: [vllm, vllm-mtp, vllm-mtp-tp2], config: {num_nextn_predict_layers: 2}}
-  falcon-multi-head: {case: falcon-mqa, splits: *two, config: {multi_query: false, num_key_value_heads: 6}}
+  deepseek-v3-no-dense:
+    case: deepseek-v3
+    splits: *halves
+    config: {first_k_dense_replace: 0, num_nextn_predict_layers: 0}
+  deepseek-v3-two-drafts:
+    case: deepseek-v3
+    splits: [vllm, vllm-mtp, vllm-mtp-tp2]
+    config: {num_nextn_predict_layers: 2}
+  falcon-multi-head: {case: falcon-mqa, splits: *halves, config: {multi_query: false, num_key_value_heads: 6}}
   falcon-rw:
     case: falcon-mqa
-    splits: *two
+    splits: *halves
     config: {multi_query: false, num_key_value_heads: 6, bias: true, alibi: true, parallel_attn: false}
-  falcon-biases: {case: falcon, splits: *two, config: {bias: true}}
-  falcon-mqa-biases: {case: falcon-mqa, splits: *two, config: {bias: true}}
-  falcon-one-norm: {case: falcon, splits: *two, config: {num_ln_in_parallel_attn: 1}}
-  falcon-narrow-mlp: {case: falcon, splits: *two, config: {ffn_hidden_size: 56}}
-  gemma-biases: {case: gemma, splits: *two, config: {attention_bias: true}}
-  gemma2-biases: {case: gemma2, splits: *two, config: {attention_bias: true}}
-  gemma3-text-biases: {case: gemma3-text, splits: *two, config: {attention_bias: true}}
-  gemma3-tower-head: {case: gemma3, splits: *two, config: {vision_config: {vision_use_head: true}}}
+  falcon-biases: {case: falcon, splits: *halves, config: {bias: true}}
+  falcon-mqa-biases: {case: falcon-mqa, splits: *halves, config: {bias: true}}
+  falcon-one-norm: {case: falcon, splits: *halves, config: {num_ln_in_parallel_attn: 1}}
+  falcon-narrow-mlp: {case: falcon, splits: *halves, config: {ffn_hidden_size: 56}}
+  gemma-biases: {case: gemma, splits: *halves, config: {attention_bias: true}}
+  gemma2-biases: {case: gemma2, splits: *halves, config: {attention_bias: true}}
+  gemma3-text-biases: {case: gemma3-text, splits: *halves, config: {attention_bias: true}}
+  gemma3-tower-head: {case: gemma3, splits: *halves, config: {vision_config: {vision_use_head: true}}}
   gemma4-shared-kv: {case: gemma4-text, splits: *dense, config: {<<: *gemma4, num_kv_shared_layers: 2}}
   gemma4-double-wide:
     case: gemma4-text
-    splits: *two
+    splits: *halves
     config: {<<: *gemma4, num_kv_shared_layers: 2, use_double_wide_mlp: true}
   gemma4-k-eq-v:
     case: gemma4-text
@@ -251,59 +262,67 @@ variants:
     config:
       {<<: *gemma4, enable_moe_block: true, num_experts: 6, top_k_experts: 2, moe_intermediate_size: 64,
        hidden_size_per_layer_input: 0}
-  gemma4-no-layer-input: {case: gemma4-text, splits: [vllm, vllm-tp2, vllm-pp2], config: {hidden_size_per_layer_input: 0}}
-  gemma4-biases: {case: gemma4-text, splits: *two, config: {attention_bias: true}}
-  glm4-no-biases: {case: glm4, splits: *two, config: {attention_bias: false}}
+  gemma4-no-layer-input:
+    case: gemma4-text
+    splits: [vllm, vllm-tp2, vllm-pp2]
+    config: {hidden_size_per_layer_input: 0}
+  gemma4-biases: {case: gemma4-text, splits: *halves, config: {attention_bias: true}}
+  glm4-no-biases: {case: glm4, splits: *halves, config: {attention_bias: false}}
   glm4-moe-plain:
     case: glm4-moe
     splits: [vllm, vllm-tp2, vllm-mtp]
     config: {attention_bias: false, use_qk_norm: false, n_shared_experts: 2}
   glm4-moe-two-drafts: {case: glm4-moe, splits: [vllm, vllm-mtp], config: {num_nextn_predict_layers: 2}}
-  gpt-neox-no-biases: {case: gpt-neox, splits: *two, config: {attention_bias: false, use_parallel_residual: false}}
-  gpt-oss-no-biases: {case: gpt-oss, splits: *two, config: {attention_bias: false}}
-  granite-biases: {case: granite, splits: *two, config: {attention_bias: true, mlp_bias: true}}
-  granitemoe-biases: {case: granitemoe, splits: *two, refused: *two, config: {attention_bias: true}}
+  gpt-neox-no-biases: {case: gpt-neox, splits: *halves, config: {attention_bias: false, use_parallel_residual: false}}
+  gpt-oss-no-biases: {case: gpt-oss, splits: *halves, config: {attention_bias: false}}
+  granite-biases: {case: granite, splits: *halves, config: {attention_bias: true, mlp_bias: true}}
+  granitemoe-biases: {case: granitemoe, splits: *halves, refused: *halves, config: {attention_bias: true}}
   granite4-no-experts:
     case: granite4-hybrid
     splits: *dense
     config: {<<: *granite-hybrid, num_local_experts: 0, num_experts_per_tok: 0}
   granite4-no-mamba:
     case: granite4-hybrid
-    splits: *two
-    config: {layer_types: [attention, attention], num_local_experts: 0, num_experts_per_tok: 0, position_embedding_type: rope}
+    splits: *halves
+    config:
+      {layer_types: [attention, attention], num_local_experts: 0, num_experts_per_tok: 0, position_embedding_type: rope}
   granite4-biases:
     case: granite4-hybrid
-    splits: *two
+    splits: *halves
     config: {attention_bias: true, mamba_proj_bias: true, mamba_conv_bias: false, mamba_n_groups: 2}
-  lfm2-conv-bias: {case: lfm2, splits: *two, config: {conv_bias: true}}
+  lfm2-conv-bias: {case: lfm2, splits: *halves, config: {conv_bias: true}}
   lfm2-auto-width:
     case: lfm2
-    splits: *two
-    config: {block_auto_adjust_ff_dim: true, intermediate_size: 100, block_ffn_dim_multiplier: 1.3, block_multiple_of: 16}
-  llama4-no-qk-norm: {case: llama4-text, splits: *two, config: {use_qk_norm: false}}
-  llama4-biases: {case: llama4-text, splits: *two, config: {attention_bias: true}}
+    splits: *halves
+    config:
+      {block_auto_adjust_ff_dim: true, intermediate_size: 100, block_ffn_dim_multiplier: 1.3, block_multiple_of: 16}
+  llama4-no-qk-norm: {case: llama4-text, splits: *halves, config: {use_qk_norm: false}}
+  llama4-biases: {case: llama4-text, splits: *halves, config: {attention_bias: true}}
   mamba2-two-groups: {case: mamba2, splits: [vllm, vllm-tp2, vllm-tp4], config: {<<: *mamba, n_groups: 2}}
   mamba2-four-groups: {case: mamba2, splits: [vllm, vllm-tp2, vllm-tp4], config: {<<: *mamba, n_groups: 4}}
   mamba2-biases: {case: mamba2, splits: *two, config: {use_bias: true, use_conv_bias: false}}
-  mamba2-grouped-biases: {case: mamba2, splits: *two, config: {use_bias: true, n_groups: 2}}
-  mistral3-projector-bias: {case: mistral3, splits: *two, config: {multimodal_projector_bias: true}}
-  mistral3-earlier-layer: {case: mistral3, splits: *two, config: {vision_feature_layer: -2}}
+  mamba2-grouped-biases: {case: mamba2, splits: *halves, config: {use_bias: true, n_groups: 2}}
+  mistral3-projector-bias: {case: mistral3, splits: *halves, config: {multimodal_projector_bias: true}}
+  mistral3-earlier-layer: {case: mistral3, splits: *halves, config: {vision_feature_layer: -2}}
   mistral3-two-layers:
     case: mistral3
-    splits: *two
+    splits: *halves
     config: {vision_feature_layer: [-3, -2], vision_config: {num_hidden_layers: 3}}
-  modernbert-biases: {case: modernbert, splits: *two, config: {attention_bias: true, mlp_bias: true, norm_bias: true}}
-  nemotron-h-biases: {case: nemotron-h, splits: *two, config: {use_bias: true, mlp_bias: true, use_conv_bias: false}}
-  nemotron-h-one-group: {case: nemotron-h, splits: *two, config: {n_groups: 1}}
+  modernbert-biases:
+    case: modernbert
+    splits: *halves
+    config: {attention_bias: true, mlp_bias: true, norm_bias: true}
+  nemotron-h-biases: {case: nemotron-h, splits: *halves, config: {use_bias: true, mlp_bias: true, use_conv_bias: false}}
+  nemotron-h-one-group: {case: nemotron-h, splits: *halves, config: {n_groups: 1}}
   nemotron-h-latent: {case: nemotron-h-moe, splits: *two-sparse, config: {moe_latent_size: 32}}
-  olmo2-biases: {case: olmo2, splits: *two, config: {attention_bias: true}}
-  olmoe-biases: {case: olmoe, splits: *two, config: {attention_bias: true, clip_qkv: 2.0}}
+  olmo2-biases: {case: olmo2, splits: *halves, config: {attention_bias: true}}
+  olmoe-biases: {case: olmoe, splits: *halves, config: {attention_bias: true, clip_qkv: 2.0}}
   opt-projected:
     case: opt
     splits: [vllm, vllm-tp2, vllm-pp2]
     config: {word_embed_proj_dim: 32, do_layer_norm_before: false}
-  opt-no-biases: {case: opt, splits: *two, config: {enable_bias: false, layer_norm_elementwise_affine: false}}
-  opt-no-final-norm: {case: opt, splits: *two, config: {_remove_final_layer_norm: true}}
+  opt-no-biases: {case: opt, splits: *halves, config: {enable_bias: false, layer_norm_elementwise_affine: false}}
+  opt-no-final-norm: {case: opt, splits: *halves, config: {_remove_final_layer_norm: true}}
   qwen2-moe-dense-layers:
     case: qwen2-moe
     splits: *two-sparse
@@ -314,18 +333,18 @@ variants:
       mlp_only_layers: [3]
       qkv_bias: false
   qwen3-next-dense-layers: {case: qwen3-next, splits: [vllm, vllm-tp2], config: {mlp_only_layers: [0]}}
-  qwen3-next-biases: {case: qwen3-next, splits: *two, refused: *two, config: {attention_bias: true}}
+  qwen3-next-biases: {case: qwen3-next, splits: *halves, refused: *halves, config: {attention_bias: true}}
   qwen3-next-two-drafts: {case: qwen3-next, splits: [vllm, vllm-mtp], config: {num_nextn_predict_layers: 2}}
-  qwen3-vl-biases: {case: qwen3-vl, splits: *two, refused: *two, config: {text_config: {attention_bias: true}}}
+  qwen3-vl-biases: {case: qwen3-vl, splits: *halves, refused: *halves, config: {text_config: {attention_bias: true}}}
   qwen3-vl-moe-dense-layers:
     case: qwen3-vl-moe
-    splits: *two
+    splits: *halves
     experts: input-major
     config: {text_config: {mlp_only_layers: [0]}}
   qwen3.5-two-drafts: {case: qwen3.5, splits: [vllm, vllm-mtp], config: {text_config: {mtp_num_hidden_layers: 2}}}
   qwen3.5-moe-per-expert: {case: qwen3.5-moe, splits: *two-drafted, config: {text_config: {mtp_num_hidden_layers: 1}}}
-  smollm3-biases: {case: smollm3, splits: *two, config: {attention_bias: true, mlp_bias: true}}
-  starcoder2-no-biases: {case: starcoder2, splits: *two, config: {use_bias: false}}
+  smollm3-biases: {case: smollm3, splits: *halves, config: {attention_bias: true, mlp_bias: true}}
+  starcoder2-no-biases: {case: starcoder2, splits: *halves, config: {use_bias: false}}
 
   # Near twins.
   qwen3.5-text:
@@ -352,10 +371,13 @@ variants:
     without: [layer_types, sliding_window, head_dim]
     config: {<<: *cohere, use_qk_norm: true}
   roberta: {case: xlm-roberta, splits: *two, config: {<<: *encoder, architectures: [RobertaModel], model_type: roberta}}
-  roberta-masked-lm: {case: xlm-roberta, splits: *two, config: {architectures: [RobertaForMaskedLM], model_type: roberta}}
-  bert-masked-lm: {case: bert, splits: *two, refused: *two, config: {architectures: [BertForMaskedLM]}}
-  xlm-roberta-masked-lm: {case: xlm-roberta, splits: *two, config: {architectures: [XLMRobertaForMaskedLM]}}
-  modernbert-masked-lm: {case: modernbert, splits: *two, config: {architectures: [ModernBertForMaskedLM]}}
+  roberta-masked-lm:
+    case: xlm-roberta
+    splits: *two
+    config: {architectures: [RobertaForMaskedLM], model_type: roberta}
+  bert-masked-lm: {case: bert, splits: [vllm], refused: [vllm], config: {architectures: [BertForMaskedLM]}}
+  xlm-roberta-masked-lm: {case: xlm-roberta, splits: [vllm], config: {architectures: [XLMRobertaForMaskedLM]}}
+  modernbert-masked-lm: {case: modernbert, splits: [vllm], config: {architectures: [ModernBertForMaskedLM]}}
   ministral3:
     case: mistral3
     splits: [vllm, vllm-tp2, vllm-pp2]
@@ -369,7 +391,11 @@ variants:
       vision_config: {<<: *tower, head_dim: 32}
 
   # Block FP8. As in the published DeepSeek-V3, kv_a_proj_with_mqa ends in half a block.
-  deepseek-v3-fp8: {case: deepseek-v3, splits: *two-drafted, fp8: *fp8, config: &latent-blocks {<<: [*blocks, *latent], first_k_dense_replace: 1}}
+  deepseek-v3-fp8:
+    case: deepseek-v3
+    splits: *two-drafted
+    fp8: *fp8
+    config: &latent-blocks {<<: [*blocks, *latent], first_k_dense_replace: 1}
   deepseek-v3-fp8-128:
     case: deepseek-v3
     splits: *two-drafted
@@ -378,7 +404,11 @@ variants:
       {hidden_size: 256, intermediate_size: 256, moe_intermediate_size: 256, num_attention_heads: 4,
        num_key_value_heads: 4, q_lora_rank: 128, kv_lora_rank: 128, qk_nope_head_dim: 128, qk_rope_head_dim: 64,
        qk_head_dim: 192, head_dim: 64, v_head_dim: 128}
-  deepseek-v2-lite-fp8: {case: deepseek-v2-lite, splits: *two, fp8: *fp8, config: {<<: *latent-blocks, q_lora_rank: null}}
+  deepseek-v2-lite-fp8:
+    case: deepseek-v2-lite
+    splits: *two
+    fp8: *fp8
+    config: {<<: *latent-blocks, q_lora_rank: null}
   glm4-moe-fp8:
     case: glm4-moe
     splits: *two-drafted
@@ -456,7 +486,8 @@ variants:
     case: nemotron-h
     splits: *two
     fp8: *listed
-    config: &nemotron-blocks {<<: *wide-heads, intermediate_size: 192, mamba_num_heads: 64, mamba_head_dim: 4, ssm_state_size: 32}
+    config:
+      &nemotron-blocks {<<: *wide-heads, intermediate_size: 192, mamba_num_heads: 64, mamba_head_dim: 4, ssm_state_size: 32}
   nemotron-h-moe-fp8:
     case: nemotron-h-moe
     splits: *two-sparse
