@@ -98,3 +98,10 @@ def test_a_golden_serves_the_draft_and_a_published_copy_alike(tmp_path):
     assert verify(draft_of(source_of(DEEPSEEK), tmp_path), golden=tmp_path / "golden").verdict == "pass"
     copy = variant(DEEPSEEK, tmp_path / "copy", lambda tensors: tensors["model.layers.2.enorm.weight"].add_(1))
     assert [f.tensor for f in verify(copy, golden=tmp_path / "golden").findings] == ["model.layers.2.enorm.weight"]
+
+
+@pytest.mark.parametrize("case", [DEEPSEEK, "families/qwen3.5", STEP])
+def test_a_draft_is_not_said_to_lack_the_tensors_that_it_holds(tmp_path, case):
+    record_golden(source_of(case), tmp_path / "golden", tokens=8)
+    report = verify(draft_of(source_of(case), tmp_path), golden=tmp_path / "golden")
+    assert (report.verdict, [warning for warning in report.warnings if "lacks" in warning]) == ("pass", [])

@@ -64,7 +64,7 @@ def check_unread_kept(comparison: Comparison) -> Iterator[Result]:
     reasons = {name: why for why, names in (manifest.dropped if manifest else {}).items() for name in names}
     beside_weights, expected = set(baseline.facts.unread), baseline.unread or {}
     holds_any = subject.layout == HF == baseline.facts.layout
-    held = {*subject.checkpoint.tensors, *subject.binding.constants.values()}
+    held = {*subject.checkpoint.tensors, *subject.binding.constants.values(), *_held_as_weights(comparison)}
     excused: dict[str, list[str]] = {}
     for name in dict.fromkeys([*baseline.facts.unread, *expected]):
         if name in held or _is_spent_scale(comparison, name):
@@ -88,6 +88,16 @@ def check_unread_kept(comparison: Comparison) -> Iterator[Result]:
     for why, names in excused.items():
         reason = f"the folder lacks the source's {_counted(names)}; {why}."
         yield Result(Aspect.WEIGHTS, Outcome.WARNING, reason=reason)
+
+
+def _held_as_weights(comparison: Comparison) -> Iterator[str]:
+    """A golden has a draft's tensors both ways, and a folder that holds the draft alone is compared by its weights."""
+    subject, baseline = comparison.subject, comparison.baseline
+    if subject.stands_alone:
+        return
+    names = (weight.name for weight in subject.weights if weight.name in baseline.fingerprints)
+    starts = tuple({name.partition("{e}")[0] for name in names})  # Packed experts and scales start alike.
+    yield from (name for name in baseline.unread or () if name.startswith(starts))
 
 
 def _compared(comparison: Comparison, name: str, wanted: Unread, found: Unread) -> Iterator[Result]:
