@@ -155,3 +155,22 @@ def test_whatever_converts_can_be_verified():
     registry = Registry()
     pairs = {(name, each.from_layout, each.to_layout) for each in list_recipes() for name in each.architectures}
     assert [pair for pair in pairs if not all(registry.has_layout(pair[0], end) for end in pair[1:])] == []
+
+
+def test_what_the_engine_did_without_is_missed_on_the_way_back(tmp_path):
+    """vLLM builds this tower one layer short, and transformers needs that layer."""
+    source = variant("families/mistral3", tmp_path / "source", vision_feature_layer=-2)
+    back = convert(convert(source, tmp_path / "out").out, tmp_path / "back", to="hf").out
+    finding = first_finding(back, tokens=8)
+    assert (finding.tensor.startswith("vision_tower.transformer.layers.1."), finding.explanation) == (
+        True,
+        "is missing",
+    )
+
+
+@pytest.mark.parametrize(("name", "table"), [("bert", "position_embeddings"), ("gpt2", "wpe")])
+def test_outside_logits_leave_rows_of_other_tables_unexercised(tmp_path, name, table):
+    out = converted(name, tmp_path)
+    (out / "weightsmith.json").unlink()
+    report = verify(out, golden=case(name).parent / "expected.safetensors", layout="vllm")
+    assert any(f"{table}.weight" in sentence for sentence in report.unexercised)

@@ -47,7 +47,9 @@ def compose(family: FamilyFiles, layout: LayoutFiles, *, exceptions: bool = True
     ]
     counts = _merged("let", family.documents)
     if lacking := [name for name in needs if name not in inliner.used or counts.get(name) == 0]:
-        raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
+        raise NotInLayoutError(
+            f"the {layout.name} layout is for a model with {lacking[0]}, and the family {family.name} describes none"
+        )
     recipe = _header(family, layout)
     for key, holders in (("defaults", parts), ("let", parts), ("reverse_config", [*parts, *inliner.blocks.values()])):
         if merged := _merged(key, holders):

@@ -77,6 +77,8 @@ class Model:
     """The attention windows in keys, so that a report can say which the input was too short for."""
     blocks: list[Block] = field(default_factory=list)
     """Every step, even one that a family takes out of `steps` so that its weights are checked and not run."""
+    tables: list[str] = field(default_factory=list, kw_only=True)
+    """The weights besides the embedding of which an input reads only some rows, such as learnt positions."""
     tied: bool | None = field(default=None, kw_only=True)
     """Whether the head is the embedding; None where `tie_word_embeddings` says."""
     _unowned: list[Weight] = field(default_factory=list)

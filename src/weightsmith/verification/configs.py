@@ -7,6 +7,7 @@ from typing import Any
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config, flattened
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.quantization import in_effect
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import DROPPABLE_COUNTS
@@ -115,7 +116,10 @@ def recorded_config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
 
 def _difference(subject: Subject, facts: Facts) -> str | None:
     """How the model's geometry differs from the golden's, if it does."""
-    blocks = [block.key for block in subject.main.blocks]
+    # A folder that was converted back from an engine's layout lacks what the engine did without, and fails for that.
+    absent = subject.unreadable if facts.layout != HF else set()
+    lost = {block.key for block in subject.main.blocks if any(w.name in absent for w in block.own)} - {*facts.steps}
+    blocks = [block.key for block in subject.main.blocks if block.key not in lost]
     lacking = {block.key for block in subject.model.blocks if any(w.name in subject.binding.lacking for w in block.own)}
     steps = [key for key in facts.steps if key in blocks or key not in lacking]
     if len(blocks) != len(steps):

@@ -59,6 +59,8 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
         return
     yield from _experts(comparison)
     yield from _vocabulary(comparison) if baseline.tokens.numel() else ()
+    if tables := [subject.stored(w).name for w in subject.weights if w.name in read and w.name in subject.model.tables]:
+        yield f"the rows of {summary(tables, 2)} that this input does not look up"
     positions = baseline.tokens.shape[1]
     for window in sorted(subject.model.windows):
         if window >= positions:

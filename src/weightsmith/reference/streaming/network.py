@@ -73,6 +73,14 @@ class Network:
         return any({EMBEDDING_ROLE, HEAD_ROLE} <= roles for roles in groups)
 
     @cached_property
+    def _other_tables(self) -> list[str]:
+        tokens, modules = token_table(self.entry), self.module.named_modules()
+        names = (
+            f"{path}.weight" for path, each in modules if isinstance(each, torch.nn.Embedding) and each is not tokens
+        )
+        return [self.sources[name].parts[0].name for name in names if name in self.sources]
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         described = json.loads(self.module.config.to_json_string(use_diff=False))
         return {key: value for key, value in described.items() if key not in _WITHOUT_EFFECT and key[0] != "_"}
@@ -88,6 +96,7 @@ class Network:
             positions if isinstance(positions, int) and positions > 1 else None,
             {weight.name: weight for block in blocks for weight in block.own},
             blocks=blocks,
+            tables=self._other_tables,
             tied=self._ties_its_head,
             network=self,
         )
