@@ -74,11 +74,11 @@ class Network:
 
     @cached_property
     def _other_tables(self) -> list[str]:
-        tokens, modules = token_table(self.entry), self.module.named_modules()
-        names = (
-            f"{path}.weight" for path, each in modules if isinstance(each, torch.nn.Embedding) and each is not tokens
-        )
-        return [self.sources[name].parts[0].name for name in names if name in self.sources]
+        modules, tokens = self.module.named_modules(), token_table(self.entry)
+        tables = {f"{path}.weight": each for path, each in modules if isinstance(each, torch.nn.Embedding)}
+        embedding = {name for name, each in tables.items() if each is tokens}
+        embedding.update(*[names for names in self.skeleton.ties if not embedding.isdisjoint(names)])
+        return [self.sources[name].parts[0].name for name in tables if name in self.sources and name not in embedding]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
