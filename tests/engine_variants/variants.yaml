@@ -486,8 +486,8 @@ variants:
     case: nemotron-h
     splits: *two
     fp8: *listed
-    config:
-      &nemotron-blocks {<<: *wide-heads, intermediate_size: 192, mamba_num_heads: 64, mamba_head_dim: 4, ssm_state_size: 32}
+    config: &nemotron-blocks
+      {<<: *wide-heads, intermediate_size: 192, mamba_num_heads: 64, mamba_head_dim: 4, ssm_state_size: 32}
   nemotron-h-moe-fp8:
     case: nemotron-h-moe
     splits: *two-sparse
