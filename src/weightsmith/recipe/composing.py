@@ -52,7 +52,9 @@ def compose(
     ]
     counts = _merged("let", family.documents)
     if lacking := [name for name in needs if name not in inliner.used or counts.get(name) == 0]:
-        raise NotInLayoutError(f"the {layout.name} layout is for a model with {lacking[0]}, and {family.name} has none")
+        raise NotInLayoutError(
+            f"the {layout.name} layout is for a model with {lacking[0]}, and the family {family.name} describes none"
+        )
     recipe = _header(family, layout)
     blocks = list(inliner.blocks.values())
     merging = {"defaults": parts, "let": parts, "reverse_config": parts + blocks, "config_from_file": blocks + parts}

@@ -8,7 +8,7 @@ from typing import Any
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config, flattened
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
-from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.layout_names import GGUF, HF
 from weightsmith.checkpoint.quantization import in_effect
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import DROPPABLE_COUNTS
@@ -21,6 +21,8 @@ from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import Facts, RecordedGolden
 from weightsmith.verification.metadata.findings import changed_keys
 from weightsmith.verification.report import Finding
+
+_NO_CODES = (*FLOATS, "I64", "BOOL")  # Saved positions and masks lie beside plain weights too.
 
 
 def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subject, tuple[Finding, ...]]:
@@ -35,7 +37,7 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
     if not shares_names(golden, given) or not golden.fingerprints:  # Another architecture may be why.
         same = own.architecture == config.architecture
         return given, () if same else (changed("architectures", own.architecture, config.architecture),)
-    if all(tensor.dtype in FLOATS for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
+    if all(tensor.dtype in _NO_CODES for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
         config = config.assuming({SCHEME: own.values.get(SCHEME)})
     findings = changed_keys(given, config, facts) if by_keys(given, facts) else _changes(given, config, facts)
     meant = _meant(loader, given, config, facts) if findings else given
@@ -123,7 +125,10 @@ def recorded_config(name: str, facts: Facts, checkpoint: Checkpoint) -> Config:
 
 def _difference(subject: Subject, facts: Facts) -> str | None:
     """How the model's geometry differs from the golden's, if it does."""
-    blocks = [block.key for block in subject.main.blocks]
+    # A folder that was converted back from an engine's layout lacks what the engine did without, and fails for that.
+    absent = subject.unreadable if facts.layout != HF else set()
+    lost = {block.key for block in subject.main.blocks if any(w.name in absent for w in block.own)} - {*facts.steps}
+    blocks = [block.key for block in subject.main.blocks if block.key not in lost]
     lacking = {block.key for block in subject.model.blocks if any(w.name in subject.binding.lacking for w in block.own)}
     steps = [key for key in facts.steps if key in blocks or key not in lacking]
     if len(blocks) != len(steps):
