@@ -65,9 +65,14 @@ def add_side_files(source):
     (source / "chat_template.jinja").write_text(turns + "{% if add_generation_prompt %}<s>{% endif %}")
 
 
+def folder_cases():
+    """GGUF files take other faults, which `check golden/gguf --mutate` plants."""
+    return [job for job in find_cases(GOLDEN) if job.layout != "gguf"]
+
+
 def subjects(seed, work):
     """(name, source, layout, parallelism, tokens in the golden's input)"""
-    for job in find_cases(GOLDEN):
+    for job in folder_cases():
         source = work / Path(job.source).parent.name
         if not source.exists():
             add_side_files(shutil.copytree(job.source, source))
@@ -179,7 +184,7 @@ def recorded_on_another_processor(job, work, number):
 
 
 def clean(options, work):
-    cases, alarms, worst = find_cases(GOLDEN), 0, 0.0
+    cases, alarms, worst = folder_cases(), 0, 0.0
     native = [job for job in cases if Path(job.source).parent.name in ("llama", "qwen2", "qwen3-moe")]
     trials = [(converted, job) for job in Random(options.seed).sample(cases, 80)]
     trials += [(saved_by_transformers, job) for job in islice(cycle(native), 10)]
