@@ -12,6 +12,7 @@ from weightsmith.support.errors import InputError
 _BLOCK = ENCODINGS["Q8_0"].elements
 _LARGEST_CODE = 127
 _FLOAT16_OVERFLOW = 65520
+_WHOLE_NUMBERS = 1.5 * 2**23  # Floats near it are 1 apart, so a sum with it has the rounded number in its low bits.
 
 
 class Q8Blocks(Encoded):
@@ -33,14 +34,17 @@ class Q8Blocks(Encoded):
             inverses[np.isinf(inverses)] = 0
             values = stored.astype(np.float32, copy=False).reshape(-1, _BLOCK)
             values *= inverses[:, None]
-        values += values
-        # Halves round away from zero. With t = trunc(2x), that is (t + 1) // 2 above zero and t // 2 below.
-        doubled = values.astype(np.int16)
-        doubled += doubled > 0
-        doubled >>= 1
         blocks = np.empty(len(scales), [("scale", "<f2"), ("codes", f"V{_BLOCK}")])
-        blocks["scale"], blocks["codes"] = scales, doubled.astype(np.int8).view(f"V{_BLOCK}")[:, 0]
+        blocks["scale"], blocks["codes"] = scales, _rounded(values).view(f"V{_BLOCK}")[:, 0]
         return blocks.view(np.uint8)
+
+
+def _rounded(values: Array) -> Array:
+    """Float32 under 128 in size as signed bytes, with halves away from zero. `values` is overwritten."""
+    bits = values.view(np.uint32)
+    bits |= 1  # A half has an even last bit. This moves it just past the tie, and moves nothing else across one.
+    values += np.float32(_WHOLE_NUMBERS)
+    return bits.astype(np.uint8)
 
 
 def _peaks(values: Array) -> Array:
