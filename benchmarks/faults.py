@@ -97,7 +97,7 @@ def planted(options, work):
             faults = [f for f in faults if f not in others] + Random(f"{options.seed} {name}").sample(others, 12)
         if not faults:
             continue
-        golden, out = source.with_suffix(".safetensors"), work / "out"
+        golden, out = work / f"{source.name}.safetensors", work / "out"
         if not golden.exists():
             record_golden(source, golden, tokens=tokens and list(range(3, 3 + tokens)))
         convert(source, out, to=layout, overwrite=True, **asdict(split))
