@@ -56,6 +56,13 @@ def test_an_honest_file_passes_and_reports_what_transformers_measures(case):
     }
 
 
+def test_a_transposed_embedding_that_is_also_the_head_is_named(judge):
+    file, name = File.read(official("gemma3")), "token_embd.weight"
+    file.put(name, file.values(name).T)
+    finding = judge(file, "gemma3").findings[0]
+    assert (finding.tensor, finding.fault) == (name, "transposed")
+
+
 def test_every_form_of_the_report_has_the_tensors(file, judge):
     report, name = judge(file), "blk.0.attn_output.weight"
     right = load_file(next((CASES / "llama-256/source").glob("*.safetensors")))[

@@ -73,12 +73,14 @@ def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
         if stored.arrange or any(w.name in broken or w.name not in source.binding.stored for w in stored.parts):
             continue
         parts = tuple(source.model.weights[part.name] for part in stored.parts)
+        if [part.shape for part in parts] != [part.shape for part in stored.parts]:
+            continue
         assembly = subject.binding.assemblies.get(stored.name)
         if assembly and isinstance(spread := assembly.make, Spread):
             for name in assembly.sources:
                 right = partial(_piece, source.reader, replace(spread, weight=parts[0], latest=latest), name)
                 pairs[name] = Pair(tensors[name], stored, right, spread=True)
-        elif stored.name not in pairs:  # A tied head comes second.
+        elif stored.name not in pairs and tensors[stored.name].shape == stored.local_shape(1):  # A tied head is second.
             right = partial(_encoded, StoredView(source.reader, replace(stored, parts=parts)).rows, stored)
             pairs[stored.name] = Pair(tensors[stored.name], stored, right)
     narrow = (pair for pair in pairs.values() if pair.type not in ("F32", "F64"))
