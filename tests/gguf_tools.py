@@ -34,7 +34,7 @@ class File:
         return gguf.dequantize(*self.tensors[name]).copy()
 
     def put(self, name, values, dtype=None):
-        dtype = dtype or self.tensors[name][1]
+        dtype = self.tensors[name][1] if dtype is None else dtype
         self.tensors[name] = gguf.quantize(np.ascontiguousarray(values, np.float32), dtype).view(np.uint8), dtype
 
     def quantized(self, dtype):

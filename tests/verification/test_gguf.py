@@ -4,11 +4,14 @@ import json
 import shutil
 from functools import cache
 
+import gguf
 import numpy as np
 import pytest
+import torch
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Kind
 from gguf_tools import CASES, File
+from safetensors.torch import load_file, save_file
 
 from weightsmith import InputError, convert, record_golden, verify
 
@@ -75,6 +78,13 @@ def test_the_official_file_passes_against_its_source_and_against_logits_alone():
         ("step3p5", "swiglu_clamp_shexp"),
         ("granite", "residual_scale"),
         ("glm4-moe", "rope.dimension_count"),
+        # llama.cpp refuses a file without these, even where a default would fit.
+        ("llama", "feed_forward_length"),
+        ("mixtral", "feed_forward_length"),
+        ("llama", "attention.key_length"),
+        ("deepseek-v3", "expert_feed_forward_length"),
+        ("deepseek-v3", "expert_group_used_count"),
+        ("step3p5", "attention.head_count_kv"),
     ],
 )
 def test_a_key_that_defaults_in_silence_is_named(made, judge, case, name):
@@ -100,6 +110,16 @@ def test_a_key_that_defaults_in_silence_is_named(made, judge, case, name):
         ("mixtral", "expert_used_count", 1, ()),
         ("qwen3-vl", "rope.dimension_sections", [4, 6, 6, 0], ()),
         ("plamo2", "rope.freq_base", 5e5, ()),
+        ("llama", "rope.freq_base", 0.0, ()),
+        ("phi3", "rope.scaling.attn_factor", 0.0, ()),
+        ("ministral3", "rope.scaling.yarn_beta_fast", 0.0, ()),
+        ("ministral3", "rope.scaling.attn_factor", 1.5, (Kind.FLOAT32,)),
+        ("gemma3", "rope.scaling.type", "none", ()),
+        ("gemma3", "rope.dimension_count_swa", 8, (Kind.UINT32,)),
+        ("gemma2", "attention.key_length_swa", 8, (Kind.UINT32,)),
+        ("qwen3-moe", "attention.head_count_kv", 3, ()),
+        ("deepseek-v3", "attention.temperature_scale", 0.1, (Kind.FLOAT32,)),
+        ("glm4-moe", "rope.dimension_sections", [4, 2, 2, 0], (Kind.ARRAY, Kind.INT32)),
     ],
 )
 def test_a_wrong_key_is_named(made, judge, case, name, value, kinds):
@@ -122,6 +142,35 @@ def test_a_tensor_that_llama_cpp_does_without_is_named(made, judge, case, name):
     file = made(case)
     del file.tensors[name]
     assert first(judge(file, case)).tensor == name
+
+
+def test_keys_that_abort_llama_cpp_fail_though_they_describe_the_source(made, judge):
+    file = made("glm4-moe")
+    for name in ("expert_group_count", "expert_group_used_count"):
+        file.set(name, 2, Kind.UINT32)
+    assert first(judge(file, "glm4-moe")).key == "glm4moe.expert_group_used_count"
+
+
+def test_a_list_of_layers_does_not_excuse_a_wrong_interval(made, judge):
+    file = made("qwen3.5")
+    file.set("attention.recurrent_layers", [True, True, False], Kind.ARRAY, Kind.BOOL)
+    file.set("full_attention_interval", 4)
+    assert first(judge(file, "qwen3.5")).key == "qwen35.full_attention_interval"
+
+
+@pytest.mark.parametrize(("case", "verdict"), [("deepseek-v3", "pass"), ("qwen3-moe", "fail")])
+def test_joined_experts_pass_only_where_llama_cpp_loads_them(made, judge, case, verdict):
+    file, names = made(case), [f"blk.1.ffn_{part}_exps.weight" for part in ("gate", "up")]
+    file.put("blk.1.ffn_gate_up_exps.weight", np.concatenate([file.values(name) for name in names], 1), Type.BF16)
+    file.tensors = {name: tensor for name, tensor in file.tensors.items() if name not in names}
+    assert judge(file, case).verdict == verdict
+
+
+@pytest.mark.parametrize(("case", "verdict"), [("gemma3", "pass"), ("gemma2", "fail")])
+def test_a_copy_of_a_tied_head_passes_only_where_llama_cpp_loads_it(made, judge, case, verdict):
+    file = made(case)
+    file.tensors["output.weight"] = file.tensors["token_embd.weight"]
+    assert judge(file, case).verdict == verdict
 
 
 def test_a_key_is_run_as_the_file_has_it_where_there_are_only_logits(made, judge):
@@ -201,13 +250,47 @@ def test_a_float16_file_is_held_to_the_source_rounded(made, judge, tmp_path):
     assert first(judge(file, "qwen3")).tensor == "blk.0.ffn_up.weight"
 
 
-@pytest.mark.parametrize("case", ["llama", "gemma3", "deepseek-v3", "step3p5"])
+def test_the_official_converters_arithmetic_in_float16_passes_with_a_warning(judge, tmp_path):
+    source = shutil.copytree(CASES / "plamo2/source", tmp_path / "source")
+    weights = {name: values.half() for name, values in load_file(source / "model.safetensors").items()}
+    save_file(weights, source / "model.safetensors")
+    file = File.read(convert(source, tmp_path / "ours.gguf").out)
+    norm, at = "blk.0.post_attention_norm", "model.layers.layers.0."
+    file.put(norm, (weights[f"{at}post_mixer_norm.weight"] + 1 / 5).numpy())
+    file.put("blk.0.ssm_a", -weights[f"{at}mixer.A_log"].exp().numpy())
+    report = judge(file, "plamo2", source=source, tokens=8)
+    assert (report.verdict, report.bit_identical) == ("pass", False)
+    assert any(norm in warning for warning in report.warnings)
+    file.put(norm, np.nextafter(file.values(norm).astype(np.float16), np.float16(9)))
+    assert first(judge(file, "plamo2", source=source, tokens=8)).tensor == norm
+
+
+@pytest.mark.parametrize("case", ["llama", "gemma3", "deepseek-v3", "step3p5", "plamo2"])
 def test_a_file_is_the_source_of_the_folder_made_from_it(made, tmp_path, case):
     convert(made(case).write(tmp_path / "in.gguf"), tmp_path / "back", to="hf")
     assert verify(tmp_path / "back").verdict == "pass"
     config = json.loads((tmp_path / "back/config.json").read_text())
     (tmp_path / "back/config.json").write_text(json.dumps(config | {"rms_norm_eps": 1e-4}))
     assert first(verify(tmp_path / "back")).key == "rms_norm_eps"
+
+
+def test_a_draft_layer_keeps_its_float32_router(made, judge):
+    """As the official converter writes it without --no-mtp."""
+    file, weights = made("glm4-moe"), load_file(CASES / "glm4-moe/source/model.safetensors")
+    draft = {name.removeprefix("model.layers.2."): w.float() for name, w in weights.items() if ".layers.2." in name}
+    for part in ("gate", "up", "down"):
+        experts = [draft.pop(f"mlp.experts.{e}.{part}_proj.weight") for e in range(len(draft["mlp.gate.weight"]))]
+        draft[f"mlp.experts.{part}_proj.weight"] = torch.stack(experts)
+    draft["mlp.gate.e_score_correction.bias"] = draft.pop("mlp.gate.e_score_correction_bias")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GLM4_MOE, 3)
+    for name, values in draft.items():
+        dtype = Type.F32 if values.ndim == 1 or name == "mlp.gate.weight" else Type.BF16
+        file.put(names.get_name(f"model.layers.2.{name}", (".weight", ".bias")), values.numpy(), dtype)
+    file.set("block_count", 3)
+    file.set("nextn_predict_layers", 1, Kind.UINT32)
+    assert judge(file, "glm4-moe").verdict == "pass"
+    file.put(name := "blk.2.nextn.enorm.weight", file.values(name) + 1)
+    assert first(judge(file, "glm4-moe")).tensor == name
 
 
 def test_an_unknown_architecture_is_refused(made, judge):

@@ -228,7 +228,9 @@ class Examiner:
 
     @cached_property
     def _unrounded(self) -> frozenset[str]:
-        return wider_than(self.subject, self.cast.dtype if self.cast else None)
+        """The layout is asked again when the source is rounded, but only a file shows whether it holds a draft."""
+        kept = {name for name, stored in self.subject.binding.stored.items() if stored.float32}
+        return wider_than(self.subject, self.cast.dtype if self.cast else None) | kept
 
 
 def _passes_as_source(results: Sequence[Result]) -> bool:

@@ -16,6 +16,7 @@ from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.transformers_config import CannotLoad
+from weightsmith.support.folding import summary
 from weightsmith.support.progress import Progress
 from weightsmith.verification.casts import intended_cast
 from weightsmith.verification.checks.vocabulary import judge_vocabulary
@@ -25,6 +26,7 @@ from weightsmith.verification.diagnosis.lossy import explain_unsound
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.hearing import Examiner, Hearing
+from weightsmith.verification.lossy.arithmetic import without_float16_arithmetic
 from weightsmith.verification.lossy.hearing import hear_lossy
 from weightsmith.verification.lossy.pairs import is_lossy
 from weightsmith.verification.metadata.opening import open_by_keys
@@ -55,6 +57,9 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
     with exact_float32(), keeping_files_open():
         has_keys = bool(request.checkpoint.metadata)
         subject, refused_key = (_open_by_keys if has_keys else _open)(request)
+        computed: list[str] = []
+        if has_keys and (source := _source(request)):
+            subject, computed = without_float16_arithmetic(request.loader, subject, source)
         cast = intended_cast(subject, request.dtype or (_evident_cast(request) if has_keys else None))
         examiner = Examiner(request.loader, subject, request.source, cast, request.waivers, request.progress)
         with blaming_plugins(subject.family):
@@ -69,7 +74,16 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
             diagnosis = diagnose(hearing.lead, examiner.rounded_source, request.progress) if verdict == "fail" else None
             if unsound and unsound.wrong:
                 hearing = replace(hearing, other_findings=[*explain_unsound(unsound), *hearing.other_findings])
-            return assemble(verdict, hearing, diagnosis), subject.binding.parallelism
+            return _owning_up(assemble(verdict, hearing, diagnosis), computed), subject.binding.parallelism
+
+
+def _owning_up(report: Report, computed: list[str]) -> Report:
+    """These tensors were heard with their exact values."""
+    if not computed:
+        return report
+    warning = f"{summary(computed)} were computed in float16, as llama.cpp's converter does for a float16 source."
+    proves = report.proves and f"{report.proves} That is but for the rounding of {len(computed)} computed tensors."
+    return replace(report, bit_identical=False, proves=proves, warnings=(*report.warnings, warning))
 
 
 def _hear(request: Request, examiner: Examiner) -> Hearing:

@@ -4,7 +4,7 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.reference.layouts.gguf.settings.common import HEAD, WINDOW
 from weightsmith.reference.layouts.gguf.settings.keys import ARCHITECTURE, Keys, shown
 from weightsmith.reference.layouts.gguf.settings.reading import read_keys
-from weightsmith.reference.layouts.gguf.settings.rope import FACTOR
+from weightsmith.reference.layouts.gguf.settings.rope import AMPLITUDE, FACTOR, KIND, LOG_MULTIPLIER
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.subject import Subject
 from weightsmith.verification.config_keys import changed
@@ -38,6 +38,10 @@ def _in_words(keys: Keys, difference: Departure) -> Finding:
     source = difference.clause or f"the source's {setting} is {shown(difference.wanted)}"
     if setting == "rope_scaling" and name.endswith(".weight") and keys.taken[keys.whole(FACTOR)] not in (0, 1):
         key = keys.whole(FACTOR)  # It slows every pair, on top of what the tensor does.
+    if name == FACTOR and keys.taken[keys.whole(KIND)] == "none":
+        key = keys.whole(KIND)  # It switches the factor off.
+    if name == LOG_MULTIPLIER and keys.taken[keys.whole(AMPLITUDE)] != 1:
+        key = keys.whole(AMPLITUDE)
     if name == WINDOW and "layer_types" not in keys.origins:
         key = keys.whole("context_length")
         source = (

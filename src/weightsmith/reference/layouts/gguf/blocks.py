@@ -15,15 +15,15 @@ def pair_neighbours(layer: Holder) -> None:
         layer.orders[role] = torch.arange(layer.left[role].rows).view(heads, -1, 2).mT.flatten()
 
 
-def fused(layer: Holder, always: bool) -> None:
-    """Most architectures take these either way."""
+def fused(layer: Holder, always: bool, joins_experts: bool) -> None:
+    """Most architectures take attention either way, and a few take the experts so too."""
     if "attention.q" in layer.left and (always or layer.in_file("attn_qkv.weight")):
         layer.hold("attn_qkv.weight", *(f"attention.{part}" for part in "qkv"))
         if "attention.q.bias" in layer.left:
             layer.hold("attn_qkv.bias", *(f"attention.{part}.bias" for part in "qkv"))
     if "mlp.gate" in layer.left and always:
         layer.hold("ffn_up.weight", "mlp.gate", "mlp.up")
-    together = layer.in_file("ffn_gate_up_exps.weight")
+    together = joins_experts and layer.in_file("ffn_gate_up_exps.weight")
     if "experts.gate" in layer.left and together:
         layer.hold("ffn_gate_up_exps.weight", "experts.gate", "experts.up")
     if (packed := layer.left.get("experts.gate_up")) and not together:

@@ -19,6 +19,7 @@ from weightsmith.support.errors import InputError
 
 _FOR_PICTURES = re.compile(r"(.*\.)?(visual|vision_tower|multi_modal_projector)\..*")
 _ROUTERS = ("router.weight", "shared_expert.output_gate")
+_MAY_JOIN_EXPERTS = ("DeepseekV3", "Qwen3Next", "Qwen3_5Moe")
 _OPTIONAL = ("vocabulary.draft_embedding", "vocabulary.draft_head")
 
 
@@ -62,7 +63,7 @@ def gguf(binding: Binding) -> None:
         layer = Holder(binding, block, latest)
         if habits.pairs_neighbours:
             blocks.pair_neighbours(layer)
-        blocks.fused(layer, habits.fuses)
+        blocks.fused(layer, habits.fuses, binding.config.config.architecture.startswith(_MAY_JOIN_EXPERTS))
         for special in (blocks.input_major_experts, blocks.latent_attention, blocks.gated_delta_net, blocks.mamba):
             special(layer)
         for role in list(layer.left):

@@ -124,11 +124,15 @@ def _from_state(state: dict[str, Any]) -> SourceVocabulary:
         return SourceVocabulary(None, description, {})
     framed = rules.post_process(rules_only().encode("a"))
     text_at = framed.special_tokens_mask.index(0)
+    rows = model["vocab"] if method is EncodingMethod.BEST_PATH else None
+    ids = {text: index for index, (text, _) in enumerate(rows)} if rows else model["vocab"]
+    merges = (each.split(" ") if isinstance(each, str) else each for each in model.get("merges", ()))
     vocabulary = SourceVocabulary(
         method=method,
         description=description,
-        texts={index: text for text, index in model["vocab"].items()},
-        merges=[(a, b) for a, b in (each.split(" ") if isinstance(each, str) else each for each in model["merges"])],
+        texts={index: text for text, index in ids.items()},
+        merges=[(a, b) for a, b in merges],
+        scores={index: float(score) for index, (_, score) in enumerate(rows)} if rows else None,
         ignore_merges=bool(model.get("ignore_merges")),
         pre_tokenizer=state.get("pre_tokenizer"),
         space_prefix={_prepared(rules, "a")[0].startswith(SPACE_MARK)},
@@ -136,16 +140,19 @@ def _from_state(state: dict[str, Any]) -> SourceVocabulary:
         trailing=framed.ids[text_at + 1 :],
         losses=list(_losses(state, method, rules)),
     )
-    if model.get("byte_fallback") and method is EncodingMethod.SCORED_PAIRS:
-        vocabulary.types |= {model["vocab"][text]: _BYTE for text in BYTE_TEXTS if text in model["vocab"]}
-    if model.get("unk_token") in model["vocab"]:
-        vocabulary.types[model["vocab"][model["unk_token"]]] = HIDDEN | {TokenType.NORMAL}
+    if model.get("byte_fallback") and method is not EncodingMethod.BYTE_PAIRS:
+        vocabulary.types |= {ids[text]: _BYTE for text in BYTE_TEXTS if text in ids}
+    if (unknown := ids.get(model.get("unk_token"), model.get("unk_id"))) is not None:
+        vocabulary.types[unknown] = HIDDEN | {TokenType.NORMAL}
     _add_tokens(vocabulary, {token["id"]: token for token in state.get("added_tokens") or ()})
     return vocabulary
 
 
 def _method(state: Mapping[str, Any], rules: Tokenizer) -> tuple[EncodingMethod | None, str]:
     model = state["model"]
+    on_the_raw_text = not (steps_of(state.get("normalizer")) or steps_of(state.get("pre_tokenizer")))
+    if model.get("type") == "Unigram" and model.get("byte_fallback") and on_the_raw_text:
+        return EncodingMethod.BEST_PATH, "a Unigram model"
     if "merges" not in model:
         return None, f"a {model.get('type', 'tokenizer')} model with no merges"
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):

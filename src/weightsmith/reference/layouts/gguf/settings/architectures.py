@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from weightsmith.reference.decoder import FULL, SLIDING
 from weightsmith.reference.layouts.gguf.settings import rope
 from weightsmith.reference.layouts.gguf.settings.common import (
+    HEAD,
     PATTERN,
     SIGMOID,
     SOFTMAX,
@@ -16,10 +17,12 @@ from weightsmith.reference.layouts.gguf.settings.common import (
     experts,
     head_size,
     sections,
+    sliding_sizes,
     stack,
     windows,
 )
 from weightsmith.reference.layouts.gguf.settings.keys import BOOL, F32, U32, Keys
+from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.settings import REQUIRED
 from weightsmith.support.errors import InputError
 
@@ -47,7 +50,7 @@ def _mistral3(keys: Keys) -> str | None:
     _llama(keys)
     found, beta = keys.config["rope_parameters"], keys.get("attention.temperature_scale", F32, 0.0)
     if found["rope_type"] == "yarn":
-        found["beta_fast"], found["beta_slow"] = (keys.get(name, F32, usual) for name, usual in rope.BETAS.items())
+        found["beta_fast"], found["beta_slow"] = (keys.positive(name, usual) for name, usual in rope.BETAS.items())
         found["attention_factor"] /= rope.gain(found["factor"], keys.get(rope.LOG_MULTIPLIER, F32, 0.0))
     found.setdefault("original_max_position_embeddings", keys.taken[keys.whole(rope.ORIGINAL)])
     found["llama_4_scaling_beta"] = beta
@@ -96,13 +99,21 @@ def _qwen_hybrid(keys: Keys) -> None:
     keys.give("linear_value_head_dim", keys.get("ssm.inner_size", U32) // (heads or 1), "ssm.inner_size")
     layers, name = keys.config["num_hidden_layers"], "full_attention_interval"
     period = keys.get(name, U32, 4) or keys.refuse(name, "is 0")
-    linear = [bool((layer + 1) % period) for layer in range(layers)]
+    linear = _recurrent(layers, period)
     if keys.is_list("attention.recurrent_layers"):
-        name, by_period = "attention.recurrent_layers", linear
+        interval, name = name, "attention.recurrent_layers"
         linear = keys.listed(name, BOOL, keys.blocks)[:layers]
-        if linear != by_period:
+        fitting = [each for each in range(1, layers + 1) if _recurrent(layers, each) == linear]
+        if fitting and period not in fitting:
+            state = keys.state(keys.whole(interval))
+            keys.object(interval, f"{state}; llama.cpp b9222 goes by this key alone, and the layers need {fitting[0]}")
+        elif linear != _recurrent(layers, period):
             keys.warnings.append(f"only a llama.cpp that reads {keys.whole(name)} loads this file; b9222 does not.")
     keys.give("layer_types", ["linear_attention" if each else FULL for each in linear], name)
+
+
+def _recurrent(layers: int, period: int) -> list[bool]:
+    return [bool((layer + 1) % period) for layer in range(layers)]
 
 
 def _qwen_hybrid_moe(keys: Keys) -> None:
@@ -129,12 +140,14 @@ def _gemma2(keys: Keys) -> None:
     keys.take("attn_logit_softcapping", "attn_logit_softcapping", F32, 50.0)
     keys.take("final_logit_softcapping", "final_logit_softcapping", F32, 30.0)
     keys.config["tie_word_embeddings"] = True
+    if HEAD in keys.checkpoint.tensors:
+        keys.problems.append(Problem(HEAD, Mistake.UNLOADABLE, "has no place in gemma2, so llama.cpp refuses the file"))
 
 
 def _gemma3(keys: Keys) -> None:
     _gemma(keys, 62)
     windows(keys, keys.get(WINDOW, U32, 0), 6)
-    local = {"rope_type": "default", "rope_theta": keys.get(rope.SLIDING_BASE, F32, 10000.0)}
+    local = {"rope_type": "default", "rope_theta": keys.positive(rope.SLIDING_BASE, 10000.0)}
     _scaled_in_full_layers_alone(keys, keys.config["rope_parameters"])
     keys.config["rope_parameters"] = {FULL: keys.config["rope_parameters"], SLIDING: local}
     cap = keys.get("final_logit_softcapping", F32, 0.0)
@@ -178,16 +191,17 @@ def _glm4_moe(keys: Keys) -> None:
     decoder(keys, partial=True)
     _deepseek_experts(keys, SIGMOID)
     keys.by_tensor("attention_bias", "attn_q.bias")
+    if any(keys.listed("rope.dimension_sections", U32, 4, 0)):
+        keys.object("rope.dimension_sections", "gives RoPE the axes of a picture, which this text model does not have")
     keys.by_tensor("use_qk_norm", "attn_q_norm.weight")
 
 
 def _deepseek(keys: Keys) -> None:
     layers = stack(keys)
-    if not any(name.endswith("exp_probs_b.bias") for name in keys.checkpoint.tensors) and (
-        keys.get("expert_gating_func", U32, SOFTMAX) != SIGMOID
-    ):
+    if not keys.holds("exp_probs_b.bias") and keys.get("expert_gating_func", U32, SOFTMAX) != SIGMOID:
         raise InputError(f"{keys.checkpoint.location}: cannot judge it: of deepseek2, only V3's routing is bound.")
     _deepseek_experts(keys, SOFTMAX)
+    keys.only("attention.temperature_scale", F32, 0.0, 0.0)
     count = keys.give("num_attention_heads", keys.uniform("attention.head_count"), "attention.head_count")
     keys.config["num_key_value_heads"], usual = count, keys.config["hidden_size"] // (count or 1)
     is_lite = layers in (26, 27) or (layers, keys.config["vocab_size"]) == (48, 128256)  # So llama.cpp tells them.
@@ -196,7 +210,7 @@ def _deepseek(keys: Keys) -> None:
     )
     rank = keys.take("kv_lora_rank", "attention.kv_lora_rank")
     width = keys.take("qk_rope_head_dim", rope.WIDTH, U32, keys.get("attention.key_length", U32, usual))
-    absorbed = "_mla" if any(name.endswith("attn_k_b.weight") for name in keys.checkpoint.tensors) else ""
+    absorbed = "_mla" if keys.holds("attn_k_b.weight") else ""
     key_size, value_size = f"attention.key_length{absorbed}", f"attention.value_length{absorbed}"
     keys.give("qk_nope_head_dim", keys.get(key_size, U32) - width, key_size)
     keys.take("v_head_dim", value_size)
@@ -220,7 +234,7 @@ def _plamo2(keys: Keys) -> None:
         keys.warnings.append(
             f"llama.cpp b9222 refuses a list as {keys.whole('attention.head_count')}. Write one number."
         )
-    shared = keys.listed("attention.head_count_kv", U32, layers, count)
+    shared = keys.listed("attention.head_count_kv", U32, layers, queries)
     keys.give("num_key_value_heads", max(shared), "attention.head_count_kv")
     attends = [bool(each) for each in shared]
     if keys.give("mamba_enabled", not all(attends), "attention.head_count_kv"):
@@ -243,29 +257,43 @@ def _step35(keys: Keys) -> None:
     config, blocks = keys.config, keys.blocks
     sliding = keys.listed(PATTERN, BOOL, blocks)
     queries = keys.listed("attention.head_count", U32, blocks)
-    shared = keys.listed("attention.head_count_kv", U32, blocks, queries[0])
+    shared = keys.listed("attention.head_count_kv", U32, blocks, queries)
     layers = list(zip(sliding, queries, shared, strict=True))
     kinds = {kind: {(q, k) for own, q, k in layers if own == kind} for kind in (False, True)}
-    if any(len(each) > 1 for each in kinds.values()):
-        keys.refuse("attention.head_count", "differs among the layers of one kind, which it does in no Step-3.5")
+    for place, name in enumerate(("attention.head_count", "attention.head_count_kv")):
+        if any(len({counts[place] for counts in each}) > 1 for each in kinds.values()):
+            keys.refuse(name, f"differs among layers that {keys.whole(PATTERN)} makes alike, as in no Step-3.5")
     full, local = (next(iter(kinds[kind] or kinds[not kind])) for kind in (False, True))
     config["attention_other_setting"] = {"num_attention_heads": local[0], "num_attention_groups": local[1]}
     keys.give("num_attention_heads", full[0], "attention.head_count")
     keys.give("num_attention_groups", full[1], "attention.head_count_kv")
     keys.origins["per_layer_config"] = keys.origins["num_attention_heads"]
     size = head_size(keys, "head_dim", queries[0])
+    sliding_sizes(keys)
+    _fit_the_tensors(keys, "attention.head_count", "attn_q", [count * size for count in queries])
+    _fit_the_tensors(keys, "attention.head_count_kv", "attn_k", [count * size for count in shared])
+    if keys.taken[keys.whole("nextn_predict_layers")] or keys.holds("attn_qkv.weight"):
+        keys.warnings.append("llama.cpp b9222 cannot run a step35 file with draft layers or with attn_qkv.")
     keys.give("layer_types", [SLIDING if each else FULL for each in sliding], PATTERN)
     keys.take("sliding_window", WINDOW)
     stated = keys.get(rope.WIDTH, U32, size)
     widths = {False: stated // 2, True: keys.get(f"{rope.WIDTH}_swa", U32, stated)}
     scaling = rope.rope(keys, widths[False], rope.by_kind(keys), max(widths[each] for each in sliding) // 2)
     _scaled_in_full_layers_alone(keys, scaling)
-    bases = {False: scaling.pop("rope_theta"), True: keys.get(rope.SLIDING_BASE, F32, 10000.0)}
+    bases = {False: scaling.pop("rope_theta"), True: keys.positive(rope.SLIDING_BASE, 10000.0)}
     config |= {"rope_theta": [bases[each] for each in sliding], "rope_scaling": scaling, "yarn_only_types": [FULL]}
     config |= {"partial_rotary_factors": [widths[each] / size for each in sliding], "tie_word_embeddings": False}
     keys.by_tensor("use_head_wise_attn_gate", "attn_gate.weight")
     keys.by_tensor("attention_bias", "attn_q.bias")
     _step35_experts(keys)
+
+
+def _fit_the_tensors(keys: Keys, name: str, module: str, rows: list[int]) -> None:
+    """A config has no one setting for counts by layer, so nothing later could name the key."""
+    for layer, count in enumerate(rows):
+        tensor = keys.checkpoint.tensors.get(f"blk.{layer}.{module}.weight")
+        if tensor and tensor.shape[1:] == (keys.config["hidden_size"],) and tensor.shape[0] != count:
+            keys.refuse(name, f"{keys.state(keys.whole(name))}; that does not fit the rows of {tensor.name}")
 
 
 def _step35_experts(keys: Keys) -> None:

@@ -5,10 +5,14 @@ from typing import Any
 from weightsmith.reference.decoder import FULL, SLIDING
 from weightsmith.reference.layouts.gguf.settings.keys import BOOL, F32, U32, Keys
 from weightsmith.reference.layouts.gguf.settings.rope import WIDTH, rope
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.settings import REQUIRED
 
 HEAD, TOKENS = "output.weight", "tokenizer.ggml.tokens"
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 SOFTMAX, SIGMOID = 1, 2
+_FIRST_OUTPUT = "blk.0.attn_output.weight"
+_MAY_OMIT_THE_EXPERTS_WIDTH = ("qwen3moe", "qwen3vlmoe", "qwen3next", "qwen35moe")
 
 
 def stack(keys: Keys) -> int:
@@ -21,7 +25,7 @@ def stack(keys: Keys) -> int:
     keys.take("hidden_size", "embedding_length")
     keys.take("max_position_embeddings", "context_length")
     keys.take("rms_norm_eps", "attention.layer_norm_rms_epsilon", F32)
-    if inner := keys.uniform("feed_forward_length", 0):
+    if inner := keys.uniform("feed_forward_length", REQUIRED if keys.holds("ffn_down.weight") else 0):
         keys.give("intermediate_size", inner, "feed_forward_length")
     tokens = keys.metadata.get(TOKENS)
     if tokens and tokens.is_array:
@@ -38,7 +42,11 @@ def stack(keys: Keys) -> int:
 def heads(keys: Keys) -> int:
     """Returns their size."""
     count = keys.give("num_attention_heads", keys.uniform("attention.head_count"), "attention.head_count")
-    keys.give("num_key_value_heads", keys.uniform("attention.head_count_kv", count), "attention.head_count_kv")
+    shared = keys.give("num_key_value_heads", keys.uniform("attention.head_count_kv", count), "attention.head_count_kv")
+    if count and (not shared or count % shared):
+        keys.refuse(
+            "attention.head_count_kv", f"is {shared}, which does not divide {keys.whole('attention.head_count')}"
+        )
     return head_size(keys, "head_dim", count)
 
 
@@ -49,8 +57,20 @@ def head_size(keys: Keys, setting: str, count: int) -> int:
     size: int = keys.take(setting, "attention.key_length", U32, usual)
     if not size:
         keys.refuse("attention.key_length", "is 0")
+    values, output = keys.get("attention.value_length", U32, usual), keys.checkpoint.tensors.get(_FIRST_OUTPUT)
+    if values != size and output and output.shape[-1] == count * values:  # The tensors show which one is wrong.
+        keys.refuse(
+            "attention.key_length", f"{keys.state(keys.whole('attention.key_length'))}; the heads have {values}"
+        )
     keys.only("attention.value_length", U32, usual, size)
     return size
+
+
+def sliding_sizes(keys: Keys, *others: str) -> None:
+    """llama.cpp lets a file give the sliding layers heads of another size, which none of these models has."""
+    size = keys.config["head_dim"]
+    for name in ("attention.key_length", "attention.value_length", *others):
+        keys.only(f"{name}_swa", U32, size, size)
 
 
 def decoder(keys: Keys, tensors: tuple[str, ...] = (), partial: bool = False) -> dict[str, Any]:
@@ -68,18 +88,30 @@ def decoder(keys: Keys, tensors: tuple[str, ...] = (), partial: bool = False) ->
 
 
 def experts(keys: Keys, count: str, inner: str = "moe_intermediate_size", groups: bool = False) -> None:
-    keys.take(count, "expert_count")
+    total = keys.take(count, "expert_count")
     used = keys.give("num_experts_per_tok", keys.uniform("expert_used_count"), "expert_used_count")
     if inner:
         usual = keys.config.get("intermediate_size", 0) // (used or 1)
+        usual = usual if usual and keys.architecture in _MAY_OMIT_THE_EXPERTS_WIDTH else REQUIRED
         keys.give(inner, keys.uniform("expert_feed_forward_length", usual), "expert_feed_forward_length")
+    else:
+        keys.uniform("feed_forward_length")
     if groups:
-        grouped = keys.give("n_group", keys.get("expert_group_count", U32, 1) or 1, "expert_group_count") > 1
-        used = keys.get("expert_group_used_count", U32, 1)
-        keys.give("topk_group", used if grouped else 1, "expert_group_used_count")
+        _groups(keys, total)
     else:
         keys.only("expert_group_count", U32, 1, 1, 0)
         keys.get("expert_group_used_count", U32, 1)
+
+
+def _groups(keys: Keys, experts: int) -> None:
+    count = keys.give("n_group", keys.get("expert_group_count", U32, 1) or 1, "expert_group_count")
+    used = keys.get("expert_group_used_count", U32, REQUIRED if count > 1 else 1)
+    keys.give("topk_group", used if count > 1 else 1, "expert_group_used_count")
+    for name, found, limit in (("expert_group_count", count, experts), ("expert_group_used_count", used, count)):
+        if count > 1 and not 0 < found < limit:
+            keys.object(
+                name, f"is {found}, and llama.cpp aborts unless it is from 1 to {limit - 1}", Mistake.UNLOADABLE
+            )
 
 
 def expert_shares(keys: Keys, scale: str, normed: str) -> None:
@@ -95,6 +127,8 @@ def windows(keys: Keys, window: int, period: int) -> None:
     else:
         period = keys.get(PATTERN, U32, period)
         sliding = [not period or layer % period < period - 1 for layer in range(layers)]
+    if window and any(sliding):
+        sliding_sizes(keys, WIDTH)
     keys.give("sliding_window", window or keys.config["max_position_embeddings"], WINDOW)
     keys.give("layer_types", [SLIDING if each and window else FULL for each in sliding], PATTERN)
 

@@ -44,11 +44,16 @@ class Keys:
             self.object(name, f"is of type {entry.type}, and llama.cpp refuses any but {kind}", Mistake.UNLOADABLE)
         return value
 
+    def positive(self, name: str, default: Any = REQUIRED) -> float:
+        """llama.cpp computes with a 0, where a config would have it mean the default."""
+        return float(self.get(name, F32, default) or self.refuse(name, "is 0"))
+
     def listed(self, name: str, kind: str, count: int, default: Any = REQUIRED) -> list[Any]:
         """`count` values, from a list or from one that stands for all."""
         entry = self.metadata.get(self.whole(name))
         if entry is None or not entry.is_array:
-            return [self.get(name, kind, default)] * count
+            value = self.get(name, kind, default)
+            return value if isinstance(value, list) else [value] * count
         if len(entry.value) != count:
             self.refuse(name, f"has {len(entry.value)} entries, and llama.cpp wants {count}")
         values = [bool(each) if kind == BOOL and each in (0, 1) else each for each in entry.value]
@@ -80,6 +85,9 @@ class Keys:
     def give(self, setting: str, value: Any, name: str) -> Any:
         self.config[setting], self.origins[setting] = value, self.whole(name)
         return value
+
+    def holds(self, ending: str) -> bool:
+        return any(name.endswith(ending) for name in self.checkpoint.tensors)
 
     def by_tensor(self, setting: str, ending: str) -> None:
         """llama.cpp uses some tensors if they are there."""

@@ -20,9 +20,9 @@ def rope(keys: Keys, width: int, tensors: tuple[str, ...] = (), listed: int = 0)
     if kind not in _KINDS:
         keys.refuse(KIND, f"is {kind!r:.40}, and llama.cpp knows {', '.join(_KINDS)}")
     factor = keys.get(FACTOR, F32, keys.get("rope.scale_linear", F32, 1.0)) or 1.0
-    factor, amplitude = 1.0 if kind == "none" else factor, keys.get(AMPLITUDE, F32, 1.0)
+    factor, amplitude = 1.0 if kind == "none" else factor, keys.positive(AMPLITUDE, 1.0)
     original = keys.get(ORIGINAL, U32, longest) or longest
-    found = {"rope_theta": keys.get(BASE, F32, 10000.0), "rope_type": "default"}
+    found = {"rope_theta": keys.positive(BASE, 10000.0), "rope_type": "default"}
     held = {name: _divisors(keys, name, listed or width // 2) for name in _held(keys, tensors)}
     if kind == "yarn" and factor != 1:
         if held:
