@@ -95,6 +95,8 @@ class Runner:
                 judge, source=case.source
             )  # An unrounded golden needs it to judge a cast, and logits a waiver.
         goldens, wanted = [], self._goldens(replace(case, dtype=dtype), result)
+        if case.source and case.source.endswith(".gguf") and not (case.revision or case.config):
+            judge = partial(judge, source=case.source)  # No golden holds such a source's vocabulary.
         if checkpoint.metadata:  # Its vocabulary and any quantised tensors need the source itself.
             judge, wanted = partial(judge, source=_nameable_source(case)), iter([case.golden])
         for golden in wanted:
