@@ -288,9 +288,24 @@ def test_a_draft_layer_keeps_its_float32_router(made, judge):
         file.put(names.get_name(f"model.layers.2.{name}", (".weight", ".bias")), values.numpy(), dtype)
     file.set("block_count", 3)
     file.set("nextn_predict_layers", 1, Kind.UINT32)
-    assert judge(file, "glm4-moe").verdict == "pass"
+    report = judge(file, "glm4-moe")
+    assert (report.verdict, [text for text in report.warnings if "lacks" in text]) == ("pass", [])
     file.put(name := "blk.2.nextn.enorm.weight", file.values(name) + 1)
     assert first(judge(file, "glm4-moe")).tensor == name
+
+
+def test_sections_that_leave_a_fast_pair_unturned_fail_though_the_source_has_them(made, judge, tmp_path):
+    source = shutil.copytree(CASES / "qwen3-vl/source", tmp_path / "source")
+    config = json.loads((source / "config.json").read_text())
+    next(v for v in config["text_config"].values() if isinstance(v, dict) and "mrope_section" in v)["mrope_section"] = [
+        10,
+        3,
+        3,
+    ]
+    (source / "config.json").write_text(json.dumps(config))
+    file = made("qwen3-vl")
+    file.set("rope.dimension_sections", [10, 3, 3, 0])
+    assert "pair 10 unturned" in first(judge(file, "qwen3-vl", source=source, tokens=32)).explanation
 
 
 def test_an_unknown_architecture_is_refused(made, judge):

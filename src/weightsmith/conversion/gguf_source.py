@@ -35,7 +35,8 @@ def as_source(
     if dequantize and not types:
         raise InputError(f"{location}: is not quantised. Leave --dequantize out.")
     recipe, facts = reading_recipe(checkpoint, own), _facts(checkpoint)
-    config, notes = checkpoint.optional_config, []
+    config = checkpoint.optional_config
+    notes: list[str] = []
     if config is not None:
         differences, warnings = compare_keys(recipe, facts, config)
         warnings += [f"the file disagrees with --config: {text}" for text in differences]

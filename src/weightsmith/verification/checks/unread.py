@@ -91,11 +91,12 @@ def check_unread_kept(comparison: Comparison) -> Iterator[Result]:
 
 
 def _held_as_weights(comparison: Comparison) -> Iterator[str]:
-    """A golden has a draft's tensors both ways, and a folder that holds the draft alone is compared by its weights."""
+    """A golden has a draft's tensors both ways, and a layout with other names for them is compared by its weights."""
     subject, baseline = comparison.subject, comparison.baseline
-    if subject.stands_alone:
+    if subject.stands_alone and not subject.checkpoint.metadata:
         return
-    names = (weight.name for weight in subject.weights if weight.name in baseline.fingerprints)
+    drafts = {weight.name for block in subject.model.blocks if block.draft for weight in block.weights}
+    names = (w.name for w in subject.weights if w.name in baseline.fingerprints and w.name in drafts)
     starts = tuple({name.partition("{e}")[0] for name in names})  # Packed experts and scales start alike.
     yield from (name for name in baseline.unread or () if name.startswith(starts))
 

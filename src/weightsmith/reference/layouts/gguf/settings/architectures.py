@@ -201,6 +201,8 @@ def _deepseek(keys: Keys) -> None:
     if not keys.holds("exp_probs_b.bias") and keys.get("expert_gating_func", U32, SOFTMAX) != SIGMOID:
         raise InputError(f"{keys.checkpoint.location}: cannot judge it: of deepseek2, only V3's routing is bound.")
     _deepseek_experts(keys, SOFTMAX)
+    if not math.isclose(keys.config["rms_norm_eps"], 1e-6, rel_tol=1e-5):
+        keys.warnings.append("llama.cpp uses the file's epsilon in the latents' norms too, where the authors use 1e-6.")
     keys.only("attention.temperature_scale", F32, 0.0, 0.0)
     count = keys.give("num_attention_heads", keys.uniform("attention.head_count"), "attention.head_count")
     keys.config["num_key_value_heads"], usual = count, keys.config["hidden_size"] // (count or 1)

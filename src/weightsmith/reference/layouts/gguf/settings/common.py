@@ -11,6 +11,9 @@ from weightsmith.reference.settings import REQUIRED
 HEAD, TOKENS = "output.weight", "tokenizer.ggml.tokens"
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 SOFTMAX, SIGMOID = 1, 2
+_MOST_PAIRS = 1 << 15
+_NEGLIGIBLE_PERIOD = 1e6
+"""In positions for each radian. The released Qwen3-VL leaves pairs of over twice this unturned."""
 _FIRST_OUTPUT = "blk.0.attn_output.weight"
 _MAY_OMIT_THE_EXPERTS_WIDTH = ("qwen3moe", "qwen3vlmoe", "qwen3next", "qwen35moe")
 
@@ -134,9 +137,19 @@ def windows(keys: Keys, window: int, period: int) -> None:
 
 
 def sections(keys: Keys, interleaved: bool = True) -> None:
-    """How RoPE's pairs are dealt to the axes of a picture."""
-    listed = keys.listed("rope.dimension_sections", U32, 4)
-    if listed[3]:
-        keys.object("rope.dimension_sections", f"is {listed}; the pairs of the fourth section are not turned for text")
-    keys.config["rope_parameters"] |= {"mrope_section": listed[:3], "mrope_interleaved": interleaved}
+    """How RoPE's pairs are dealt to the axes of a picture. For text, llama.cpp does not turn those of a fourth."""
+    name, parameters = "rope.dimension_sections", keys.config["rope_parameters"]
+    listed = keys.listed(name, U32, 4)
+    if not any(listed[:3]):
+        keys.refuse(name, f"is {listed}, which aborts llama.cpp")
+    width = int(keys.config["head_dim"] * parameters.get("partial_rotary_factor", 1))
+    places = (pair % sum(listed) for pair in range(min(width // 2, _MOST_PAIRS)))
+    still = (at >= (3 * listed[at % 3] if interleaved else sum(listed[:3])) for at in places)
+    if (first := next((pair for pair, unturned in enumerate(still) if unturned), None)) is not None:
+        remark = f"is {listed}, under which llama.cpp leaves RoPE's pair {first} unturned"
+        if parameters["rope_theta"] ** (2 * first / width) < _NEGLIGIBLE_PERIOD:
+            keys.object(name, remark)
+        else:
+            keys.warnings.append(f"{keys.whole(name)} {remark}. That pair is so slow that only long inputs feel it.")
+    parameters |= {"mrope_section": listed[:3], "mrope_interleaved": interleaved}
     keys.get("n_deepstack_layers", U32, 0)
