@@ -73,7 +73,7 @@ def read_quantization(config: Config) -> Quantization | None:
     if settings is None:
         return None
     try:
-        method = _mapping(settings, "the value").get("quant_method")
+        method = mapping_of(settings, "the value").get("quant_method")
         if method not in ("fp8", "compressed-tensors"):
             raise ValueError(f"quant_method {method!r}")
         return _fp8(settings) if method == "fp8" else _compressed(settings)
@@ -96,15 +96,15 @@ def in_effect(config: Config) -> dict[str, Any]:
 
 
 def _fp8(settings: dict[str, Any]) -> Quantization:
-    _one_of(settings, "fmt", "e4m3", "float8_e4m3fn")
-    _one_of(settings, "expert_dtype", "fp8")
-    _one_of(settings, "store_dtype", "fp8")
-    static = _one_of(settings, "activation_scheme", "dynamic", "static") == "static"
+    one_of(settings, "fmt", "e4m3", "float8_e4m3fn")
+    one_of(settings, "expert_dtype", "fp8")
+    one_of(settings, "store_dtype", "fp8")
+    static = one_of(settings, "activation_scheme", "dynamic", "static") == "static"
     weights = Fp8Scheme("tensor", "weight_scale")
     if settings.get("weight_block_size") is not None:
-        weights = Fp8Scheme("block", "weight_scale_inv", _block(settings, "weight_block_size"))
-    ignored = _lists(settings, "modules_to_not_convert", "ignored_layers")
-    cache = _one_of(settings, "kv_cache_scheme", "static") is not None
+        weights = Fp8Scheme("block", "weight_scale_inv", read_block(settings, "weight_block_size"))
+    ignored = lists_in(settings, "modules_to_not_convert", "ignored_layers")
+    cache = one_of(settings, "kv_cache_scheme", "static") is not None
     return Quantization("fp8", (ModuleGroup(weights, static, "activation_scheme"),), ignored, cache)
 
 
@@ -112,27 +112,27 @@ def _compressed(settings: dict[str, Any]) -> Quantization:
     if settings.get("transform_config"):
         raise ValueError("transform_config")
     sparsity = settings.get("sparsity_config")  # The format `dense` only notes that many values are zero.
-    if sparsity and (form := _mapping(sparsity, "sparsity_config").get("format")) != "dense":
+    if sparsity and (form := mapping_of(sparsity, "sparsity_config").get("format")) != "dense":
         raise ValueError(f"a sparsity_config of format {form!r}")
     if cache := settings.get("kv_cache_scheme"):
-        given = {"type": "int"} | _mapping(cache, "kv_cache_scheme")
+        given = {"type": "int"} | mapping_of(cache, "kv_cache_scheme")
         if other := next((key for key, known in _CACHE_SCHEME.items() if given.get(key) not in (None, known)), None):
             raise ValueError(f"a kv_cache_scheme with {other} {given[other]!r:.80}")
     groups = tuple(
-        _group(f"config_groups.{name}", _mapping(group, "a config group"), settings.get("format"))
-        for name, group in _mapping(settings.get("config_groups"), "config_groups").items()
+        _group(f"config_groups.{name}", mapping_of(group, "a config group"), settings.get("format"))
+        for name, group in mapping_of(settings.get("config_groups"), "config_groups").items()
     )
     if len({group.weights for group in groups if isinstance(group.weights, Fp8Scheme)}) > 1:
         raise ValueError("more than one FP8 strategy in a model")
-    return Quantization("compressed-tensors", groups, _lists(settings, "ignore"), bool(cache))
+    return Quantization("compressed-tensors", groups, lists_in(settings, "ignore"), bool(cache))
 
 
 def _group(key: str, group: dict[str, Any], default_format: Any) -> ModuleGroup:
-    weights = _weights(_mapping(group.get("weights"), "weights"), group.get("format") or default_format)
+    weights = _weights(mapping_of(group.get("weights"), "weights"), group.get("format") or default_format)
     inputs = group.get("input_activations")
     # With `dynamic: local`, as NVFP4 has it, the groups' scales are found at run time and the global one is stored.
-    stored = bool(inputs) and _mapping(inputs, "input_activations").get("dynamic") is not True
-    targets = _lists(group, "targets").get("targets", ())
+    stored = bool(inputs) and mapping_of(inputs, "input_activations").get("dynamic") is not True
+    targets = lists_in(group, "targets").get("targets", ())
     return ModuleGroup(weights, stored, f"{key}.input_activations", targets, f"{key}.targets")
 
 
@@ -143,27 +143,27 @@ def _weights(weights: dict[str, Any], form: Any) -> WeightScheme:
             return Nvfp4Scheme()
         if form in ("float-quantized", "naive-quantized") and bits == 8:
             if strategy == "block":
-                return Fp8Scheme("block", "weight_scale", _block(weights, "block_structure"))
+                return Fp8Scheme("block", "weight_scale", read_block(weights, "block_structure"))
             if strategy in ("tensor", "channel"):
                 return Fp8Scheme(strategy, "weight_scale")
     symmetry = "" if weights.get("symmetric", True) else "asymmetric "
     raise ValueError(f"format {form!r} with {symmetry}{bits}-bit {kind} weights and strategy {strategy!r}")
 
 
-def _mapping(value: Any, what: str) -> dict[str, Any]:
+def mapping_of(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, dict) or not value:
         raise ValueError(f"{what} being {value!r:.80}")
     return value
 
 
-def _one_of(settings: dict[str, Any], key: str, *known: Any) -> Any:
+def one_of(settings: dict[str, Any], key: str, *known: Any) -> Any:
     """None if it is not given."""
     if (value := settings.get(key)) is not None and value not in known:
         raise ValueError(f"{key} {value!r:.80}")
     return value
 
 
-def _lists(settings: dict[str, Any], *keys: str) -> dict[str, tuple[str, ...]]:
+def lists_in(settings: dict[str, Any], *keys: str) -> dict[str, tuple[str, ...]]:
     given = {key: settings[key] for key in keys if settings.get(key) is not None}
     for key, names in given.items():
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
@@ -171,7 +171,7 @@ def _lists(settings: dict[str, Any], *keys: str) -> dict[str, tuple[str, ...]]:
     return {key: tuple(names) for key, names in given.items()}
 
 
-def _block(settings: dict[str, Any], key: str) -> tuple[int, int]:
+def read_block(settings: dict[str, Any], key: str) -> tuple[int, int]:
     match settings.get(key):
         case [int(rows), int(columns)] if rows > 0 and columns > 0:
             return rows, columns
