@@ -1,14 +1,27 @@
 """Edits GGUF files with llama.cpp's own package, so that no test rests on our reader or writer."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Kind
 
+from weightsmith import convert
+
 CASES = Path(__file__).parents[1] / "golden/gguf"
+_SCRATCH = TemporaryDirectory()
+
+
+@cache
+def official_file(case, name):
+    """The q8_0 files are kept as digests alone, to which test_gguf_cases.py holds the keys and tensors made here."""
+    if name != "q8_0":
+        return CASES / case / f"{name}.gguf"
+    return convert(CASES / case / "source", Path(_SCRATCH.name, f"{case}.gguf"), quantize=name).out
 
 
 @dataclass

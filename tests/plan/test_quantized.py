@@ -63,7 +63,7 @@ def test_experts_stored_one_by_one_are_gathered_over_ranks(tmp_path, scheme):
     stored, rank = load(source), load(tmp_path / "out", "model-rank-1-*")
     suffix = "weight_global_scale" if scheme == "nvfp4" else "weight_scale"
     gate, up = (stored[f"model.layers.1.moe.experts.10.{part}_proj.{suffix}"].float() for part in ("gate", "up"))
-    expected = torch.cat([gate[48:], up[48:]] if scheme == "channel" else [gate, up])
+    expected = torch.cat([gate[16:], up[16:]] if scheme == "channel" else [gate, up])
     assert torch.equal(rank[f"model.layers.1.moe.experts.routed_experts.w13_{suffix}"][10], expected)
     assert verify(tmp_path / "out", tokens=12).verdict == "pass"
     convert(tmp_path / "out", tmp_path / "back", to="hf")

@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+from gguf_tools import official_file
 from tokenizers import decoders
 
 from weightsmith.checkpoint.metadata import Entry
@@ -20,7 +21,7 @@ from weightsmith.verification.waivers import Waivers
 
 CASES = Path(__file__).parents[2] / "golden/gguf"
 INPUTS = Path(__file__).with_name("vocabularies")
-FILES = {"llama": "bf16.gguf", "gemma3": "q8_0.gguf", "qwen3-moe": "q8_0.gguf"}
+FILES = {"llama": "bf16", "gemma3": "q8_0", "qwen3-moe": "q8_0"}
 TEMPLATE = "tokenizer.chat_template"
 NORMAL, CONTROL, USER_DEFINED, UNUSED = 1, 3, 4, 5
 
@@ -33,7 +34,7 @@ class Pair:
     """An official file and a copy of its source, to be changed."""
 
     def __init__(self, case, folder):
-        self.file = open_checkpoint(CASES / (f"{case}/{FILES[case]}" if case in FILES else "llama/bf16.gguf"))
+        self.file = open_checkpoint(official_file(case, FILES[case]) if case in FILES else CASES / "llama/bf16.gguf")
         self.keys = dict(self.file.metadata)
         if case not in FILES:
             recorded = json.loads((INPUTS / f"{case}.json").read_bytes())

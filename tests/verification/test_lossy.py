@@ -6,7 +6,7 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Kind
-from gguf_tools import CASES, File
+from gguf_tools import CASES, File, official_file
 from safetensors.torch import load_file
 
 from weightsmith import InputError, convert, record_golden, verify
@@ -19,7 +19,7 @@ Q, UP, GATE = "blk.0.attn_q.weight", "blk.0.ffn_up.weight", "blk.0.ffn_gate.weig
 
 
 def official(case):
-    return CASES / case / f"{FILES[case]}.gguf"
+    return official_file(case, FILES[case])
 
 
 @pytest.fixture
