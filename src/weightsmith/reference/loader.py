@@ -6,6 +6,7 @@ import torch
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.prefixes import align_names, unwrap
 from weightsmith.checkpoint.quantization import SCHEME_KEY, read_quantization
@@ -17,9 +18,12 @@ from weightsmith.checkpoint.quantization_signs import (
     stray_scheme,
 )
 from weightsmith.checkpoint.ranks import Parallelism
+from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.cache import bind_cache_scales
 from weightsmith.reference.codecs.catalogue import bind_quantized
+from weightsmith.reference.codecs.packed.claims import with_packing_problems
+from weightsmith.reference.codecs.packed.unpacking import Unpacked, readable
 from weightsmith.reference.codecs.regridding import coarsen
 from weightsmith.reference.family import Family, blaming_plugins
 from weightsmith.reference.layouts._quantized_loaders import scheme_problems
@@ -47,9 +51,12 @@ class Loader:
 
     def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
         """`split` is None where nothing states how the experts are placed."""
+        checkpoint = readable(checkpoint)
         return self._open(checkpoint, self._family(checkpoint, layout), layout, split)
 
     def _open(self, checkpoint: Checkpoint, family: Family, layout: str, split: Parallelism | None) -> Subject:
+        if isinstance(checkpoint, Unpacked):
+            return self._load(checkpoint, family, layout, split)
         refuse_other_dialects(checkpoint)
         if announces_codes(checkpoint.config) and not holds_codes(checkpoint.tensors):
             return self._unquantized(checkpoint, family, layout, split)
@@ -64,13 +71,17 @@ class Loader:
             checkpoint.config.values.require_sound()
         binding = bind(checkpoint, family, layout, split, self.as_source)
         _check_split(checkpoint, layout, binding)
-        scheme = read_quantization(checkpoint.config)
+        packed = checkpoint if isinstance(checkpoint, Unpacked) else None
+        scheme = None if packed else read_quantization(checkpoint.config)
+        binding.tolerated.update(packed.activation_scales if packed else ())
         quantized = bind_quantized(binding, scheme) if scheme else {}
         homeless = bind_cache_scales(binding) if scheme and scheme.cache_scales else []
         gathered = gather(checkpoint, binding, quantized)
         coarsen(binding, quantized, gathered)
         ranks, problems = inspect_structure(binding, quantized, gathered)
-        if not scheme and problems and sum(t.dtype == "F8_E4M3" for t in checkpoint.tensors.values()) > 1:
+        if packed:
+            problems = with_packing_problems(packed, binding, problems)
+        elif not scheme and problems and sum(map(_is_codes, checkpoint.tensors.values())) > 1:
             problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, _LOST, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
         subject = Subject(checkpoint, layout, family, binding, reader, problems, family.programs(binding))
@@ -81,6 +92,7 @@ class Loader:
     def load_source(self, checkpoint: Checkpoint, layout: str) -> Subject:
         """Only a source may have its names put right: a folder under judgement is taken as it is."""
         split = checkpoint.stated_parallelism(None, False, 0)
+        checkpoint = readable(checkpoint)
         family = self._family(checkpoint, layout)
         if family.streamed:
             checkpoint = unwrap(checkpoint)
@@ -134,6 +146,11 @@ class Loader:
                 return subject
         stale = "has a quantization_config, but no tensor is quantised: it describes the input"
         return _with(plain, Problem(CONFIG_NAME, Mistake.STALE_CONFIG, stale, key=SCHEME_KEY))
+
+
+def _is_codes(tensor: StoredTensor) -> bool:
+    packed = tensor.dtype not in FLOATS and tensor.name.endswith(("weight", "weight_packed", "_blocks"))
+    return packed or tensor.dtype == "F8_E4M3"
 
 
 def _with(subject: Subject, *problems: Problem) -> Subject:

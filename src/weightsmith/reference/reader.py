@@ -32,6 +32,8 @@ class Rounding:
     """How the converted folder holds each weight, since that is the form that gets rounded."""
     spared: Collection[str] = ()
     """The weights that the converted folder keeps wider than the cast, beyond those that its layout does."""
+    unpacked: Collection[str] = ()
+    """The weights that are read as plain ones, and are stored quantised."""
 
     def spares(self, weight: Weight) -> bool:
         target = self.target.get(weight.name)
@@ -45,6 +47,8 @@ class Rounding:
 
     def decode(self, source: Stored, weight: Weight, values: Tensor) -> Tensor:
         target = self.target.get(weight.name, source)
+        if self.dequantized and weight.name in self.unpacked:
+            values = values.to(torch_dtype(self.dequantized)).float()
         if self.dtype is None or self.spares(weight):
             return source.decode(values)
         if source.arithmetic != target.arithmetic:

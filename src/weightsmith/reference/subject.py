@@ -8,6 +8,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.reference.binding import Binding
+from weightsmith.reference.codecs.packed.unpacking import Unpacked
 from weightsmith.reference.family import Family
 from weightsmith.reference.mistakes import Mistake, Problem
 from weightsmith.reference.model import Block, Model
@@ -91,6 +92,18 @@ class Subject:
     @cached_property
     def _extra(self) -> set[str]:
         return {problem.tensor for problem in self.problems if problem.mistake is Mistake.EXTRA}
+
+    @cached_property
+    def unpacked(self) -> set[str]:
+        """The weights that were decoded before the layout was bound."""
+        if not isinstance(self.checkpoint, Unpacked):
+            return set()
+        modules, assemblies = self.checkpoint.packing.modules.keys(), self.binding.assemblies
+        return {
+            weight
+            for weight, stored in self.binding.stored.items()
+            if not modules.isdisjoint(found.sources if (found := assemblies.get(stored.name)) else stored.names())
+        }
 
     @property
     def has_known_loader(self) -> bool:

@@ -71,7 +71,7 @@ def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] 
         return source
     known = cast.layout in source.family.layouts and cast.layout != source.layout
     target = bind(source.checkpoint, source.family, cast.layout, SINGLE) if known else source.binding
-    rounding = Rounding(cast.dtype, cast.dequantized, target.stored, spared)
+    rounding = Rounding(cast.dtype, cast.dequantized, target.stored, spared, source.unpacked)
     return replace(source, reader=replace(source.reader, rounding=rounding))
 
 

@@ -10,6 +10,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.layout_names import GGUF, HF
 from weightsmith.checkpoint.quantization import in_effect
+from weightsmith.reference.codecs.packed.unpacking import Unpacked
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.settings import DROPPABLE_COUNTS
 from weightsmith.reference.subject import Subject
@@ -37,7 +38,8 @@ def settle_config(loader: Loader, given: Subject, golden: Golden) -> tuple[Subje
     if not shares_names(golden, given) or not golden.fingerprints:  # Another architecture may be why.
         same = own.architecture == config.architecture
         return given, () if same else (changed("architectures", own.architecture, config.architecture),)
-    if all(tensor.dtype in _NO_CODES for tensor in given.checkpoint.tensors.values()):  # It may be dequantised.
+    plain = all(tensor.dtype in _NO_CODES for tensor in given.checkpoint.tensors.values())
+    if plain and not isinstance(given.checkpoint, Unpacked):  # It may be dequantised.
         config = config.assuming({SCHEME: own.values.get(SCHEME)})
     findings = changed_keys(given, config, facts) if by_keys(given, facts) else _changes(given, config, facts)
     meant = _meant(loader, given, config, facts) if findings else given

@@ -152,6 +152,6 @@ def _dtype(source: Subject, weight: Weight) -> str:
     rounding, stored = source.reader.rounding, source.dtype(weight)
     if rounding is None:
         return stored
-    if weight.name in source.reader.quantized:
+    if weight.name in source.reader.quantized or (rounding.dequantized and weight.name in source.unpacked):
         return rounding.dequantized or stored
     return stored if rounding.spares(weight) or rounding.dtype in (None, "F32", "F64") else rounding.dtype or stored

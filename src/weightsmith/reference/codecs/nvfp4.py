@@ -23,10 +23,11 @@ def bind_nvfp4(binding: Binding, stored: Stored, quantization: Quantization) -> 
     divisors = bind_scalars(binding, stored, Component.GLOBAL_SCALE, "weight_global_scale")
     inputs = bind_input_scales(binding, stored, "input_global_scale")
     return [
-        Quantized(Nvfp4Scheme(), own_codes, scale, _GROUP, input_scale, divisor, _unpack)
+        Quantized(Nvfp4Scheme(), own_codes, scale, _GROUP, input_scale, divisor, unpack_fp4)
         for own_codes, scale, input_scale, divisor in zip(codes, scales, inputs, divisors, strict=True)
     ]
 
 
-def _unpack(codes: Tensor) -> Tensor:
-    return _PAIRS.to(codes.device)[codes.int().clamp(0, 255)].flatten(1)
+def unpack_fp4(codes: Tensor) -> Tensor:
+    """Rows of bytes, low nibble first."""
+    return _PAIRS.to(codes.device).index_select(0, codes.flatten().int().clamp(0, 255)).view(len(codes), -1)

@@ -8,6 +8,8 @@ from weightsmith.checkpoint.config import CONFIG_NAME, TEXT_CONFIG, Config
 from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, LONG_NAME, SHORT_NAME
 from weightsmith.checkpoint.loading_rules import index_dtype
 from weightsmith.checkpoint.precision import commonest_dtype, needs_float32, stated_dtype
+from weightsmith.checkpoint.quantization import in_effect
+from weightsmith.reference.codecs.packed.unpacking import Unpacked
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.comparison import Comparison
 from weightsmith.verification.report import Finding
@@ -22,7 +24,8 @@ def check_dtype(comparison: Comparison) -> Iterator[Result]:
         own, where = {"dtype": listed}, checkpoint.weight_files[0].name
     for key, stated in own.items():
         if key == "dtype" or stated != own["dtype"]:
-            yield from _judge(comparison, where, key, stated, wanted and (wanted.get(key) or wanted["dtype"]))
+            judge = _judge_unpacked if isinstance(checkpoint, Unpacked) else _judge
+            yield from judge(comparison, where, key, stated, wanted and (wanted.get(key) or wanted["dtype"]))
 
 
 def _by_level(config: Config) -> dict[str, object]:
@@ -50,6 +53,18 @@ def _judge(comparison: Comparison, file: str, key: str, stated: object, wanted: 
         else:
             rounding = f" and round {wider}" if wider else ""
             yield _warning(f"loaders will compute in {stored}{rounding}; the source's config gives {wanted!s:.40}.")
+
+
+def _judge_unpacked(comparison: Comparison, file: str, key: str, stated: object, wanted: object) -> Iterator[Result]:
+    """Codes have no dtype to agree with, and a quantiser may choose the one that its kernels take."""
+    found, theirs = f"gives {key} as {stated or 'nothing'!s:.40}", comparison.goldens_config
+    if stated not in (None, *(LONG_NAME[dtype] for dtype in FLOATS)):
+        yield _differs(file, Mistake.UNLOADABLE, found, key)
+    elif wanted not in (None, stated):
+        found += f"; the source's gives {wanted!s:.40}"
+        is_a_plain_copy = theirs is not None and in_effect(theirs) == in_effect(comparison.given.checkpoint.config)
+        meant = not is_a_plain_copy or (comparison.baseline.facts and comparison.baseline.facts.cast)
+        yield _warning(f"{file} {found}.") if meant else _differs(file, Mistake.CONFIG, found, key)
 
 
 def _was_cast(comparison: Comparison, stored: str) -> bool:

@@ -6,6 +6,7 @@ from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.reference import drafts
+from weightsmith.reference.codecs.packed.unpacking import Unpacked
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.storage import read_tensor
 from weightsmith.support.folding import summary
@@ -20,12 +21,13 @@ def check_unread(comparison: Comparison) -> Iterator[Result]:
     """Those that the folder holds."""
     subject, expected = comparison.subject, comparison.baseline.unread
     tensors, constants, uncompared = subject.checkpoint.tensors, subject.binding.constants, []
+    of_activations = {*subject.checkpoint.activation_scales} if isinstance(subject.checkpoint, Unpacked) else set()
     for name in subject.unread:
         found, wanted = describe(tensors[name]), (expected or {}).get(name)
         wanted = wanted or (expected or {}).get(constants.get(name, name))
         if wanted and _is_decoded(comparison, wanted, found):
             wanted = None
-        elif not wanted and expected is not None and subject.tolerates(name):
+        elif not wanted and expected is not None and subject.tolerates(name) and name not in of_activations:
             yield _differs(name, Mistake.EXTRA, "is not in the source")
             continue
         is_limit = name in constants and not found.finite and not read_tensor(tensors[name]).isnan().any()

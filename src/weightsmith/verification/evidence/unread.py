@@ -7,6 +7,7 @@ import xxhash
 from weightsmith.checkpoint.comparing import flat_pieces
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.codecs.packed.unpacking import Unpacked
 from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.subject import Subject
 
@@ -20,8 +21,10 @@ class Unread(msgspec.Struct, frozen=True, array_like=True):
 
 
 def unread_facts(source: Subject) -> dict[str, Unread]:
-    cast = source.reader.rounding.dtype if source.reader.rounding else None
-    return {name: describe(source.checkpoint.tensors[name], cast) for name in source.unread}
+    rounding, checkpoint = source.reader.rounding, source.checkpoint
+    decoded = checkpoint.packing.modules if isinstance(checkpoint, Unpacked) else {}
+    casts = {n: rounding.dequantized if n in decoded else rounding.dtype for n in source.unread} if rounding else {}
+    return {name: describe(checkpoint.tensors[name], casts.get(name)) for name in source.unread}
 
 
 def describe(tensor: StoredTensor, cast: str | None = None) -> Unread:

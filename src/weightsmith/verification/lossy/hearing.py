@@ -13,7 +13,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
 from weightsmith.verification.hearing import Examiner, Hearing
 from weightsmith.verification.lossy.agreement import agreement
-from weightsmith.verification.lossy.pairs import Pair, pairs_of, with_the_sources_values
+from weightsmith.verification.lossy.pairs import Pair, narrow_pairs, with_the_sources_values
 from weightsmith.verification.lossy.trial import Trial, Unsound, try_matrix
 from weightsmith.verification.observation import observe
 from weightsmith.verification.report import Finding, QuantizationLoss, TensorError
@@ -36,7 +36,7 @@ def hear_lossy(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple[
         return _without_a_source(examiner.subject, hear(examiner)), None
     loader, given = examiner.loader, examiner.subject
     meant = loader.under(given, source.checkpoint.config)
-    pairs = pairs_of(meant, source)
+    pairs = narrow_pairs(meant, source)
     weighted = any(key.startswith(_IMPORTANCE) for key in given.checkpoint.metadata)
     unrounded = loader.load(with_the_sources_values(given.checkpoint, pairs), given.layout, None)
     hearing = _allowing_its_own_golden(examiner, replace(examiner, subject=unrounded), hear)

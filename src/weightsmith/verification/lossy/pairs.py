@@ -11,6 +11,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.codecs.ggml import DecodedStore, stored_type
+from weightsmith.reference.computed import computed
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Reader, Rows
 from weightsmith.reference.spreading import Spread
@@ -54,6 +55,9 @@ class Pair:
         self.tensor.read_into(offset, values.view(-1).view(torch.uint8).numpy().data)
         return values.float()
 
+    def unrounded(self) -> StoredTensor:
+        return computed(self.tensor.name, self.tensor.shape, self.tensor.store.path, self.right, self.copies)
+
     def spans(self) -> Iterator[tuple[int, int]]:
         height = max(1, _SLICE // self.columns)
         return ((start, min(start + height, self.rows)) for start in range(0, self.rows, height))
@@ -63,8 +67,13 @@ def is_lossy(checkpoint: Checkpoint) -> bool:
     return any(isinstance(tensor.store, DecodedStore) for tensor in checkpoint.tensors.values())
 
 
+def narrow_pairs(subject: Subject, source: Subject) -> list[Pair]:
+    narrow = (pair for pair in pairs_of(subject, source) if pair.type not in ("F32", "F64"))
+    return [pair for pair in narrow if pair.stored.float32 != "required"]
+
+
 def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
-    """For the tensors that are narrower than float32. One with a fault in its structure has no rows to compare."""
+    """A tensor with a fault in its structure has no rows to compare."""
     tensors = {**subject.reader.storage.ranks[0], **subject.checkpoint.tensors}  # The first has misnamed ones too.
     latest: dict[object, Tensor] = {}
     pairs: dict[str, Pair] = {}
@@ -80,16 +89,17 @@ def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
             for name in assembly.sources:
                 right = partial(_piece, source.reader, replace(spread, weight=parts[0], latest=latest), name)
                 pairs[name] = Pair(tensors[name], stored, right, spread=True)
-        elif stored.name not in pairs and tensors[stored.name].shape == stored.local_shape(1):  # A tied head is second.
+        elif stored.name in pairs or stored.name not in tensors or stored.transposed:  # A tied head is second.
+            continue
+        elif tensors[stored.name].shape == stored.local_shape(1):
             right = partial(_encoded, StoredView(source.reader, replace(stored, parts=parts)).rows, stored)
             pairs[stored.name] = Pair(tensors[stored.name], stored, right)
-    narrow = (pair for pair in pairs.values() if pair.type not in ("F32", "F64"))
-    return [pair for pair in narrow if pair.stored.float32 != "required"]
+    return list(pairs.values())
 
 
 def with_the_sources_values(checkpoint: Checkpoint, pairs: list[Pair]) -> Checkpoint:
     """The file as it would be had nothing been rounded."""
-    unrounded = {p.tensor.name: StoredTensor(p.tensor.name, "F32", p.tensor.shape, _RightStore(p), 0) for p in pairs}
+    unrounded = {pair.tensor.name: pair.unrounded() for pair in pairs}
     return replace(checkpoint, ranks={ONLY_RANK: {**checkpoint.tensors, **unrounded}})
 
 
@@ -104,23 +114,3 @@ def _piece(reader: Reader, spread: Spread, name: str, expert: int, start: int, s
         pieces = spread.pieces(reader.rows(weight, expert, 0, weight.rows).cpu())
         latest.update({(each, expert): values for each, values in pieces.items()})
     return latest[name, expert][start:stop]
-
-
-@dataclass(frozen=True, eq=False)
-class _RightStore:
-    pair: Pair
-
-    @property
-    def path(self) -> str:
-        return self.pair.tensor.store.path
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        pair, out = self.pair, torch.frombuffer(buffer, dtype=torch.float32)
-        first, height = offset // 4, max(1, _SLICE // pair.columns)
-        while len(out):
-            expert, within = divmod(first, pair.rows * pair.columns)
-            start, skipped = divmod(within, pair.columns)
-            stop = min(start + height, pair.rows, -((within + len(out)) // -pair.columns))
-            values = pair.right(expert, start, stop).flatten()[skipped:][: len(out)]
-            out[: len(values)] = values
-            first, out = first + len(values), out[len(values) :]

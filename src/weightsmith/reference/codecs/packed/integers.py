@@ -1,0 +1,55 @@
+"""Integer codes that run along rows: compressed-tensors', LLM.int8's and MLX's."""
+
+from dataclasses import replace
+
+import torch
+
+from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.reference.codecs.packed.reading import elements, fields, grid_of, rows_of
+from weightsmith.reference.codecs.packed.terms import Levels, Terms
+from weightsmith.reference.storage import read_tensor
+
+
+def unsigned(bits: int) -> Levels:
+    return Levels(0, 2**bits - 1)
+
+
+def packed_int(module: Module, expert: int, start: int, stop: int) -> Terms:
+    """Codes and zero points are both stored with half their range added. The zero points are packed down columns."""
+    parts, bits, span = module.parts, module.scheme.bits, (expert, start, stop)
+    codes = fields(rows_of(parts[Part.CODES], module, *span), bits, module.shape[-1]).float()
+    scales = grid_of(parts[Part.SCALES], module, *span)
+    zeros = torch.full_like(scales, 2 ** (bits - 1))
+    if (stored := parts.get(Part.ZEROS)) and stored.dtype == "I8":
+        zeros += grid_of(stored, module, *span)
+    elif stored:
+        words, groups = stored.shape[-2:]
+        first = start // 32  # Every 32 rows start at a whole word.
+        count = min(-(stop // -32) * bits, words) - first * bits
+        own = elements(stored, (expert * words + first * bits) * groups, count * groups).view(count, groups)
+        zeros = fields(own.T, bits, stop - 32 * first).T[start - 32 * first :].float()
+    return _indexed(module, Terms.of(codes, scales, unsigned(bits), module.scheme.group, zeros))
+
+
+def int8(module: Module, expert: int, start: int, stop: int) -> Terms:
+    parts, half, span = module.parts, 2 ** (module.scheme.bits - 1), (expert, start, stop)
+    codes, scales = rows_of(parts[Part.CODES], module, *span).float(), grid_of(parts[Part.SCALES], module, *span)
+    zeros = grid_of(parts[Part.ZEROS], module, *span) if Part.ZEROS in parts else None
+    return _indexed(module, Terms.of(codes, scales, Levels(-half, half - 1), module.scheme.group, zeros))
+
+
+def llm_int8(module: Module, expert: int, start: int, stop: int) -> Terms:
+    """It stores each row's largest magnitude."""
+    return replace(int8(module, expert, start, stop), factor=1 / 127)
+
+
+def affine(module: Module, expert: int, start: int, stop: int) -> Terms:
+    parts, bits, span = module.parts, module.scheme.bits, (expert, start, stop)
+    codes = fields(rows_of(parts[Part.CODES], module, *span), bits, module.shape[-1]).float()
+    scales, biases = (grid_of(parts[part], module, *span) for part in (Part.SCALES, Part.BIASES))
+    return Terms(codes, scales, None, biases, None, unsigned(bits))
+
+
+def _indexed(module: Module, terms: Terms) -> Terms:
+    return terms.indexed(read_tensor(module.parts[Part.GROUPS]).long()) if Part.GROUPS in module.parts else terms

@@ -1,0 +1,64 @@
+"""A float32 tensor that no file holds, whose rows are computed as they are read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor
+
+from weightsmith.checkpoint.tensors import Shape, StoredTensor
+
+MatrixRows = Callable[[int, int, int], Tensor]
+"""(expert, start, stop) -> those rows of one of the tensor's matrices."""
+SLICE = 1 << 18
+"""In values, so that the temporaries of a slice stay in the cache."""
+
+
+def computed(name: str, shape: Shape, path: str, rows: MatrixRows, experts: int | None = None) -> StoredTensor:
+    """All axes before the last two count experts, unless their number is given."""
+    size = torch.Size(shape)
+    height = size[:-1].numel() // (experts or size[:-2].numel())
+    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, shape[-1]), 0)
+
+
+def turned_rows(rows: MatrixRows, height: int) -> MatrixRows:
+    """Of the transposes of matrices with `height` rows."""
+    return partial(_turned_rows, rows, height)
+
+
+def forget_turned() -> None:
+    _turned.cache_clear()
+
+
+def _turned_rows(rows: MatrixRows, height: int, expert: int, start: int, stop: int) -> Tensor:
+    return _turned(rows, height, expert)[start:stop]
+
+
+@lru_cache(maxsize=2)
+def _turned(rows: MatrixRows, height: int, expert: int) -> Tensor:
+    """Only the latest are kept: a matrix is read one slice after another."""
+    first = rows(expert, 0, 1)
+    whole, step = torch.empty(first.shape[1], height), max(1, SLICE // first.shape[1])
+    for start in range(0, height, step):
+        whole[:, start : start + step] = rows(expert, start, min(start + step, height)).T
+    return whole
+
+
+@dataclass(frozen=True, eq=False)
+class _ComputedStore:
+    path: str
+    rows: MatrixRows
+    height: int
+    columns: int
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        out = torch.frombuffer(buffer, dtype=torch.float32) if len(buffer) else torch.empty(0)
+        first, most = offset // 4, max(1, SLICE // self.columns)
+        while len(out):
+            expert, within = divmod(first, self.height * self.columns)
+            start, skipped = divmod(within, self.columns)
+            stop = min(start + most, self.height, -((within + len(out)) // -self.columns))
+            values = self.rows(expert, start, stop).flatten()[skipped:][: len(out)]
+            out[: len(values)] = values
+            first, out = first + len(values), out[len(values) :]
