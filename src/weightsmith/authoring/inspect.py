@@ -13,7 +13,7 @@ from weightsmith.authoring.keys import brief, summarised
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
 from weightsmith.authoring.tree import TensorGroup, Tree
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.layout_names import GGUF, SELF_DECLARED
 from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.conversion.gguf_source import reading_recipe, stated_architecture
@@ -124,7 +124,7 @@ def inspect(
     checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
-    architecture, recipes, layout, refusals = _as_file(checkpoint) if checkpoint.own_layout else _as_folder(checkpoint)
+    architecture, recipes, layout, refusals = (_as_file if checkpoint.own_layout == GGUF else _as_folder)(checkpoint)
     tree = Tree(list(checkpoint.ranks.values()), stats)
     return Inspection(
         source=checkpoint.location,
@@ -160,10 +160,10 @@ def _as_folder(checkpoint: Checkpoint) -> _Identified:
     architecture, recipes = None, []
     with suppress(InputError):  # a checkpoint needs neither a config nor a recipe to be looked at
         architecture = checkpoint.config.architecture
-        recipes = list(recipes_of(require_family(checkpoint.config), with_gguf=True))
-    if checkpoint.manifest:
-        return architecture, recipes, checkpoint.manifest.layout, []
-    names, refusals = names_by_layout(checkpoint, [recipe for recipe in recipes if recipe.layout != GGUF])
+        recipes = list(recipes_of(require_family(checkpoint.config), self_declared=True))
+    if stated := checkpoint.manifest.layout if checkpoint.manifest else checkpoint.own_layout:
+        return architecture, recipes, stated, []
+    names, refusals = names_by_layout(checkpoint, [each for each in recipes if each.layout not in SELF_DECLARED])
     return architecture, recipes, likeliest_layout(checkpoint, names), refusals
 
 

@@ -13,6 +13,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.files import LFS_POINTER
 from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.checkpoint.gguf_format import is_gguf, whole_name
+from weightsmith.checkpoint.layout_names import GGUF
 from weightsmith.checkpoint.loading_rules import rivals
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, manifest_beside, read_manifest
 from weightsmith.checkpoint.ranks import ONLY_RANK
@@ -78,7 +79,7 @@ def _open_hub(
         others = listing([name for name in folder.names if is_gguf(name)], 20)
         raise InputError(f"{repo}: has no file {file}. Its GGUF files are: {others or 'none'}.")
     checkpoint = _open(folder, file, config)
-    location = repo + checkpoint.location.removeprefix(folder.location) if checkpoint.own_layout else repo
+    location = repo + checkpoint.location.removeprefix(folder.location) if checkpoint.own_layout == GGUF else repo
     return replace(checkpoint, location=location, revision=commit, notes=(*notes, *checkpoint.notes))
 
 
@@ -102,7 +103,7 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         container, files = selection.container_of_file(lone_file, location), [lone_file]
     opened = container.open(folder, files)
     _check_contents(opened, location)
-    if opened.own_layout:
+    if opened.own_name:
         return _standing_alone(folder, opened, config)
     given, config = config, config or opened.config
     if config is None and CONFIG_NAME in folder.names:
@@ -131,6 +132,7 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         is_whole_folder=lone_file is None and config is not None and _is_its_own(given, folder),
         unlisted=tuple(tensor.name for tensor in opened.strays if tensor.name not in opened.ranks[ONLY_RANK]),
         rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
+        own_layout=opened.own_layout,
     )
 
 

@@ -36,7 +36,9 @@ def convert(
     redundant_experts: Annotated[int, Option(metavar="N", help="With --ep, add N spare expert slots.")] = 0,
     dtype: Annotated[str | None, Option(metavar="D", help="Cast all but the tensors that must stay wider.")] = None,
     dequantize: Annotated[bool, Option("--dequantize", help="Write plain weights from quantised ones.")] = False,
-    quantize: Annotated[str | None, Option(metavar="TYPE", help="For GGUF: store the matrices as q8_0.")] = None,
+    quantize: Annotated[
+        str | None, Option(metavar="TYPE", help="Store the matrices as q8_0 (GGUF), or as affine4 or affine8 (MLX).")
+    ] = None,
     config: options.Config = None,
     revision: options.Revision = None,
     max_shard_size: Annotated[

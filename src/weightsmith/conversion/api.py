@@ -18,9 +18,10 @@ from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
 from weightsmith.conversion.destination import resolve_destination, staging_for
-from weightsmith.conversion.export import prepare_export
+from weightsmith.conversion.export import prepare_export, unknown_names
 from weightsmith.conversion.folder import folder_contents, gguf_contents
-from weightsmith.conversion.gguf_file import check_gguf_options, gguf_writer, parse_quantize
+from weightsmith.conversion.gguf_file import check_gguf_options, gguf_writer
+from weightsmith.conversion.quantizing import check_quantize, parse_quantize
 from weightsmith.conversion.route import choose_route, split_options
 from weightsmith.conversion.runner import RunOptions, Written, write_folder
 from weightsmith.conversion.serving import quantize_command, serve_command
@@ -140,8 +141,9 @@ def convert(
         checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
         watch.follow(checkpoint)
         given_config = None if config is None else checkpoint.config.path
-        checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, given)
-        check_gguf_options(route, path, encoding)
+        checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, encoding, given)
+        check_quantize(route, encoding)
+        check_gguf_options(route, path)
         split, source_split = split_options(checkpoint, route, given)
         if dequantize and block_types(checkpoint.tensors):
             cast_to = cast_to or "F32"  # Nothing narrower holds the decoded values.
@@ -150,7 +152,8 @@ def convert(
     serve = None if path is None else serve_command(checkpoint, plan, path)
     written = Written((), 0, ())
     if out is not None and not dry_run:
-        source_folder = None if checkpoint.own_layout or Path(checkpoint.location).is_file() else checkpoint.folder
+        is_file = checkpoint.own_layout == GGUF or Path(checkpoint.location).is_file()
+        source_folder = None if is_file else checkpoint.folder
         recipe_files = [file for leg in route.legs for file in leg.recipe.files]
         destination = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
         inputs = checkpoint, plan, watch, given_config, max_shard_bytes
@@ -191,18 +194,29 @@ def _routed(
     target: str | None,
     recipe: str | Path | None,
     dequantize: bool,
+    quantize: str | None,
     split: Parallelism,
 ) -> tuple[Checkpoint, Route, list[str]]:
     """The checkpoint as the first stage takes it, the route, and warnings."""
     own, reader = None if recipe is None else open_recipe_or_family(recipe), None
     warnings: list[str] = []
     default = GGUF if out and is_gguf(out.name) else DEFAULT_TARGET
-    if checkpoint.own_layout and (target or default) != checkpoint.own_layout:
+    if checkpoint.own_layout == GGUF != (target or default):
         from weightsmith.conversion.gguf_source import as_source
 
         checkpoint, reader, warnings = as_source(checkpoint, own, dequantize)
+    if not (source or own) and target == HF and (unknown := unknown_names(checkpoint)):
+        source, warnings = HF, [unknown]
     route = choose_route(
-        checkpoint, source, target, own, dequantize=dequantize, split=split, default_target=default, reader=reader
+        checkpoint,
+        source,
+        target,
+        own,
+        dequantize=dequantize,
+        quantize=bool(quantize),
+        split=split,
+        default_target=default,
+        reader=reader,
     )
     if not route.legs:
         checkpoint = prepare_export(checkpoint, route.source, stated=bool(source or checkpoint.manifest))

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.layout_names import MLX
 from weightsmith.checkpoint.prefixes import align_names, unwrap
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of
@@ -31,6 +32,19 @@ def prepare_export(checkpoint: Checkpoint, layout: str, *, stated: bool) -> Chec
             f"{summary(lacking, 3)}. Give a --recipe for its layout; or --from {layout} to keep the names all the same."
         )
     return checkpoint
+
+
+def unknown_names(checkpoint: Checkpoint) -> str | None:
+    """A warning for an MLX folder that no recipe can undo. Its engine keeps the names of most models."""
+    if checkpoint.own_layout != MLX or checkpoint.manifest:
+        return None
+    family = bundled_family(checkpoint)
+    if family and any(recipe.layout == MLX for recipe in recipes_of(family, self_declared=True)):
+        return None
+    return (
+        f"no recipe has the {MLX} layout of this architecture, so its tensors are kept as they are. The engine renames "
+        "and changes those of some models: verify the result against the original"
+    )
 
 
 def _lacking_most(checkpoint: Checkpoint, expected: Collection[str]) -> list[str]:

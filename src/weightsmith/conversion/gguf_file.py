@@ -13,23 +13,8 @@ from weightsmith.support.errors import InputError
 _FILE_TYPES = {"F32": 0, "F16": 1, "Q8_0": 7, "BF16": 32}
 
 
-def parse_quantize(text: str | None, dtype: str | None, dequantize: bool) -> str | None:
-    if text is None:
-        return None
-    if text.strip().upper() != "Q8_0":
-        raise InputError(
-            f"--quantize takes q8_0, found {text!r}. For another type, convert without it and run the command that is "
-            "printed at the end."
-        )
-    if dtype and not dequantize:
-        raise InputError("--dtype and --quantize each say how the weights are stored. Give one of them.")
-    return "Q8_0"
-
-
-def check_gguf_options(route: Route, out: Path | None, quantize: str | None) -> None:
+def check_gguf_options(route: Route, out: Path | None) -> None:
     writes_gguf = route.files == GGUF_FILES
-    if quantize and not writes_gguf:
-        raise InputError(f"--quantize is for GGUF, not the {route.target} layout. Name an OUT that ends in .gguf.")
     if out and writes_gguf and not gguf.is_gguf(out.name):
         raise InputError(f"{out}: the {route.target} layout is one file, so OUT must end in .gguf.")
     if out and not writes_gguf and gguf.is_gguf(out.name):

@@ -1,7 +1,7 @@
 """Works out which layouts a conversion goes between, and by which recipes. A layout is stated, never guessed."""
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF, MLX
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.plan.model import Leg, Route
@@ -18,6 +18,7 @@ def choose_route(
     own: Recipe | FamilyFiles | None,
     *,
     dequantize: bool,
+    quantize: bool = False,
     split: Parallelism,
     default_target: str = DEFAULT_TARGET,
     reader: Recipe | None = None,
@@ -27,9 +28,10 @@ def choose_route(
     may_differ = split != checkpoint.parallelism or (split.tp > 1 and not checkpoint.manifest)  # In its experts.
     resplitting = target is not None and checkpoint.rank_files and may_differ
     source, target = _layouts(checkpoint, source, target or (None if recipe else default_target), recipe, dequantize)
-    if source == target and checkpoint.own_layout:
+    recoding = source == MLX and (quantize or dequantize)
+    if source == target and checkpoint.own_layout == GGUF:
         raise InputError(f"{checkpoint.location}: is a GGUF file already. To change it, convert it --to {HF} first.")
-    if source == target and not resplitting and not (recipe and recipe.ends == (HF, HF)):
+    if source == target and not (resplitting or recoding or (recipe and recipe.ends == (HF, HF))):
         if checkpoint.rank_files or not (dequantize or (source == HF and own is None)):
             raise InputError(
                 f"{checkpoint.location}: is already in the {target} layout, and converting twice would damage it. "
@@ -60,7 +62,9 @@ def _layouts(
     checkpoint: Checkpoint, source: str | None, target: str | None, recipe: Recipe | None, dequantize: bool
 ) -> tuple[str, str]:
     recorded = checkpoint.manifest.layout if checkpoint.manifest else checkpoint.own_layout
-    if source and recorded and source != recorded:
+    # Any program that saves with MLX leaves that mark, whatever its names.
+    overruled = recorded == MLX and not checkpoint.manifest
+    if source and recorded and source != recorded and not overruled:
         witness = "manifest" if checkpoint.manifest else "format"
         raise InputError(f"{checkpoint.location}: its {witness} says that it is in the {recorded} layout, not {source}")
     start, end = recipe.ends if recipe else (HF, DEFAULT_TARGET)

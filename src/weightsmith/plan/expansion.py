@@ -11,11 +11,12 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.quantization import stated_method
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
-from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
+from weightsmith.checkpoint.writers.catalogue import GGUF_FILES, MLX_FILES
 from weightsmith.plan.keys import Keyed, evaluate_keys
 from weightsmith.plan.mapping import Filled, Mapping
 from weightsmith.plan.moves import MoveReader
 from weightsmith.plan.ops import holds_constant
+from weightsmith.plan.outconfig import StatedKey, level_of
 from weightsmith.plan.placement import Placement
 from weightsmith.plan.repetition import Geometries, Turn, Turns
 from weightsmith.recipe import schema
@@ -58,6 +59,7 @@ class Expansion(Struct):
     forms: list[tuple[str, str]] = field(default_factory=list)
     """(the first tensor that a form writes, the form's name)."""
     keys: list[Keyed] = field(default_factory=list)
+    stated: list[StatedKey] = field(default_factory=list)
 
     def extend(self, other: "Expansion") -> None:
         for name in self.__struct_fields__:
@@ -83,7 +85,7 @@ def root_scope(
     if recipe.spec.format > 1:  # In format 1 these names were free for a config to use.
         builtins |= {"stages": split.pp, "expert_parallel": split.ep, "redundant_experts": split.redundant_experts}
         builtins["quantized_experts"] = bool(quantization) and not plain_experts
-    if recipe.spec.files == GGUF_FILES:  # Other recipes came before this name, and are free to use it.
+    if recipe.spec.files in (GGUF_FILES, MLX_FILES):  # Other recipes came before this name, and are free to use it.
         builtins["backwards"] = backwards
     return Scope(config, builtins)
 
@@ -154,6 +156,8 @@ class _Expander:
                 found.fills.append(_filled(spec, self._reader(scope, where, context), context))
             case schema.KeyRule():
                 found.keys += evaluate_keys(spec, scope, where)
+            case schema.State():
+                found.stated += _stated(spec, scope, where)
             case schema.Drop():
                 found.drops += _droppings(spec, self._reader(scope, where, context))
             case schema.Require() if not scope.holds(spec.require, where):
@@ -276,6 +280,15 @@ def _listed_numbers(fill: schema.Fill, shape: tuple[int, ...], scope: Scope, whe
     if shape != (len(listed),) or fill.step or any(type(number) not in (int, float) for number in listed):
         raise scope.error(fill.fill, where, f"expected numbers of the shape {list(shape)}, found {listed!r:.60}")
     return tuple(scope.number(number, where) for number in listed)
+
+
+def _stated(rule: schema.State, scope: Scope, where: str) -> Iterator[StatedKey]:
+    level = level_of(scope.config.raw if scope.config else {}, rule.outer)
+    for key, expression in rule.state.items():
+        if level.get(key) is None and ((value := scope.value(expression, where)) is not None or key not in level):
+            if not isinstance(value, bool | int | float | str | list | dict | None):
+                raise scope.error(expression, where, f"a config cannot hold {value!r:.60}")
+            yield StatedKey(key, value, rule.outer, rule.replace)
 
 
 def _droppings(drop: schema.Drop, reader: MoveReader) -> Iterator[Dropping]:

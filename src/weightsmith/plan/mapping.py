@@ -49,6 +49,8 @@ class Mapping(Struct, frozen=True):
     """For codes and scales, the dtypes that they may have. `--dtype` leaves them alone."""
     agree: str = ""
     """If set, the sources must be equal, for this reason."""
+    affine: bool | int = False
+    """Whether `--quantize` encodes the targets in the affine form; a number fixes their bits."""
 
     def placement(self, target: Part) -> Placement:
         return Placement(self.shard, target.stage, self.experts)

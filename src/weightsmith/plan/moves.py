@@ -55,12 +55,15 @@ class MoveReader:
             optional=move.optional,
             stored=self.dtype(stored) if (stored := scope.text(move.stored or "", where)) else None,
             init=move.init and (scope.number(move.init[0], where), scope.number(move.init[1], where)),
+            affine=self._affine(move.affine),
         )
         try:
             parts = mapping.outline()
             shapes = [nodes[0].shape for nodes in mapping.forward(parts)]
             sized = (replace(part, shape=shape) for part, shape in zip(mapping.targets, shapes, strict=True))
             mapping = replace(mapping, targets=tuple(sized))
+            if mapping.affine and not all(len(t.shape) > 1 and t.names[0].endswith(".weight") for t in mapping.targets):
+                raise ValueError("`affine` is for matrices whose names end in .weight")
             if move.shard == "first":
                 mapping = replace(mapping, shard=FirstRank())
             elif move.shard is not None:
@@ -78,6 +81,12 @@ class MoveReader:
             sources=tuple([replace(part, names=names) for part, names in zip(like.sources, sources, strict=True)]),
             targets=tuple([replace(part, names=names) for part, names in zip(like.targets, targets, strict=True)]),
         )
+
+    def _affine(self, expression: bool | int | str) -> bool | int:
+        value = self.scope.value(expression, self.where)
+        if not isinstance(value, int) or (not isinstance(value, bool) and value not in (4, 8)):
+            raise self.scope.error(expression, self.where, f"expected true, false, 4 or 8, found {value!r:.60}")
+        return value
 
     def _source(self, names: tuple[str, ...], spec: list[schema.Size] | schema.SourceSpec) -> Part:
         if isinstance(spec, list):

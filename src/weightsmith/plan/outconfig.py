@@ -1,14 +1,45 @@
 """Edits that keep a config true to a plan's output. Each key is changed where, and as, the file spells it."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
+
+from msgspec import Struct
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.loading_rules import NAMED_WEIGHTS
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
+
+
+class StatedKey(Struct, frozen=True):
+    """One that a `state` rule adds."""
+
+    key: str
+    value: Any
+    outer: bool
+    replaces: Collection[str]
+
+
+def level_of(raw: Mapping[str, Any], outer: bool) -> Any:
+    """The part of a config that a `state` rule is about."""
+    return raw[TEXT_CONFIG] if not outer and isinstance(raw.get(TEXT_CONFIG), dict) else raw
+
+
+def with_stated(config: Config, stated: Iterable[StatedKey]) -> Config:
+    raw = copy.deepcopy(dict(config.raw))
+    for each in stated:
+        level = level_of(raw, each.outer)
+        level[each.key] = each.value
+        for key in each.replaces:
+            level.pop(key, None)
+    return _edited(config, raw)
+
+
+def with_affine_quantization(config: Config, settings: Mapping[str, object]) -> Config:
+    """The engine reads the first key, and the hub the second."""
+    return _edited(config, {**config.raw, "quantization": settings, "quantization_config": settings})
 
 
 def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:

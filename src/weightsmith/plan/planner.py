@@ -17,6 +17,7 @@ from weightsmith.plan.stages.backwards import undo_recipe
 from weightsmith.plan.stages.blocks import decode_blocks, encode_blocks
 from weightsmith.plan.stages.casting import cast_all, spare_float32
 from weightsmith.plan.stages.decoding import decode
+from weightsmith.plan.stages.encoding import AFFINE_BITS, encode_affine
 from weightsmith.plan.stages.exporting import leave_trainer_state
 from weightsmith.plan.stages.flow import Flow, Planning, Stage
 from weightsmith.plan.stages.forwards import apply_recipe
@@ -49,7 +50,7 @@ def stages_for(route: Route, options: Options, in_blocks: bool = False) -> list[
     if options.dtype:
         stages.append(cast_all)
     if options.quantize:
-        stages.append(encode_blocks)
+        stages.append(encode_affine if options.quantize in AFFINE_BITS else encode_blocks)
     return stages
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF, SELF_DECLARED
 from weightsmith.recipe.composing import UNCHECKED, NotInLayoutError, compose
 from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import FAMILIES, LAYOUTS, RELEASED, label_of, read_file
@@ -142,13 +142,13 @@ def _where_to_start(config: Config, names: Collection[str]) -> Iterator[str]:
     yield "`weightsmith recipe list` shows the families, and `weightsmith recipe draft` starts a recipe from nothing."
 
 
-def recipes_of(family: FamilyFiles, *, exceptions: bool = True, with_gguf: bool = False) -> Iterator[Recipe]:
+def recipes_of(family: FamilyFiles, *, exceptions: bool = True, self_declared: bool = False) -> Iterator[Recipe]:
     """The family in each bundled layout that holds it; with the engine's `exceptions` for it, or as if it had none.
 
-    No folder is in the gguf layout, so it is left out unless asked for.
+    Layouts that are `self_declared` by their files need no guessing, so they are left out unless asked for.
     """
     for folder in layout_folders():
-        if folder.name == GGUF and not with_gguf:
+        if folder.name in SELF_DECLARED and not self_declared:
             continue
         try:
             yield _composed(family, read_layout(folder), exceptions)
@@ -163,7 +163,7 @@ def recipe_in(family: FamilyFiles, layout: str) -> Recipe:
             raise NotInLayoutError(f"there is no bundled layout {layout}")
         return _composed(family, read_layout(LAYOUTS / layout))
     except NotInLayoutError as error:
-        layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family, with_gguf=True))])
+        layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family, self_declared=True))])
         raise InputError(
             f"no bundled recipe takes {', '.join(family.architectures)} to or from {layout}: {error}. "
             f"It has the layouts {layouts}; for another, give --recipe FILE."

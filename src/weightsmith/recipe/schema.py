@@ -117,6 +117,7 @@ class Move(RuleSpec, frozen=True, kw_only=True):
         | None
     ) = field(name="to", default=None)
     shard: Axis | ShardSpec | Literal["first"] | None = None
+    affine: bool | int | str = False
     optional: bool = False
     stored: str | None = None
     init: tuple[Number, Number] | None = None
@@ -156,6 +157,17 @@ class KeyRule(RuleSpec, frozen=True, kw_only=True):
     """Typed keys for a file that holds its own settings."""
 
     metadata: dict[Text, KeySpec]
+
+
+class State(RuleSpec, frozen=True, kw_only=True):
+    """Config keys that the target's engine reads, written where the config lacks them or has null.
+
+    They go into `text_config` if there is one, unless they are `outer`. The keys that they `replace` are removed.
+    """
+
+    state: dict[Text, Value]
+    replace: list[Text] = []
+    outer: bool = False
 
 
 class Drop(RuleSpec, frozen=True, kw_only=True):
@@ -207,6 +219,7 @@ RULE_KINDS: dict[str, type[RuleSpec]] = {
     "from": Move,
     "fill": Fill,
     "metadata": KeyRule,
+    "state": State,
     "drop": Drop,
     "require": Require,
     "warn": Warn,

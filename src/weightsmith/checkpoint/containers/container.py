@@ -29,9 +29,9 @@ class Opened(Struct, frozen=True):
     side_files: Mapping[str, SideFile] = {}
     metadata: Metadata = {}
     own_layout: str | None = None
-    """Where the format fixes it. Such files are a whole model, and take nothing from their folder."""
+    """Where the files state it."""
     own_name: str = ""
-    """What such a model is called, which also names its manifest."""
+    """Only for files that are a whole model, and take nothing from their folder. It also names their manifest."""
     header_digests: Sequence[str] = ()
     """By which that manifest is known to describe these files."""
 

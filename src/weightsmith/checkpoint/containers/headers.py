@@ -13,6 +13,7 @@ from weightsmith.checkpoint.limits import MAX_DIMENSIONS, MAX_HEADER_BYTES, MAX_
 from weightsmith.checkpoint.tensors import Store, StoredTensor, Table
 from weightsmith.support.errors import InputError
 
+MLX_FORMAT = "mlx"
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _MAX_ENTRY_BYTES = 4096
 _KEPT_HEADER_BYTES = 64 << 20
@@ -22,6 +23,14 @@ class _Entry(msgspec.Struct, gc=False):
     dtype: str
     shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_DIMENSIONS)]
     data_offsets: tuple[_Size, _Size]
+
+
+class _Stated(msgspec.Struct):
+    format: object = None
+
+
+class _Preamble(msgspec.Struct):
+    stated: _Stated | None = msgspec.field(name="__metadata__", default=None)
 
 
 _decode_header = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -42,6 +51,19 @@ def read_safetensors(folder: Folder, files: Sequence[str]) -> dict[str, Table]:
         name: parse_header(kept.get(store) or read_header(store, size), store, size)
         for name, (store, size) in zip(files, stores, strict=True)
     }
+
+
+def stated_format(tensor: StoredTensor) -> object:
+    """The `format` in the header of this tensor's file, which has been validated."""
+    length = bytearray(8)
+    tensor.store.read_into(0, memoryview(length))
+    header = bytearray(int.from_bytes(length, "little"))
+    tensor.store.read_into(8, memoryview(header))
+    try:
+        stated = msgspec.json.decode(header, type=_Preamble).stated
+    except msgspec.DecodeError:
+        return None
+    return stated and stated.format
 
 
 def read_header(store: Store, size: int) -> bytearray:

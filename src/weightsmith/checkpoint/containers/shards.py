@@ -7,9 +7,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from weightsmith.checkpoint.containers.container import Opened, not_tensors, require_download
-from weightsmith.checkpoint.containers.headers import read_safetensors
+from weightsmith.checkpoint.containers.headers import MLX_FORMAT, read_safetensors, stated_format
 from weightsmith.checkpoint.files import inside_folder, parse_object, read_limited
 from weightsmith.checkpoint.folders import Folder
+from weightsmith.checkpoint.layout_names import MLX
 from weightsmith.checkpoint.limits import MAX_INDEX_BYTES, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.side_files import TRAINER_FILE
@@ -60,7 +61,7 @@ class Shards(Struct, frozen=True):
             with suppress(InputError):  # Its state does not matter, as it is only listed as ignored.
                 other = read_safetensors(folder, [rival])[rival]
             join_tables([table, other], _NO_INDEX)
-        return Opened({ONLY_RANK: table}, files, notes, nested_under)
+        return Opened({ONLY_RANK: table}, files, notes, nested_under, own_layout=_own_layout(tables))
 
 
 def join_tables(tables: Iterable[Table], advice: str) -> Table:
@@ -119,7 +120,15 @@ def _open_indexed(folder: Folder, index: str) -> Opened:
         raise InputError(f"{where}: does not match its shards: {listing(found)}. The index may be stale.")
     table = {name: tables[file][name] for name, file in shard_of.items()}
     strays = [tensor for file in files for name, tensor in tables[file].items() if shard_of.get(name) != file]
-    return Opened({ONLY_RANK: table}, [index, *files], [*notes, *_strays(tables, shard_of)], nested_under, strays)
+    notes += _strays(tables, shard_of)
+    return Opened({ONLY_RANK: table}, [index, *files], notes, nested_under, strays, own_layout=_own_layout(tables))
+
+
+def _own_layout(tables: Mapping[str, Table]) -> str | None:
+    """By the first file: a second look at every header would slow down the opening of a large model."""
+    tensors = (tensor for file, table in tables.items() if not file.endswith(PICKLES) for tensor in table.values())
+    first = next(tensors, None)
+    return MLX if first and stated_format(first) == MLX_FORMAT else None
 
 
 def _strays(tables: Mapping[str, Table], shard_of: Mapping[str, str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from weightsmith.checkpoint.writers.writer import FileLayout, Header
 from weightsmith.support.errors import InputError
 
 INDEX_NAME = "model.safetensors.index.json"
+_USUAL_FORMAT = "pt"
 _EMPTY_HEADER_BYTES = 48  # The length, the metadata and the alignment.
 _MAX_HEADER_BYTES = 90_000_000  # The safetensors library refuses 100 MB.
 
@@ -18,14 +19,18 @@ _MAX_HEADER_BYTES = 90_000_000  # The safetensors library refuses 100 MB.
 class IndexedWriter:
     ranked = False
 
+    def __init__(self, stated_format: str = _USUAL_FORMAT, always_indexed: bool = False) -> None:
+        self.stated_format, self.always_indexed = stated_format, always_indexed
+
     def lay_out(self, ranks: Mapping[Rank, Sequence[Header]], config: Config | None, most: int) -> list[FileLayout]:
         parts = _parts(ranks[ONLY_RANK], most)
-        if len(parts) == 1:
-            return [_file("model.safetensors", parts[0], ONLY_RANK)]
+        stems = [f"model-{n + 1:05}-of-{len(parts):05}" for n in range(len(parts))] if len(parts) > 1 else ["model"]
         files = [
-            _file(f"model-{number:05}-of-{len(parts):05}.safetensors", part, ONLY_RANK)
-            for number, part in enumerate(parts, 1)
+            _file(f"{stem}.safetensors", part, ONLY_RANK, self.stated_format)
+            for stem, part in zip(stems, parts, strict=True)
         ]
+        if len(files) == 1 and not self.always_indexed:
+            return files
         total = sum(file.size - len(file.head) for file in files)
         weight_map = {name: file.name for file in files for name in file.offsets}
         index = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2, sort_keys=True)
@@ -60,8 +65,8 @@ def _parts(headers: Sequence[Header], most: int) -> list[list[Header]]:
     return parts
 
 
-def _file(name: str, headers: Sequence[Header], rank: Rank) -> FileLayout:
-    described: dict[str, object] = {"__metadata__": {"format": "pt"}}
+def _file(name: str, headers: Sequence[Header], rank: Rank, stated_format: str = _USUAL_FORMAT) -> FileLayout:
+    described: dict[str, object] = {"__metadata__": {"format": stated_format}}
     starts, end = {}, 0
     # Widest elements first keeps every tensor aligned for readers that map the file.
     for header in sorted(headers, key=lambda header: -ENCODINGS[header.dtype].nbytes):

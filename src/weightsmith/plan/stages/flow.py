@@ -21,6 +21,7 @@ class Traits(Struct, frozen=True, gc=False):
     pinned: bool = False
     """Whether its dtype is fixed against `--dtype`."""
     placement: Placement = WHOLE
+    affine: bool | int = False
 
 
 COPIED = Traits()

@@ -6,10 +6,11 @@ from weightsmith.plan.forms import best_fit
 from weightsmith.plan.keys import written_keys
 from weightsmith.plan.mapping import Mapping
 from weightsmith.plan.model import Assertion, Leg
-from weightsmith.plan.outconfig import without_quantization_settings
+from weightsmith.plan.outconfig import with_stated, without_quantization_settings
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.plan.stages.rules import RuleRun, grouped
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 
 def apply_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
@@ -34,7 +35,12 @@ def apply_recipe(leg: Leg, flow: Flow, planning: Planning) -> Flow:
         planning.account.serve_options = list(dict.fromkeys(expansion.serve_options))
         planning.account.metadata = written_keys(expansion.keys)
     planning.account.warnings += expansion.warnings
-    return run.finish(expansion, _config(run))
+    config = _config(run)
+    if config and expansion.stated:
+        config = with_stated(config, expansion.stated)
+        keys = summary([each.key for each in expansion.stated], 12)
+        planning.account.notes.append(f"written out in the config, as the engine reads them: {keys}")
+    return run.finish(expansion, config)
 
 
 def _config(run: RuleRun) -> Config | None:
@@ -65,7 +71,7 @@ def _move(run: RuleRun, mapping: Mapping) -> dict[str, str]:
         pinned = mapping.pins(target)
         results.add(nodes[0].dtype)
         any_pinned |= pinned
-        traits = Traits(where, pinned or bool(mapping.quantized), mapping.placement(target))
+        traits = Traits(where, pinned or bool(mapping.quantized), mapping.placement(target), mapping.affine)
         for name, node in zip(target.names, nodes, strict=True):
             run.write(name, node, traits)
     return {
