@@ -3,6 +3,7 @@ BIN := .venv/bin
 SETUP := .venv/installed
 VLLM := .venv-vllm
 NEW_VLLM := .venv-vllm-0.35
+QUANTIZERS := .venv-quantizers
 OTHER := .venv-transformers
 LLAMACPP ?= .venv-llamacpp
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
@@ -46,8 +47,17 @@ bench: $(SETUP)
 	$(BIN)/python benchmarks/verify.py
 	$(BIN)/python benchmarks/scan_and_delta.py
 
-faults: $(SETUP)
-	$(BIN)/python benchmarks/faults.py
+# The quantisers pin their own transformers, so they get an environment of their own.
+$(QUANTIZERS)/installed: constraints.txt
+	$(PYTHON) -m venv $(QUANTIZERS)
+	$(QUANTIZERS)/bin/pip install --quiet --constraint constraints.txt \
+	  llmcompressor==0.15.0 auto-round==0.16.1 bitsandbytes==0.51.0 nvidia-modelopt==0.49.0
+	touch $@
+
+COPIES ?= out/quantized-copies
+faults: $(SETUP) $(QUANTIZERS)/installed
+	$(QUANTIZERS)/bin/python benchmarks/quantized/copies.py $(COPIES)
+	$(BIN)/python benchmarks/faults.py --copies $(COPIES)
 
 sweep: $(SETUP)
 	$(BIN)/python benchmarks/architectures.py
@@ -101,4 +111,4 @@ llamacpp-check: $(SETUP) $(LLAMACPP)/include/llama.h
 	$(BIN)/python benchmarks/llamacpp_check $(LLAMACPP)
 
 clean:
-	rm -rf .venv $(VLLM) $(NEW_VLLM) $(OTHER) .venv-llamacpp out
+	rm -rf .venv $(VLLM) $(NEW_VLLM) $(QUANTIZERS) $(OTHER) .venv-llamacpp out

@@ -1,10 +1,11 @@
 """Measures the verifier: faults caught and named, false alarms, and the cost of a failing run.
 
-    python benchmarks/faults.py [planted] [clean] [smollm2] [--seed N] [--only TEXT] [--json FILE]
+    python benchmarks/faults.py [planted] [clean] [smollm2] [quantized] [--seed N] [--only TEXT] [--json FILE]
 
 planted   every fault that fits, in each target of each golden case and in a model with idle experts
 clean     100 correct folders: 80 conversions, 10 loaded and saved by transformers, 10 with another processor's golden
 smollm2   eight faults in layer 17 of SmolLM2-135M-Instruct (downloads 270 MB)
+quantized faults in quantised copies, and honest ones; needs those of quantized/copies.py, in --copies DIR
 
 Exits 1 if a target is missed.
 """
@@ -28,6 +29,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from msgspec.structs import asdict
+from quantized.faults import COPIES, quantized
 from tokenizers import Tokenizer, models
 
 from weightsmith import verify
@@ -254,12 +256,13 @@ def smollm2(options, work):
 
 
 def main():
-    parts = {"planted": planted, "clean": clean, "smollm2": smollm2}
+    parts = {"planted": planted, "clean": clean, "smollm2": smollm2, "quantized": quantized}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help='plant only where "CASE: KIND: FAULT" contains this text')
     parser.add_argument("--json", type=Path, help="write every planted fault's outcome here")
+    parser.add_argument("--copies", type=Path, default=COPIES, help="what quantized/copies.py wrote")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part {', '.join(unknown)}: choose from {', '.join(parts)}")

@@ -58,6 +58,7 @@ COPIES = {
             "autoround-gptq": rounded("auto_gptq", 4, 64),
         },
         "gpt2": {"nf4": bnb("nf4")},
+        "olmoe": {"rtn": ct("W4A16", group_size=32), "gptq": ct("W4A16", group_size=32, gptq={})},
     },
     "variants": {
         "least": {

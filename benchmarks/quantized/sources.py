@@ -39,6 +39,7 @@ RANDOM = {
         "Qwen3MoeForCausalLM",
         GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
     ),
+    "olmoe": ("OlmoeForCausalLM", SMALL | {"num_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 64}),
     "mixtral": ("MixtralForCausalLM", GROUPED | {"num_local_experts": 4, "intermediate_size": 64}),
     "gpt-neox": ("GPTNeoXForCausalLM", SMALL),
     "gemma3-vision": (

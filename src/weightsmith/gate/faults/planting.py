@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from weightsmith.checkpoint.comparing import unequal
@@ -20,7 +21,7 @@ from weightsmith.support.errors import InputError
 
 
 def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
-    """Fills the empty folder `out` and returns the names that really changed, which may be none.
+    """Fills the empty folder `out` and returns the names that really changed, if any, followed by those akin to them.
 
     The copy has no manifest, so nothing but computation can give the fault away.
     """
@@ -45,7 +46,7 @@ def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
             (out / name).write_bytes(content)
         if content != originals.get(name):
             changed.add(name)
-    return tuple(sorted(changed))
+    return (*sorted(changed), *sorted(set(damage.akin) - changed)) if changed else ()
 
 
 def _patch(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
@@ -87,7 +88,8 @@ def _write_shard(
             arrays[name] = np.array(edit(rank.tensor), order="C")
         if name not in arrays or name not in stored or not _same_values(arrays[name], stored[name].read()):
             changed.add(name)
-    save_file(arrays, shard, metadata={"format": "pt"})
+    with safe_open(original, "numpy") as file:  # MLX marks its own files here.
+        save_file(arrays, shard, metadata={"format": (file.metadata() or {}).get("format", "pt")})
     return changed
 
 

@@ -39,6 +39,8 @@ class Damage:
     stages: Mapping[str, int] = field(default_factory=dict)
     """For those of `tensors` that move to another pipeline stage."""
     patches: tuple[Patch, ...] = ()
+    akin: tuple[str, ...] = ()
+    """Other names under which a finding may rightly report it, such as the codes beside damaged scales."""
 
     def holds(self, name: str, rank: Rank) -> bool:
         """Whether a tensor that would be on this rank is left there."""
@@ -46,7 +48,8 @@ class Damage:
 
     def __or__(self, other: "Damage") -> "Damage":
         tensors, files = {**self.tensors, **other.tensors}, {**self.files, **other.files}
-        return Damage(tensors, files, {**self.stages, **other.stages}, self.patches + other.patches)
+        stages = {**self.stages, **other.stages}
+        return Damage(tensors, files, stages, self.patches + other.patches, self.akin + other.akin)
 
 
 @dataclass(frozen=True)
