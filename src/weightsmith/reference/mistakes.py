@@ -19,6 +19,8 @@ class Mistake(StrEnum):
     EXPERT_ORDER = auto()
     EXCHANGED = auto()
     TP_SPLIT = auto()
+    PACKING_ORDER = auto()
+    GROUP_INDEX = auto()
     # Arithmetic.
     OFFSET = auto()
     SCALE = auto()
@@ -26,6 +28,8 @@ class Mistake(StrEnum):
     INVERTED = auto()
     EXP_MISSING = auto()
     EXP_DOUBLED = auto()
+    ZERO_POINTS = auto()
+    SMOOTHING = auto()
     # Values destroyed.
     DUPLICATE = auto()
     TIED_HEAD = auto()

@@ -23,7 +23,14 @@ def _exact_weights(comparison: Comparison) -> int:
 def proves(lead: Comparison, fullest: Comparison, quantization: QuantizationLoss | None) -> Iterator[str]:
     exact, count, facts = _exact_weights(fullest), len(fullest.subject.weights), fullest.baseline.facts
     source = "the source's, once cast" if facts and facts.cast and facts.cast.narrow_dtypes else "the source's"
-    if quantization:
+    if quantization and quantization.rule == "calibration":
+        yield f"The copy is consistent with this source: its {len(quantization.tensors)} changed matrices pass the"
+        yield "looser rule for calibrated weights, and with the source's in their place it computes the same logits."
+        yield "That cannot tell the source from a nearby fine-tune, nor catch a few wrong codes."
+    elif quantization and quantization.rule == "rounding":
+        yield f"Every code of its {len(quantization.tensors)} quantised tensors is the nearest to the source's number."
+        yield "With those unrounded, it computes the source's logits."
+    elif quantization:
         rule = "the looser rule for an importance matrix" if quantization.imatrix else "the rule of its type"
         yield f"Each of {len(quantization.tensors)} rounded tensors is the source's by {rule}."
         yield "With those unrounded, the file computes the source's logits."

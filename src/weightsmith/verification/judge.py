@@ -1,6 +1,6 @@
 """One verification from end to end: open, check, decide, diagnose, report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +23,7 @@ from weightsmith.verification.checks.vocabulary import judge_vocabulary
 from weightsmith.verification.configs import recorded_config, runnable_config
 from weightsmith.verification.diagnosis.engine import diagnose
 from weightsmith.verification.diagnosis.lossy import explain_unsound
+from weightsmith.verification.diagnosis.packed import explain_objections
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.hearing import Examiner, Hearing
@@ -30,11 +31,19 @@ from weightsmith.verification.lossy.arithmetic import without_float16_arithmetic
 from weightsmith.verification.lossy.hearing import hear_lossy
 from weightsmith.verification.lossy.pairs import is_lossy
 from weightsmith.verification.metadata.opening import open_by_keys
+from weightsmith.verification.packed.hearing import hear_packed
+from weightsmith.verification.packed.occasion import is_quantized, is_quantized_anew
 from weightsmith.verification.report import Finding, Report
 from weightsmith.verification.reporting import assemble
 from weightsmith.verification.sources import SourceFinder
-from weightsmith.verification.verdict import Result, decide
+from weightsmith.verification.unrecorded import unrecorded_cast, with_unsaved_settings
+from weightsmith.verification.verdict import Aspect, Outcome, Result, decide
 from weightsmith.verification.waivers import Waivers
+
+_WHOSE_GOLDEN = (
+    "the folder is quantised, and the golden was taken to be of these very weights. If it is of the unquantised model, "
+    "give --source SRC, which tells that noise from a fault."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,21 +69,37 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
         computed: list[str] = []
         if has_keys and (source := _source(request)):
             subject, computed = without_float16_arithmetic(request.loader, subject, source)
-        cast = intended_cast(subject, request.dtype or (_evident_cast(request) if has_keys else None))
+        evident, remarks = unrecorded_cast(request.checkpoint, subject, request.golden, partial(_source, request))
+        cast = intended_cast(subject, request.dtype or (_evident_cast(request) if has_keys else evident))
         examiner = Examiner(request.loader, subject, request.source, cast, request.waivers, request.progress)
         with blaming_plugins(subject.family):
-            if is_lossy(subject.checkpoint):
-                hearing, unsound = hear_lossy(examiner, _source(request), partial(_hear, request))
-            else:
-                hearing, unsound = _hear(request, examiner), None
-            hearing = hearing.with_results(_vocabulary(request))
+            hearing, explain_noise = _hearing(request, examiner)
+            hearing = replace(hearing, warnings=(*hearing.warnings, *remarks)).with_results(_vocabulary(request))
             if refused_key:
                 hearing = hearing.with_refused_key(refused_key)
             verdict = decide(hearing.results)
             diagnosis = diagnose(hearing.lead, examiner.rounded_source, request.progress) if verdict == "fail" else None
-            if unsound and unsound.wrong:
-                hearing = replace(hearing, other_findings=[*explain_unsound(unsound), *hearing.other_findings])
+            hearing = replace(hearing, other_findings=[*explain_noise(), *hearing.other_findings])
             return _owning_up(assemble(verdict, hearing, diagnosis), computed), subject.binding.parallelism
+
+
+def _hearing(request: Request, examiner: Examiner) -> tuple[Hearing, Callable[[], Sequence[Finding]]]:
+    """With the diagnosis of any quantised tensors that failed their rule, to be asked for after the verdict."""
+    subject, hear = examiner.subject, partial(_hear, request)
+    if is_lossy(subject.checkpoint):
+        hearing, unsound = hear_lossy(examiner, _source(request), hear)
+        return hearing, partial(explain_unsound, unsound) if unsound and unsound.wrong else tuple
+    if not is_quantized(subject):
+        return hear(examiner), tuple
+    source, recorded = _source(request), _right_config(request) if request.golden else None
+    if is_quantized_anew(subject, source, recorded):
+        examiner = replace(examiner, source=request.source.decoded())
+        hearing, objections = hear_packed(examiner, examiner.source.required if source else None, hear)
+        return hearing, partial(explain_objections, objections) if objections and objections.wrong else tuple
+    hearing = hear(examiner)
+    differs = any(result.aspect is Aspect.OUTPUTS and result.outcome is Outcome.DIFFERS for result in hearing.results)
+    in_doubt = differs and not (source or recorded or subject.checkpoint.manifest)
+    return hearing.warned(_WHOSE_GOLDEN) if in_doubt else hearing, tuple
 
 
 def _owning_up(report: Report, computed: list[str]) -> Report:
@@ -130,7 +155,9 @@ def _open(request: Request) -> tuple[Subject, Finding | None]:
     """A folder whose own config cannot be run is read with its golden's or its source's, if that one can."""
     loader, checkpoint = request.loader, request.checkpoint
     try:
-        return loader.load(checkpoint, request.layout, request.split), None
+        subject = loader.load(checkpoint, request.layout, request.split)
+        whole = with_unsaved_settings(checkpoint, subject, partial(_right_config, request))
+        return subject if whole is checkpoint else loader.load(whole, request.layout, request.split), None
     except (UnusableSetting, CannotLoad) as error:
         right, key = _right_config(request), error.key if isinstance(error, UnusableSetting) else ""
         if right is None or (found := runnable_config(checkpoint.config, right, key)) is None:

@@ -69,6 +69,8 @@ class QuantizationLoss:
     """The mean divergence of its predictions from those of the unquantised weights, in nats."""
     top1: float | None
     """The share of positions at which both rank the same token first."""
+    rule: Literal["blocks", "rounding", "calibration"] = "blocks"
+    """What its tensors were held to: ggml's rule, the sharp one for plain rounding, or the loose one."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The checkpoint that a folder was converted from, opened only if it is needed."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
+from weightsmith.reference.codecs.packed.unpacking import dequantized
 from weightsmith.reference.layouts.gguf.settings.reading import own_config, readable
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
@@ -16,6 +17,7 @@ from weightsmith.reference.reopening import reopened
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import fold
+from weightsmith.verification.packed.occasion import is_quantized
 
 _TOLERATED = (Mistake.EXTRA, Mistake.STALE_CONFIG, Mistake.NARROWED)
 
@@ -59,6 +61,14 @@ class SourceFinder:
     """What `--source` gave; otherwise the folder's manifest names it."""
     config: str | Path | None
     _opened: list[tuple[Watch, Checkpoint]] = field(default_factory=list)
+
+    def decoded(self) -> "SourceFinder":
+        """For a folder that was quantised anew, where only the source's values count."""
+        other, source = replace(self), vars(self).get("required")
+        if source and is_quantized(source) and not source.checkpoint.rank_files:
+            source = replace(self.loader, as_source=True).load(dequantized(source.checkpoint), source.layout, None)
+        vars(other).update({"required": source} if source else {})  # Where it is cached.
+        return other
 
     def finish(self) -> list[str]:
         """Raises if the source changed while it was read. Otherwise gives the commit that it was read at, if any."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
@@ -24,7 +25,7 @@ def check_loading(comparison: Comparison) -> Iterator[Result]:
     findings = [Finding(rival.name, Mistake.OTHER_WEIGHTS, rival.explanation) for rival in checkpoint.rivals]
     # A stray bias or an untied head takes effect once a loader finds it.
     modules = {name.rpartition(".")[0] for name in subject.model.weights} | {"lm_head"}
-    for name in (name for name in checkpoint.unlisted if name.rpartition(".")[0] in modules):
+    for name in (n for n in checkpoint.unlisted if n.rpartition(".")[0] in modules or subject.binding.loaded_files):
         findings.append(Finding(name, Mistake.OTHER_WEIGHTS, "is not in the index, but loaders read all of a shard"))
     if not subject.has_known_loader or not checkpoint.is_whole_folder:
         what = f"loader of the layout {subject.layout}" if checkpoint.is_whole_folder else "loader"
@@ -32,7 +33,10 @@ def check_loading(comparison: Comparison) -> Iterator[Result]:
         yield Result(Aspect.STRUCTURE, Outcome.UNCOMPARED, reason=f"whether a {what} accepts the folder{why}")
     else:
         findings += _refused_files(checkpoint)
-        findings += _pretrained(checkpoint) if subject.layout == HF else _by_rank(checkpoint)
+        if pattern := subject.binding.loaded_files:
+            findings += _by_pattern(checkpoint, pattern)
+        else:
+            findings += _pretrained(checkpoint) if subject.layout == HF else _by_rank(checkpoint)
     yield from (Result(Aspect.STRUCTURE, Outcome.DIFFERS, finding) for finding in findings)
 
 
@@ -40,6 +44,16 @@ def _refused_files(checkpoint: Checkpoint) -> Iterator[Finding]:
     for path in (checkpoint.folder / CONFIG_NAME, *checkpoint.weight_files):
         if reason := file_refusal(path):
             yield _unloadable(_name(checkpoint, path), f"would be refused by the loader: {reason}")
+
+
+def _by_pattern(checkpoint: Checkpoint, pattern: str) -> Iterator[Finding]:
+    """Such a loader reads no index."""
+    ours = [name for path in checkpoint.weight_files if not (name := _name(checkpoint, path)).endswith(".json")]
+    loaded = [name for name in checkpoint.names if "/" not in name and fnmatchcase(name, pattern)]
+    for name in (name for name in ours if name not in loaded):
+        yield _unloadable(name, f"would not be found: this layout's loader reads only files named like {pattern}")
+    for name in (name for name in loaded if name not in ours):
+        yield Finding(name, Mistake.OTHER_WEIGHTS, f"is not in the index, but the loader reads every {pattern}")
 
 
 def _by_rank(checkpoint: Checkpoint) -> Iterator[Finding]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from weightsmith.reference.programs.program import TOKENS, Emitted
+from weightsmith.reference.codecs.ggml import Undecodable
+from weightsmith.reference.programs.program import TOKENS, CannotRun, Emitted
 from weightsmith.reference.subject import Subject
 from weightsmith.support.progress import Progress
 from weightsmith.verification.running import Pass
@@ -15,10 +16,14 @@ _POSITIONS, _AT_ONCE = 256, 16
 
 def agreement(
     copy: Subject, unrounded: Subject, inputs: Mapping[str, Tensor], progress: Progress
-) -> tuple[float, float]:
+) -> tuple[float | None, float | None]:
     """The mean KL divergence of the copy from the other in nats, and the share of positions with the same top token."""
-    tokens = inputs[TOKENS][:1, :_POSITIONS]
-    right, found = (_logits(each, tokens, progress) for each in (unrounded, copy))
+    if TOKENS not in inputs or not copy.main.blocks[-1].head:
+        return None, None
+    try:
+        right, found = (_logits(each, inputs[TOKENS][:1, :_POSITIONS], progress) for each in (unrounded, copy))
+    except (Undecodable, CannotRun):
+        return None, None
     divergence = 0.0
     for pair in zip(right.split(_AT_ONCE), found.split(_AT_ONCE), strict=True):
         p, q = (each.double().log_softmax(-1) for each in pair)

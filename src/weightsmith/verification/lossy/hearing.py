@@ -1,13 +1,12 @@
 """A quantised file is heard in two parts: its rounded tensors by the rule, and all else with those unrounded."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from weightsmith.reference.codecs.ggml import Undecodable, stored_type
+from weightsmith.reference.codecs.ggml import stored_type
 from weightsmith.reference.mistakes import Mistake
-from weightsmith.reference.programs.program import CannotRun
 from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
@@ -23,7 +22,7 @@ Hear = Callable[[Examiner], Hearing]
 _NEARER = 0.5
 _IMPORTANCE = "quantize.imatrix."
 _NO_SOURCE = (
-    "the file is quantised, and only its source can tell that noise from a fault. Give --source SRC, the checkpoint "
+    "it is quantised, and only its source can tell that noise from a fault. Give --source SRC, the checkpoint "
     "that it was made from."
 )
 _NOT_COMPARED = "whether the quantised tensors are a source's, rounded: give --source SRC"
@@ -33,22 +32,22 @@ _VERDICTS = {Outcome.DIFFERS: "fail", Outcome.UNKNOWN: "inconclusive", Outcome.A
 def hear_lossy(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple[Hearing, Unsound | None]:
     examiner = replace(examiner, cast=None)  # The rule allows for any cast on the way.
     if source is None:
-        return _without_a_source(examiner.subject, hear(examiner)), None
+        subject = examiner.subject
+        narrow = {name for name, tensor in subject.checkpoint.tensors.items() if stored_type(tensor) != "F32"}
+        noisy = {weight for weight, stored in subject.binding.stored.items() if stored.name in narrow}
+        return without_a_source(hear(examiner), noisy), None
     loader, given = examiner.loader, examiner.subject
     meant = loader.under(given, source.checkpoint.config)
     pairs = narrow_pairs(meant, source)
     weighted = any(key.startswith(_IMPORTANCE) for key in given.checkpoint.metadata)
     unrounded = loader.load(with_the_sources_values(given.checkpoint, pairs), given.layout, None)
-    hearing = _allowing_its_own_golden(examiner, replace(examiner, subject=unrounded), hear)
+    hearing = allowing_its_own_golden(examiner, replace(examiner, subject=unrounded), hear)
     trials = list(_trials(examiner, pairs, weighted))
     results = {t: examiner.waivers.applied(_differing(t)) for t in trials if t.outcome is Outcome.DIFFERS}
     wrong = [trial for trial, result in results.items() if result.outcome is Outcome.DIFFERS]
     divergence = same_top = None
     if not given.unreadable and hearing.relative_error is not None:
-        with suppress(Undecodable, CannotRun):
-            divergence, same_top = agreement(
-                given, unrounded, hearing.lead.comparison.baseline.inputs, examiner.progress
-            )
+        divergence, same_top = agreement(given, unrounded, hearing.lead.comparison.baseline.inputs, examiner.progress)
     quantization = QuantizationLoss(_errors(trials), weighted, divergence, same_top)
     counted = [*_unjudged(trials), *hearing.results, *results.values()]
     return replace(hearing, results=counted, quantization=quantization), Unsound(meant, wrong, pairs, weighted)
@@ -61,7 +60,7 @@ def _differing(trial: Trial) -> Result:
     )
 
 
-def _allowing_its_own_golden(examiner: Examiner, unrounded: Examiner, hear: Hear) -> Hearing:
+def allowing_its_own_golden(examiner: Examiner, unrounded: Examiner, hear: Hear) -> Hearing:
     """A golden that lies nearer to the quantised weights than to the source's was computed from them."""
     hearing = hear(unrounded)
     comparison, error = hearing.lead.comparison, hearing.relative_error or 0
@@ -104,18 +103,13 @@ def _errors(trials: Sequence[Trial]) -> tuple[TensorError, ...]:
     return tuple(found)
 
 
-def _without_a_source(subject: Subject, hearing: Hearing) -> Hearing:
+def without_a_source(hearing: Hearing, rounded: Collection[str]) -> Hearing:
     """What the noise could explain is unknown. A golden of the quantised weights themselves may still agree."""
     if decide(hearing.results) == "pass":
         return hearing.warned(f"nothing shows {_NOT_COMPARED}.")
-    comparison, tensors = hearing.lead.comparison, subject.checkpoint.tensors
-    binding, prints = comparison.subject.binding, comparison.observation.fingerprints
-    narrow = {name for name, tensor in tensors.items() if stored_type(tensor) != "F32"}
-    noisy = {
-        weight
-        for weight, stored in binding.stored.items()
-        if stored.name in narrow and weight in prints and prints[weight].isfinite().all()
-    }
+    comparison = hearing.lead.comparison
+    prints = comparison.observation.fingerprints
+    noisy = {weight for weight in rounded if weight in prints and prints[weight].isfinite().all()}
 
     def allowing(results: Sequence[Result]) -> list[Result]:
         return [

@@ -52,12 +52,8 @@ def dequantized(checkpoint: Checkpoint) -> Checkpoint:
     scales = {*found.activation_scales}
     table = {name: tensor for name, tensor in found.tensors.items() if name not in scales}
     side_files = {name: file for name, file in found.side_files.items() if name not in QUANTIZATION_NAMES}
-    changed: dict[str, Any] = {
-        "ranks": {ONLY_RANK: table},
-        "optional_config": as_plain(found.config),
-        "side_files": side_files,
-    }
-    return Checkpoint(**(_fields(found) | changed))
+    plain = Checkpoint(**_fields(found))
+    return replace(plain, ranks={ONLY_RANK: table}, optional_config=as_plain(found.config), side_files=side_files)
 
 
 def unpacked(checkpoint: Checkpoint) -> Checkpoint:

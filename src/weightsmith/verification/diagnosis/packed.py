@@ -1,0 +1,268 @@
+"""Names what befell a matrix of quantised safetensors. A cause is confirmed if the rule holds once it is undone."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.reference.codecs.packed.terms import Terms
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.storage import read_tensor
+from weightsmith.reference.stored import Stored
+from weightsmith.support.folding import spans, summary, template_of
+from weightsmith.verification.checks.weights import NOT_FINITE
+from weightsmith.verification.diagnosis import catalogue, packed_terms
+from weightsmith.verification.diagnosis.faults import Fault, fault_in, findings_of
+from weightsmith.verification.diagnosis.packed_terms import Undoing
+from weightsmith.verification.diagnosis.repair import Repair, Repairer
+from weightsmith.verification.packed import slopes
+from weightsmith.verification.packed.hearing import Objections
+from weightsmith.verification.packed.matrices import Matrix
+from weightsmith.verification.packed.measures import Right, measure
+from weightsmith.verification.packed.rule import Trial, loose_objection
+from weightsmith.verification.report import Finding
+from weightsmith.verification.stored_view import StoredView
+
+_ALIKE, _GLIMPSE, _PROBED_ROWS = 0.7, 256, 128
+_MOST_TRIED, _PATIENCE, _FEW_ROWS = 4, 6, 8
+_HALF = "smoothing was half applied"
+
+
+def explain_objections(objections: Objections) -> tuple[Finding, ...]:
+    """One finding for each tensor and cause."""
+    detective = _Detective(objections)
+    try:
+        found = {trial.matrix: detective.finding(trial) for trial in objections.wrong}
+    finally:
+        catalogue.forget_transposed()
+    faults = list(detective.blame_norms(found))
+    groups: dict[tuple[str, str], dict[Matrix, Finding]] = defaultdict(dict)
+    for matrix, finding in found.items():
+        groups[finding.tensor, finding.fault][matrix] = finding
+    for members in groups.values():
+        (matrix, first), experts = next(iter(members.items())), [each.expert for each in members]
+        some = len(matrix.tensor.shape) > 2 and len(experts) < matrix.tensor.shape[0]
+        scope = f" (expert{'s' * (len(experts) > 1)} {spans(experts)})" if some else ""
+        confirmed = all(each.confirmed for each in members.values())
+        faults.append(
+            detective.fault(matrix.name, replace(first, explanation=first.explanation + scope, confirmed=confirmed))
+        )
+    return findings_of(objections.subject, faults)
+
+
+class _Detective:
+    def __init__(self, objections: Objections) -> None:
+        self.subject, self.wrong, self.rescaling = objections.subject, objections.wrong, objections.rescaling
+        self.repairer, self._defied = Repairer(), Counter[str]()
+
+    def fault(self, name: str, finding: Finding) -> Fault:
+        return fault_in(self.subject, self._stored[name].parts if name in self._stored else (), finding)
+
+    @cached_property
+    def _stored(self) -> dict[str, Stored]:
+        binding = self.subject.binding
+        own = {name: stored for stored in reversed(list(binding.tensors())) for name in stored.names()}
+        return own | {
+            each: own[n] for n, assembly in binding.assemblies.items() if n in own for each in assembly.sources
+        }
+
+    def finding(self, trial: Trial) -> Finding:
+        matrix, measures = trial.matrix, trial.measures
+        if math.isinf(measures.error) and (name := _not_finite(matrix)):
+            return Finding(name, Mistake.NAN, NOT_FINITE)
+        right, likeliest = partial(self.rescaling.right, matrix), None
+        start = min(measures.worst_row[1], *(measures.strays.first[:1] if not loose_objection(measures) else [1 << 62]))
+        probe = start // 32 * 32, min(start // 32 * 32 + _PROBED_ROWS, matrix.rows)
+        before = _distance(matrix.found(*probe), right(*probe))
+        for cause in self._causes(trial, right, probe):
+            tried = cause.found(*probe)
+            if not _distance(tried.values() if isinstance(tried, Terms) else tried, right(*probe)) < before:
+                continue
+            after = replace(trial, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found))
+            sure = not (loose_objection(after.measures) if cause.fitted else after.objection)
+            finding = Finding(matrix.name_of(cause.part), cause.mistake, cause.explanation, sure, repair=cause.undo)
+            finding = replace(finding, repaired_error=after.measures.error)
+            if sure:
+                return finding
+            likeliest = likeliest or (finding if after.measures.error < min(measures.error / 2, _ALIKE) else None)
+        explanation = f"is not the source's, quantised: {trial.objection}. Its relative error is {measures.error:.2g}"
+        slight = measures.strays.total > matrix.rows / 2 and measures.error < 3 * measures.resolution
+        explanation += ". It may be of another step of training, or have been quantised twice" * slight
+        mistake = Mistake.SMALL_CHANGE if slight else Mistake.UNKNOWN
+        return likeliest or Finding(matrix.name_of(Part.CODES), mistake, explanation)
+
+    def _causes(self, trial: Trial, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
+        matrix, measures = trial.matrix, trial.measures
+        suspects = measures.loud if loose_objection(measures) else measures.strays
+        if measures.error > _ALIKE:
+            yield from self._misplaced(matrix)
+        if 1 < suspects.total <= _FEW_ROWS:
+            yield from _rows_exchanged(matrix, right, suspects.first)
+        yield from packed_terms.of_packing(matrix, right, probe)
+        if measures.error > _ALIKE / 2:
+            yield from self._from_the_catalogue(matrix, right, probe)
+        if loose_objection(measures):
+            yield from self._half_smoothed(matrix, right)
+        yield from packed_terms.refitted(matrix, right)
+        if measures.error == 1 or measures.dead.total:
+            where = "is all zeros" if measures.error == 1 else f"has a group of zeros in row {measures.dead.first[0]}"
+            yield Undoing(
+                Mistake.ZEROS, Part.CODES, where, "with the right values there", partial(_refilled, matrix, right)
+            )
+
+    def _misplaced(self, matrix: Matrix) -> Iterator[Undoing]:
+        """Its values may lie in another wrong matrix, or it may hold a copy of any."""
+        for other in self._held.like(matrix, _glimpse(partial(self.rescaling.right, matrix), matrix)):
+            if other.name == matrix.name:
+                explanation, mistake = "its experts are out of order", Mistake.EXPERT_ORDER
+            else:
+                explanation, mistake = f"its values are in {other.name_of(Part.CODES)}", Mistake.EXCHANGED
+            yield Undoing(mistake, Part.CODES, explanation, "with them moved back", other.found)
+        for other in self._sources.like(matrix, _glimpse(matrix.found, matrix)):
+            if not loose_objection(measure(matrix, partial(self.rescaling.right, other), self.rescaling.doubt(other))):
+                named = f"expert {other.expert}" if other.name == matrix.name else other.name_of(Part.CODES)
+                undo, right = "with the right values in its place", partial(self.rescaling.right, matrix)
+                yield Undoing(Mistake.DUPLICATE, Part.CODES, f"holds a copy of {named}", undo, right)
+
+    @cached_property
+    def _held(self) -> "_MatrixGlimpses":
+        return _MatrixGlimpses([(trial.matrix, trial.matrix.found) for trial in self.wrong])
+
+    @cached_property
+    def _sources(self) -> "_MatrixGlimpses":
+        shapes = {(trial.matrix.rows, trial.matrix.columns) for trial in self.wrong}
+        alike = (m for m in self.rescaling.pairing.matrices if (m.rows, m.columns) in shapes)
+        return _MatrixGlimpses([(matrix, matrix.source) for matrix in alike])
+
+    def _from_the_catalogue(self, matrix: Matrix, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
+        stored, kind, reader = self._stored.get(matrix.name), template_of(matrix.name), self.subject.reader
+        shape = stored and (sum(part.rows for part in stored.parts), stored.parts[0].columns)
+        if not stored or shape != (matrix.rows, matrix.columns) or self._defied[kind] >= _PATIENCE:
+            return
+        if self.subject.unreadable.intersection(part.name for part in stored.parts):
+            return
+        expert = (
+            stored.names().index(matrix.name) if stored.per_expert and matrix.name in stored.names() else matrix.expert
+        )
+
+        def repaired(repair: Repair) -> Right:
+            rows = StoredView(reader.patched(repair.overrides), stored).rows
+            return lambda start, stop: rows(expert, start, stop).cpu()
+
+        wanted, repairs = right(*probe), catalogue.of_tensor(self.subject, reader, stored)
+        attempts = self.repairer.attempts(repairs, lambda repair: _distance(repaired(repair)(*probe), wanted))
+        near = [each.repair for each in self.repairer.best(attempts, 0.15) if each.distance <= _ALIKE][:_MOST_TRIED]
+        self._defied[kind] = 0 if near else self._defied[kind] + 1
+        for repair in near:
+            self.repairer.remember(repair)
+            yield Undoing(repair.mistake, Part.CODES, repair.explanation, repair.undo or "", repaired(repair))
+
+    def _half_smoothed(self, matrix: Matrix, right: Right) -> Iterator[Undoing]:
+        """Unless the factors go group by group, which is how wrong scales look."""
+        feeder, reader, undo = self.rescaling.feeder(matrix), self.rescaling.reader(matrix), "with the factors undone"
+        columns = slopes.of_columns(matrix, right)
+        if columns.errors.isfinite().all() and not packed_terms.goes_by_groups(matrix, columns):
+            how = (
+                f"do not take the inverse of the factors of {feeder}"
+                if feeder
+                else "were rescaled, and nothing undoes it"
+            )
+            found = partial(_divided, matrix, torch.ones(matrix.rows), columns.values)
+            yield Undoing(Mistake.SMOOTHING, Part.CODES, f"{_HALF}: its columns {how}", undo, found, True)
+        if reader and (rows := slopes.of_rows(matrix, right)).errors.isfinite().all():
+            explanation = f"{_HALF}: its rows do not take the inverse of the factors of {reader.name_of(Part.CODES)}"
+            found = partial(_divided, matrix, rows.values, torch.ones(matrix.columns))
+            yield Undoing(Mistake.SMOOTHING, Part.SCALES, explanation, undo, found, True)
+
+    def blame_norms(self, found: dict[Matrix, Finding]) -> Iterator[Fault]:
+        """Where all that read a norm are off in the same way, it is at fault. Their findings are taken out."""
+        readers: dict[str, list[Matrix]] = defaultdict(list)
+        off = {
+            m for m, finding in found.items() if finding.fault == Mistake.SMOOTHING and "columns" in finding.explanation
+        }
+        for matrix in self.rescaling.pairing.matrices:
+            if norm := self.rescaling.feeder(matrix) or (self._norm_before(matrix) if matrix in off else None):
+                readers[norm].append(matrix)
+        for norm, own in readers.items():
+            if off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
+                first, *_ = [found.pop(matrix) for matrix in own]
+                names = summary(matrix.name_of(Part.CODES) for matrix in own)
+                explanation = f"{_HALF}: it does not undo the factors in the columns of {names}"
+                yield self.fault(norm, replace(first, tensor=norm, explanation=explanation))
+
+    def _norm_before(self, matrix: Matrix) -> str | None:
+        """Only if its block has one of that size, and no more."""
+        block = self.subject.block_of(self._stored[matrix.name].parts[0]) if matrix.name in self._stored else None
+        norms = (
+            [w for w in block.weights if w.shape == (matrix.columns,) and w.name.endswith("weight")] if block else []
+        )
+        return self.subject.stored(norms[0]).name if len(norms) == 1 else None
+
+
+def _not_finite(matrix: Matrix) -> str | None:
+    """None if it is the source's matrix that is all zeros."""
+    if all(matrix.found(*span).isfinite().all() for span in matrix.spans()):
+        return None
+    parts = matrix.module.parts if matrix.module else {}
+    others = (tensor for part, tensor in parts.items() if part is not Part.CODES)
+    broken = next((tensor.name for tensor in others if not read_tensor(tensor).float().isfinite().all()), None)
+    terms = matrix.terms(0, matrix.rows)
+    return broken or matrix.name_of(Part.SCALES if terms and terms.codes.isfinite().all() else Part.CODES)
+
+
+def _rows_exchanged(matrix: Matrix, right: Right, rows: Sequence[int]) -> Iterator[Undoing]:
+    found, wanted = (torch.cat([read(row, row + 1) for row in rows]) for read in (matrix.found, right))
+    nearest = torch.cdist(wanted, found).argmin(1)
+
+    def put_back(start: int, stop: int) -> Tensor:
+        values = matrix.found(start, stop)
+        for row, own in zip(rows, found[nearest], strict=True):
+            if start <= row < stop:
+                values[row - start] = own
+        return values
+
+    if len(nearest.unique()) == len(rows) and (nearest != torch.arange(len(rows))).all():
+        moved = f"{rows[0]} and {rows[1]} are swapped" if len(rows) == 2 else f"{spans(rows)} are out of order"
+        yield Undoing(Mistake.EXCHANGED, Part.CODES, f"its rows {moved}", "with them put back", put_back)
+
+
+def _refilled(matrix: Matrix, right: Right, start: int, stop: int) -> Tensor:
+    values = matrix.found(start, stop)
+    return values.where(values != 0, right(start, stop))
+
+
+def _divided(matrix: Matrix, rows: Tensor, columns: Tensor, start: int, stop: int) -> Tensor:
+    return matrix.found(start, stop) / columns / rows[start:stop, None]
+
+
+class _MatrixGlimpses:
+    def __init__(self, entries: Sequence[tuple[Matrix, Right]]) -> None:
+        self.matrices: dict[tuple[int, int], list[Matrix]] = defaultdict(list)
+        values = defaultdict(list)
+        for matrix, read in entries:
+            self.matrices[matrix.rows, matrix.columns].append(matrix)
+            values[matrix.rows, matrix.columns].append(_glimpse(read, matrix))
+        self.values = {shape: torch.stack(own) for shape, own in values.items()}
+
+    def like(self, matrix: Matrix, wanted: Tensor) -> list[Matrix]:
+        shape = matrix.rows, matrix.columns
+        distances = (self.values[shape] - wanted).norm(dim=1)
+        near = (
+            self.matrices[shape][at] for at in distances.argsort()[:_MOST_TRIED].tolist() if distances[at] <= _ALIKE
+        )
+        return [other for other in near if other is not matrix]
+
+
+def _glimpse(read: Right, matrix: Matrix) -> Tensor:
+    """Of length 1, as a row may have been rescaled."""
+    values = read(0, min(matrix.rows, -(_GLIMPSE // -matrix.columns))).flatten()[:_GLIMPSE]
+    return torch.nn.functional.normalize(values, dim=0).nan_to_num(0, 0, 0)
+
+
+def _distance(found: Tensor, right: Tensor) -> float:
+    return float(((found - right).norm() / right.norm()).nan_to_num(math.inf))

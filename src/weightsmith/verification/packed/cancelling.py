@@ -1,0 +1,47 @@
+"""Whether a copy's rescaling leaves the model's function as it was. The rule takes each matrix alone."""
+
+from collections.abc import Iterator
+
+from weightsmith.reference.mistakes import Mistake
+from weightsmith.reference.model import Block
+from weightsmith.reference.storage import read_tensor
+from weightsmith.reference.subject import Subject
+from weightsmith.support.folding import summary
+from weightsmith.support.progress import Progress
+from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.observation import observe
+from weightsmith.verification.packed.rescaling import Rescaling
+from weightsmith.verification.report import Finding
+
+_HALF = "smoothing was half applied"
+
+
+def of_biases(copy: Subject, rescaling: Rescaling) -> Iterator[Finding]:
+    for name, right, room in rescaling.biases():
+        if not ((read_tensor(copy.checkpoint.tensors[name]).float() - right).abs() <= room).all():
+            yield Finding(name, Mistake.SMOOTHING, f"{_HALF}: it was not rescaled as its module's weight was")
+
+
+def of_outputs(rescaled: Subject, rescaling: Rescaling, baseline: Baseline, progress: Progress) -> Iterator[Finding]:
+    """`rescaled` is the source with every factor that was found, and no rounding."""
+    measures = observe(rescaled, rescaled, baseline, progress).measures
+    if measure := next((each for each in measures if each.exceeds(baseline.tolerances.outputs)), None):
+        yield _blamed(rescaled, rescaling, measure.block, measure.worst)
+
+
+def _blamed(subject: Subject, rescaling: Rescaling, block: Block, error: float | None) -> Finding:
+    """What was rescaled first, in the block that diverges or before it."""
+    feeders = {*rescaling.norms, *(m.name for m in rescaling.pairing.matrices if rescaling.reader(m))}
+    own, everywhere = (
+        [name for each in blocks for w in each.weights for name in subject.stored(w).names() if name in feeders]
+        for blocks in ([block], subject.blocks)
+    )
+    first, *others = dict.fromkeys(own or everywhere or sorted(feeders))
+    readers = summary(matrix.name for matrix in rescaling.pairing.matrices if rescaling.feeder(matrix) == first)
+    explanation = (
+        f"{_HALF}: it was rescaled, and {readers} took the inverse, but the model's output changes even without "
+        "rounding. Something else reads it too"
+    )
+    return Finding(
+        first, Mistake.SMOOTHING, explanation, layer=block.layer, block=block.name, error=error, alternatives=(*others,)
+    )

@@ -1,0 +1,66 @@
+"""The source's numbers under the names, and in the arrangement, that a copy has."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torch import Tensor
+
+from weightsmith.checkpoint.dtypes import FLOATS
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.computed import MatrixRows, computed, turned_rows
+from weightsmith.reference.stored import Stored
+from weightsmith.reference.subject import Subject
+from weightsmith.verification.lossy.pairs import pairs_of
+from weightsmith.verification.stored_view import StoredView
+
+
+def counterparts(copy: Subject, source: Subject) -> dict[str, StoredTensor]:
+    """By the copy's names. A tensor with a fault in its structure has none."""
+    tensors, theirs = copy.checkpoint.tensors, source.checkpoint.tensors
+    found = {pair.tensor.name: pair.unrounded() for pair in pairs_of(copy, source)}
+    for stored in copy.binding.tensors():
+        if all(w.name in source.binding.stored and source.model.weights[w.name].shape == w.shape for w in stored.parts):
+            found.update(_as_stored(copy, source, stored) or _by_weights(source, stored))
+    found.update({name: theirs[name] for name in copy.unread if name in theirs})
+    found.update({name: found[twin] for name, twin in copy.binding.copies.items() if twin in found})
+    return {
+        name: tensor
+        for name, tensor in found.items()
+        if name in tensors and tensor.shape == tensors[name].shape and {tensor.dtype, tensors[name].dtype} <= {*FLOATS}
+    }
+
+
+def _as_stored(copy: Subject, source: Subject, stored: Stored) -> dict[str, StoredTensor]:
+    """Where both hold the same weights in the same way, whatever that is."""
+    other = source.binding.stored[stored.parts[0].name]
+    ours, theirs = _files_names(copy, stored), _files_names(source, other)
+    ways = [([part.name for part in each.parts], each.transposed) for each in (stored, other)]
+    if copy.layout != source.layout or source.checkpoint.rank_files or ways[0] != ways[1] or len(ours) != len(theirs):
+        return {}
+    tensors = source.checkpoint.tensors
+    return {name: tensors[own] for name, own in zip(ours, theirs, strict=True) if own in tensors}
+
+
+def _files_names(subject: Subject, stored: Stored) -> list[str]:
+    assemblies = subject.binding.assemblies
+    return [each for name in stored.names() for each in (assemblies[name].sources if name in assemblies else [name])]
+
+
+def _by_weights(source: Subject, stored: Stored) -> Iterator[tuple[str, StoredTensor]]:
+    """What has no plain pair: experts that are each a tensor of their own, and turned ones."""
+    first, rows = stored.parts[0], StoredView(source.reader, stored).rows
+    shape = sum(part.rows for part in stored.parts), first.columns
+    if stored.per_expert and len(first.shape) == 2 and not stored.arrange:
+        for expert, name in enumerate(stored.names()):
+            yield name, computed(name, shape, source.checkpoint.location, partial(_of_expert, rows, expert))
+    elif stored.transposed:
+        turned = turned_rows(partial(_on_cpu, rows), shape[0])
+        yield stored.name, computed(stored.name, stored.local_shape(1), source.checkpoint.location, turned)
+
+
+def _of_expert(rows: MatrixRows, expert: int, _: int, start: int, stop: int) -> Tensor:
+    return rows(expert, start, stop).cpu()
+
+
+def _on_cpu(rows: MatrixRows, expert: int, start: int, stop: int) -> Tensor:
+    return rows(expert, start, stop).cpu()

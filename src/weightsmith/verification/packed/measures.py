@@ -1,0 +1,213 @@
+"""The sums by which one matrix is judged, taken a slice of rows at a time. Errors are counted in steps of its grid."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from weightsmith.checkpoint.packing.scheme import Scheme
+from weightsmith.reference.codecs.packed.terms import Terms
+from weightsmith.verification.packed.matrices import Matrix
+
+_ARITHMETIC = 3 * 2.0**-8
+"""Quantisers divide, add and keep their scales in bfloat16."""
+_LEAST_STEP = 2.0**-16
+"""Some give no group a finer one."""
+_FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
+_TINY, _MOST_NOTED = 1e-30, 8
+
+
+class SomeRows(NamedTuple):
+    total: int
+    first: list[int]
+
+
+@dataclass(frozen=True)
+class Measures:
+    count: int
+    """Of its values."""
+    integers: bool
+    error: float
+    """Relative, over the whole matrix. Infinite for NaN."""
+    noise: float
+    """The root mean square, as are the next two. Plain rounding gives 0.29."""
+    worst_row: tuple[float, int]
+    own_noise: float
+    """In steps of the stored scales, in the median row."""
+    gain: tuple[float, float]
+    """The slope of found on right, less 1, and its standard error."""
+    row_gain: tuple[float, int]
+    """How far a row's slope is from 1 beyond its standard errors, at worst, and where; so for the next two."""
+    column_gain: tuple[float, int]
+    group_gain: tuple[float, int]
+    bias: float
+    dead: SomeRows
+    """The rows with a group that decodes to zeros, where the source's is large."""
+    strays: SomeRows
+    """The rows in which a code is not the nearest to its number."""
+    far: SomeRows
+    """Those in which one is more than a step further off."""
+    loud: SomeRows
+    """Those whose error is far above the others'."""
+    resolution: float
+    """A step, as a share of a group's largest magnitude."""
+
+
+Right = Callable[[int, int], Tensor]
+Found = Callable[[int, int], Terms | Tensor]
+
+
+def measure(matrix: Matrix, right: Right, doubt: float, found: Found | None = None) -> Measures:
+    """`found` stands in for the matrix. If it gives mere values, nothing can be said of their codes."""
+    scheme, sums = matrix.module.scheme if matrix.module else None, _Sums(matrix.columns)
+    for span in matrix.spans():
+        terms = matrix.terms(*span)
+        given = found(*span) if found else terms or matrix.found(*span)
+        if isinstance(given, Terms):
+            sums.add(_Slice(scheme, given, given.values(), right(*span), doubt), coded=True)
+        else:
+            sums.add(_Slice(scheme, terms, given, right(*span), doubt), coded=False)
+    return sums.finished(_resolution(scheme, terms) + doubt, integers=terms is not None and not terms.levels.share)
+
+
+def _resolution(scheme: Scheme | None, terms: Terms | None) -> float:
+    if scheme is None or terms is None:
+        return _PLAIN_STEP
+    if terms.levels.share:
+        return _FP8_STEP if scheme.bits == 8 else _FP4_STEP
+    return float(1 / (2 ** (scheme.bits - 1) - 0.5))
+
+
+class _Slice:
+    """Its tensors are [rows, groups, values], or without the last."""
+
+    def __init__(self, scheme: Scheme | None, terms: Terms | None, found: Tensor, right: Tensor, doubt: float) -> None:
+        self.order = None
+        if terms and terms.groups is not None:
+            terms, self.order = _in_runs(terms)
+            found, right = (torch.nn.functional.pad(each, (0, 1))[:, self.order] for each in (found, right))
+        shape = (len(found), terms.scales.shape[1] if terms else 1, -1)
+        self.terms, self.found, self.right, self.doubt = terms, found.view(shape), right.reshape(shape), doubt
+        self.error = self.found - self.right
+        self.energy, self.squares = _squared(self.right), _squared(self.error)
+        self.pulls = self.error * self.right
+        self.largest = self.right.abs().amax(2)
+        self.stored = (terms.scales * terms.factor).abs() if terms else self.largest
+        self.step = self._step(scheme) + doubt * (self.energy / self.right.shape[2]).sqrt()
+
+    def _step(self, scheme: Scheme | None) -> Tensor:
+        """From the source, since one from the stored scale would grow with a wrong scale."""
+        resolution, terms = _resolution(scheme, self.terms), self.terms
+        if scheme is None or terms is None or resolution == _FP8_STEP:
+            return resolution * (self.energy / self.right.shape[2]).sqrt() + _LEAST_STEP * 2**-4
+        stored = self.stored * (terms.levels.high * resolution if terms.levels.share else 1)
+        if scheme.height != 1 or (not scheme.group and stored.shape[1] > 1):  # Other rows have a say in it.
+            return stored
+        own = self.largest * resolution  # A small group may share in the coarseness of scales that are quantised too.
+        return own.maximum(stored.clamp(max=max(float(own.median()), _LEAST_STEP)))
+
+    def beyond_nearest(self) -> Tensor:
+        """For each row, how many stored steps its worst code lies beyond the nearest. Clipping does not count."""
+        terms, stored = self.terms, self.stored
+        assert terms
+        levels, reach = terms.levels, self.largest if terms.biases is None else self.largest + terms.biases.abs()
+        slack = (_ARITHMETIC + self.doubt) * reach + 2.0**-25 * levels.high + _TINY
+        slack = slack if terms.scale_errors is None else slack + terms.scale_errors
+        sizes = self.error.abs()
+        if levels.share:  # For floats the arithmetic's share is of each number.
+            codes = terms.codes.view(sizes.shape).abs().mul_(levels.share).clamp_(min=levels.reach)
+            sizes = sizes.addcmul_(codes, stored[..., None], value=-(1 + (_ARITHMETIC + self.doubt) / levels.share))
+            slack = slack - (_ARITHMETIC + self.doubt) * reach
+        else:
+            slack = slack + levels.reach * stored
+        rows, groups = (sizes.amax(2) > slack).nonzero().unbind(1)
+        codes = terms.codes.view(sizes.shape)[rows, groups]
+        outward = self.error[rows, groups] * terms.scales[rows, groups, None].sign()
+        lowest = levels.low + (not levels.share and terms.biases is None)  # Some leave the lowest integer out.
+        clipped = ((codes >= levels.high) & (outward < 0)) | ((codes <= lowest) & (outward > 0))
+        beyond = sizes[rows, groups].masked_fill_(clipped, 0).amax(1) - slack[rows, groups]
+        beyond /= (self.step if levels.share else stored.minimum(self.step))[rows, groups] + _TINY
+        return torch.zeros(len(sizes)).scatter_reduce_(0, rows, beyond, "amax")
+
+
+def _in_runs(terms: Terms) -> tuple[Terms, Tensor]:
+    """With the columns of each group side by side. Short groups are filled up from a column of zeros past the last."""
+    assert terms.groups is not None
+    count, columns = terms.scales.shape[1], len(terms.groups)
+    sizes, ordered = terms.groups.bincount(minlength=count), terms.groups.argsort(stable=True)
+    order = torch.full((count, int(sizes.max())), columns)
+    order[torch.arange(order.shape[1]) < sizes[:, None]] = ordered
+    codes = torch.nn.functional.pad(terms.codes, (0, 1))[:, order.flatten()]
+    return replace(terms, codes=codes, groups=None), order.flatten()
+
+
+class _Sums:
+    def __init__(self, columns: int) -> None:
+        self.columns = columns
+        self.by_row: list[Tensor] = []
+        self.by_column = torch.zeros(3, columns + 1)
+
+    def add(self, piece: _Slice, coded: bool) -> None:
+        size, steps, pulls = piece.right.shape[2], piece.step.square(), piece.pulls.sum(2)
+        beyond = piece.beyond_nearest() if coded else torch.zeros(len(steps))
+        dead = (pulls + piece.energy <= 1e-6 * piece.energy) & (piece.largest > 1.4 * piece.step)
+        dead &= piece.squares <= (1 + 1e-4) * piece.energy
+        # A group's slope is as unsure as the noise in its row makes it.
+        unexplained = (piece.squares - pulls.square() / (piece.energy + _TINY)) / size
+        variance = unexplained.maximum(unexplained.mean(1, keepdim=True)).maximum(steps / 12)
+        group_gain = _excess(pulls, piece.energy, variance * piece.energy).amax(1)
+        sums = (piece.energy, piece.squares, pulls, steps * size, piece.stored.square() * size, dead)
+        by_row = [each.sum(1) for each in sums]
+        spread = _squared(piece.pulls.flatten(1))
+        bias = piece.error.sum((1, 2)) / (piece.step.sum(1) * size + _TINY)
+        self.by_row.append(torch.stack([*by_row, spread, bias, beyond, group_gain]))
+        if not coded or beyond.any():  # Nearest codes leave no room for a column to be off.
+            own = [piece.pulls.sum(0), piece.right.square().sum(0), piece.pulls.square().sum(0)]
+            order = torch.arange(self.columns) if piece.order is None else piece.order
+            self.by_column.index_add_(1, order, torch.stack(own).flatten(1))
+
+    def finished(self, resolution: float, integers: bool) -> Measures:
+        energy, squares, pulls, steps, stored, dead, spread, bias, beyond, group = torch.cat(self.by_row, 1).double()
+        total, by_row = float(energy.sum()), (squares / (steps + _TINY)).nan_to_num(math.inf, math.inf)
+        ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
+        unexplained = (squares - pulls.square() / (energy + _TINY)).clamp(min=0) / self.columns * energy
+        column_pulls, column_energy, column_spread = self.by_column[:, :-1].double()
+        return Measures(
+            count=len(energy) * self.columns,
+            integers=integers,
+            error=math.sqrt(ratio) if ratio >= 0 else math.inf,
+            noise=math.sqrt(by_row.mean()),
+            worst_row=_worst(by_row.sqrt()),
+            own_noise=math.sqrt((squares / (stored + _TINY)).median()),
+            gain=(float(pulls.sum()) / (total + _TINY), math.sqrt(spread.sum()) / (total + _TINY)),
+            row_gain=_worst(_excess(pulls, energy, unexplained.maximum(steps / self.columns / 12 * energy))),
+            column_gain=_worst(_excess(column_pulls, column_energy, column_spread)),
+            group_gain=_worst(group),
+            bias=float(bias.mean()),
+            dead=_where(dead > 0),
+            strays=_where(beyond > 0),
+            far=_where(beyond > 0.5),
+            loud=_where(by_row > 6 * by_row.median()),
+            resolution=resolution,
+        )
+
+
+def _squared(values: Tensor) -> Tensor:
+    """Summed over the last axis."""
+    norms: Tensor = torch.linalg.vector_norm(values, dim=-1)
+    return norms.square()
+
+
+def _excess(pulls: Tensor, energy: Tensor, variance: Tensor) -> Tensor:
+    return ((pulls.abs() - 6 * variance.sqrt()) / (energy + _TINY)).clamp(min=0).where(energy > 0, 0)
+
+
+def _worst(values: Tensor) -> tuple[float, int]:
+    return float(values.max()), int(values.argmax())
+
+
+def _where(mask: Tensor) -> SomeRows:
+    return SomeRows(int(mask.sum()), mask.nonzero().flatten()[:_MOST_NOTED].tolist())

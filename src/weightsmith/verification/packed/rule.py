@@ -1,0 +1,97 @@
+"""Tells a quantiser's noise from a fault. docs/quantized.md gives the reason for each limit.
+
+The loose rule holds for every honest copy. The sharp one holds where the weights were simply rounded: each code is then
+the nearest to the source's number.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from weightsmith.checkpoint.packing.scheme import Form
+from weightsmith.support.folding import template_of
+from weightsmith.verification.packed.matrices import Matrix
+from weightsmith.verification.packed.measures import Measures
+
+_NOISE, _ROW_NOISE, _BIAS = 1.2, 2.5, 0.15
+_GAIN, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.3, 4
+_LINE_GAIN, _GROUP_GAIN = 0.3, 0.45
+_ROUNDED_NOISE, _FEW_ROWS, _MOST_ROUNDED = 0.35, 0.05, 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    matrix: Matrix
+    measures: Measures
+    sharp: bool
+    """Whether every code has to be the nearest."""
+
+    @property
+    def objection(self) -> str | None:
+        return loose_objection(self.measures) or self._sharp_objection()
+
+    @property
+    def is_rounded(self) -> bool:
+        return not self.measures.strays.total and _has_the_noise_of_rounding(self.matrix, self.measures)
+
+    def _sharp_objection(self) -> str | None:
+        """Calibration moves codes in most rows, so a few far ones in a matrix that was otherwise rounded are damage."""
+        matrix, strays, far = self.matrix, self.measures.strays, self.measures.far
+        few = strays.total <= max(2, _FEW_ROWS * matrix.rows) and _has_the_noise_of_rounding(matrix, self.measures)
+        rows = strays if self.sharp else far if few else None
+        if not (rows and rows.total):
+            return None
+        where = f"row {rows.first[0]}" if rows.total == 1 else f"{rows.total} rows, from row {rows.first[0]}"
+        return f"in {where}, codes are not the nearest to the source's numbers, as they are in the rest of the copy"
+
+
+def loose_objection(measures: Measures) -> str | None:
+    gain, doubt = measures.gain
+    if not math.isfinite(measures.error):
+        return "it is not finite"
+    if not measures.noise <= _NOISE:
+        return f"its error is {measures.noise:.2g} steps of its grid, where calibration stays below {_NOISE}"
+    if not abs(gain) <= min(_GAIN * measures.resolution, _MOST_GAIN) + _STANDARD_ERRORS * doubt:
+        return f"its values are {1 + gain:.3g} times the source's on the whole"
+    if not abs(measures.bias) <= _BIAS + _STANDARD_ERRORS * measures.noise / math.sqrt(measures.count):
+        return f"its values are too {'high' if measures.bias > 0 else 'low'} by {abs(measures.bias):.2g} steps"
+    return _local_objection(measures)
+
+
+def _local_objection(measures: Measures) -> str | None:
+    if not measures.worst_row[0] <= _ROW_NOISE:
+        return f"the error of row {measures.worst_row[1]} is {measures.worst_row[0]:.2g} steps of its grid"
+    if measures.dead.total:
+        return f"a group in row {measures.dead.first[0]} decodes to zeros"
+    slopes = (
+        ("row", measures.row_gain, _LINE_GAIN),
+        ("column", measures.column_gain, _LINE_GAIN),
+        ("a group in row", measures.group_gain, _GROUP_GAIN),
+    )
+    off = (f"{what} {place}" for what, (excess, place), limit in slopes if not excess <= limit)
+    return next((f"{where} does not follow the source's" for where in off), None)
+
+
+def _has_the_noise_of_rounding(matrix: Matrix, measures: Measures) -> bool:
+    """At 8 bits, the slack for a quantiser's arithmetic would let calibrated codes pass for the nearest too."""
+    scheme = matrix.module.scheme if matrix.module else None
+    if scheme is None or not measures.integers:
+        return True
+    from_scales = 0.2 * 2.0 ** (scheme.bits - 8) if scheme.form is Form.AFFINE else 0  # It rounds them afterwards.
+    return measures.own_noise <= _ROUNDED_NOISE + from_scales
+
+
+def trials_of(measured: Sequence[tuple[Matrix, Measures]], calibrated: bool | None) -> list[Trial]:
+    """Where nothing says whether the copy was calibrated, its matrices decide: most of all, and most of each kind."""
+    trials = [Trial(matrix, measures, False) for matrix, measures in measured]
+    coded = [trial for trial in trials if trial.matrix.module]
+    kinds = Counter(template_of(trial.matrix.name) for trial in coded)
+    rounded = Counter(template_of(trial.matrix.name) for trial in coded if trial.is_rounded)
+
+    def is_sharp(matrix: Matrix) -> bool:
+        kind = template_of(matrix.name)
+        by_vote = rounded.total() >= _MOST_ROUNDED * len(coded) and 2 * rounded[kind] >= kinds[kind]
+        return matrix.module is not None and (by_vote if calibrated is None else not calibrated)
+
+    return [Trial(trial.matrix, trial.measures, is_sharp(trial.matrix)) for trial in trials]
