@@ -4,6 +4,7 @@ This is the one place where the two sides meet. Only warnings cross, and a draft
 so nothing in a recipe can change a verdict.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
-from weightsmith.plan.expansion import expand, root_scope
+from weightsmith.plan.expansion import Expansion, expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.recipe.library import recipe_in
 from weightsmith.recipe.parts import bundled_family_of
@@ -138,4 +139,14 @@ def _engine_warnings(config: Config, layout: str, split: Parallelism) -> list[st
         found = expand(recipe, root_scope(recipe, config, dtype, split), dtype, prefer(lambda _: ()))
     except InputError as refusal:
         return [f"`convert` would refuse this config, so the engine may not load it: {' '.join(str(refusal).split())}"]
-    return list(dict.fromkeys(found.warnings))
+    return [*dict.fromkeys(found.warnings), *_unstated(found)]
+
+
+def _unstated(found: Expansion) -> list[str]:
+    if not found.stated:
+        return []
+    keys = ", ".join(f"{each.key}: {json.dumps(each.value)}" for each in found.stated)
+    return [
+        "the engine reads keys that this config leaves out or spells otherwise, so it will refuse the folder or "
+        f"compute another model. `convert` would write out {keys}"
+    ]

@@ -62,6 +62,14 @@ class Binding:
         """Whether it can be run on tokens alone, whatever else the model takes."""
         self.needs_rank_files = False
         """Whether its loader finds only files that are named for a rank."""
+        self.loaded_files = ""
+        """If its loader reads every file of a pattern, whatever an index says."""
+        self.unsaved_settings: tuple[str, ...] = ()
+        """Sections of the config that its loader has no use for, and that its own converter leaves out."""
+        self.may_be_cast = False
+        """Whether its own converter casts weights and leaves no record of it."""
+        self.computed: set[str] = set()
+        """The weights that such a converter does arithmetic on, and then rounds."""
         self.as_source = False
         """Whether other folders will be held to this one."""
         self.compared_as_stored: set[str] = set()

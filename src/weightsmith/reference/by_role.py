@@ -36,6 +36,8 @@ class BundledLayout:
     bind: Layout
     only: Collection[str] = ()
     """The architectures that it is for; none means all."""
+    otherwise: Layout | None = None
+    """For any other model that transformers runs."""
 
 
 class Members(dict[str, Weight]):

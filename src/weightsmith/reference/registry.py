@@ -78,7 +78,8 @@ class Registry:
     def streamed_layouts(self, architecture: str) -> dict[str, Layout]:
         """Those besides `hf` in which transformers' code can be run."""
         bundled = _serving(architecture, self._bundled) if architecture in self.anatomies else {}
-        return {**bundled, **self.bindings.get(architecture, {})}
+        fallbacks = {name: each.otherwise for name, each in self._bundled.items() if each.otherwise}
+        return {**fallbacks, **bundled, **self.bindings.get(architecture, {})}
 
     def _run_plugin(self, name: str, load: Callable[[], Any]) -> None:
         self._origin = f"plugin {Path(name).name}"

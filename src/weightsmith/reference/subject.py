@@ -107,8 +107,8 @@ class Subject:
 
     @property
     def has_known_loader(self) -> bool:
-        """Whether it is loaded by `from_pretrained`, or from rank files by an engine that reads the same config."""
-        return self.layout == HF or self.binding.needs_rank_files
+        """Whether it is loaded by `from_pretrained`, or from known files by an engine that reads the same config."""
+        return self.layout == HF or self.binding.needs_rank_files or bool(self.binding.loaded_files)
 
     @cached_property
     def _first_blocks(self) -> dict[str, int]:

@@ -138,7 +138,8 @@ def _module(tensors: Table, weight: str, scheme: Scheme, conv1d: bool) -> Module
     shape = FORMS[scheme.form].measure(parts, scheme)
     if weight in tensors and parts[Part.CODES].name != weight:
         raise Misshapen(Part.CODES, f"lies beside a plain {weight}, and only one of them can count")
-    return Module(weight, scheme, parts, shape, conv1d or scheme.form is Form.MXFP4_EXPERTS)
+    turned = (conv1d and scheme.form is not Form.AFFINE) or scheme.form is Form.MXFP4_EXPERTS  # MLX has no Conv1D.
+    return Module(weight, scheme, parts, shape, turned)
 
 
 def _shape(tensors: Table, weight: str, scheme: Scheme) -> Shape | None:

@@ -1,0 +1,3 @@
+format: 2
+rules:
+  - {from: weight, shape: [Q, H], affine: true}

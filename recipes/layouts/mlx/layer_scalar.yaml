@@ -1,0 +1,3 @@
+format: 2
+rules:
+  - {from: layer_scalar, shape: [1]}

@@ -1,0 +1,2 @@
+format: 2
+rules: [{block: linear, let: {bits: router_bits}}]

@@ -1,0 +1,2 @@
+format: 2
+defaults: {rope_theta: 500000}

@@ -1,0 +1,3 @@
+format: 2
+rules:
+  - {from: sinks, shape: [Q]}

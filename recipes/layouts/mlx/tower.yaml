@@ -1,0 +1,2 @@
+format: 2
+omit: mlx-lm runs the text model alone
