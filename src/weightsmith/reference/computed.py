@@ -15,11 +15,10 @@ SLICE = 1 << 18
 """In values, so that the temporaries of a slice stay in the cache."""
 
 
-def computed(name: str, shape: Shape, path: str, rows: MatrixRows, experts: int | None = None) -> StoredTensor:
-    """All axes before the last two count experts, unless their number is given."""
-    size = torch.Size(shape)
-    height = size[:-1].numel() // (experts or size[:-2].numel())
-    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, shape[-1]), 0)
+def computed(name: str, shape: Shape, path: str, rows: MatrixRows, matrix: Shape = ()) -> StoredTensor:
+    """`matrix` is the shape of each, if that is not the last two axes."""
+    height, columns = matrix or shape[-2:]
+    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, columns), 0)
 
 
 def turned_rows(rows: MatrixRows, height: int) -> MatrixRows:
@@ -59,6 +58,6 @@ class _ComputedStore:
             expert, within = divmod(first, self.height * self.columns)
             start, skipped = divmod(within, self.columns)
             stop = min(start + most, self.height, -((within + len(out)) // -self.columns))
-            values = self.rows(expert, start, stop).flatten()[skipped:][: len(out)]
+            values = self.rows(expert, start, stop).reshape((stop - start) * self.columns)[skipped:][: len(out)]
             out[: len(values)] = values
             first, out = first + len(values), out[len(values) :]

@@ -1,5 +1,6 @@
 """Each tensor of a file beside the source's numbers, in the arrangement in which the file stores them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -56,7 +57,9 @@ class Pair:
         return values.float()
 
     def unrounded(self) -> StoredTensor:
-        return computed(self.tensor.name, self.tensor.shape, self.tensor.store.path, self.right, self.copies)
+        columns = self.columns if self.spread else self.stored.parts[0].columns
+        matrix = self.rows * self.columns // columns, columns
+        return computed(self.tensor.name, self.tensor.shape, self.tensor.store.path, self.right, matrix)
 
     def spans(self) -> Iterator[tuple[int, int]]:
         height = max(1, _SLICE // self.columns)
@@ -93,6 +96,8 @@ def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
             continue
         elif tensors[stored.name].shape == stored.local_shape(1):
             right = partial(_encoded, StoredView(source.reader, replace(stored, parts=parts)).rows, stored)
+            if (width := math.prod(tensors[stored.name].shape[-1:])) != parts[0].columns:
+                right = partial(_regrouped, right, parts[0].columns, width)
             pairs[stored.name] = Pair(tensors[stored.name], stored, right)
     return list(pairs.values())
 
@@ -105,6 +110,13 @@ def with_the_sources_values(checkpoint: Checkpoint, pairs: list[Pair]) -> Checkp
 
 def _encoded(rows: Rows, stored: Stored, expert: int, start: int, stop: int) -> Tensor:
     return stored.encode(rows(expert, start, stop)).cpu().reshape(stop - start, -1)
+
+
+def _regrouped(rows: Rows, columns: int, width: int, expert: int, start: int, stop: int) -> Tensor:
+    """In rows of `width`, as a vector or a convolution is stored."""
+    first, skipped = divmod(start * width, columns)
+    values = rows(expert, first, math.ceil(stop * width / columns)).flatten()
+    return values[skipped:][: (stop - start) * width].view(-1, width)
 
 
 def _piece(reader: Reader, spread: Spread, name: str, expert: int, start: int, stop: int) -> Tensor:

@@ -23,6 +23,7 @@ from weightsmith.verification.lossy.hearing import Hear, allowing_its_own_golden
 from weightsmith.verification.packed import cancelling
 from weightsmith.verification.packed.calibration import was_calibrated
 from weightsmith.verification.packed.counterparts import counterparts
+from weightsmith.verification.packed.idle_inputs import allowing_idle_inputs
 from weightsmith.verification.packed.matrices import Matrix, pair_up
 from weightsmith.verification.packed.measures import Measures, measure
 from weightsmith.verification.packed.rescaling import Rescaling
@@ -54,6 +55,7 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     rescaling = Rescaling(pair_up(checkpoint, originals), _head_size(source.checkpoint.config))
     calibrated = bool(rescaling.links) or was_calibrated(checkpoint)
     trials = trials_of(list(_measured(rescaling, examiner.progress)), calibrated)
+    trials, remarks = allowing_idle_inputs(trials, rescaling) if calibrated is not False else (trials, [])
     judged = [*(trial.matrix.name for trial in trials), *rescaling.norms, *(name for name, *_ in rescaling.biases())]
     exact = {name for stored in copy.binding.tensors() if stored.float32 == "required" for name in stored.names()}
     restored = {name: originals[name] for name in {*judged, *rescaling.pairing.cast} - exact}
@@ -69,7 +71,7 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     predictions = agreement(copy, unrounded, baseline.inputs, examiner.progress) if sound else (None, None)
     rounded = not rescaling.links and all(trial.sharp or trial.is_rounded for trial in trials)
     loss = QuantizationLoss(_errors(trials), False, *predictions, rule="rounding" if rounded else "calibration")
-    hearing = replace(hearing, results=[*hearing.results, *results.values()], quantization=loss)
+    hearing = replace(hearing, results=[*hearing.results, *results.values(), *remarks], quantization=loss)
     return _with_own_findings(hearing, given, findings), Objections(meant, wrong, rescaling)
 
 

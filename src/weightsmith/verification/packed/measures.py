@@ -17,6 +17,7 @@ _ARITHMETIC = 3 * 2.0**-8
 _LEAST_STEP = 2.0**-16
 """Some give no group a finer one."""
 _FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
+_STANDARD_ERRORS, _RELATED = 6, 0.4
 _TINY, _MOST_NOTED = 1e-30, 8
 
 
@@ -33,8 +34,10 @@ class Measures:
     error: float
     """Relative, over the whole matrix. Infinite for NaN."""
     noise: float
-    """The root mean square, as are the next two. Plain rounding gives 0.29."""
+    """The root mean square, without the loudest hundredth of the rows. Plain rounding gives 0.29."""
     worst_row: tuple[float, int]
+    unrelated_row: tuple[float, int]
+    """The worst of those that hardly follow the source's."""
     own_noise: float
     """In steps of the stored scales, in the median row."""
     gain: tuple[float, float]
@@ -43,6 +46,8 @@ class Measures:
     """How far a row's slope is from 1 beyond its standard errors, at worst, and where; so for the next two."""
     column_gain: tuple[float, int]
     group_gain: tuple[float, int]
+    group_bias: tuple[float, int]
+    """The largest mean error of a group, beyond its standard errors, and its row."""
     bias: float
     dead: SomeRows
     """The rows with a group that decodes to zeros, where the source's is large."""
@@ -148,45 +153,55 @@ class _Sums:
     def __init__(self, columns: int) -> None:
         self.columns = columns
         self.by_row: list[Tensor] = []
-        self.by_column = torch.zeros(3, columns + 1)
+        self.by_column = torch.zeros(4, columns + 1)
 
     def add(self, piece: _Slice, coded: bool) -> None:
-        size, steps, pulls = piece.right.shape[2], piece.step.square(), piece.pulls.sum(2)
+        size, energy, pulls = piece.right.shape[2], piece.energy, piece.pulls.sum(2)
+        steps, shifts = piece.step.square() * size, piece.error.sum(2)
         beyond = piece.beyond_nearest() if coded else torch.zeros(len(steps))
-        dead = (pulls + piece.energy <= 1e-6 * piece.energy) & (piece.largest > 1.4 * piece.step)
-        dead &= piece.squares <= (1 + 1e-4) * piece.energy
+        dead = (
+            (pulls + energy <= 1e-6 * energy) & (piece.squares <= 1.0001 * energy) & (piece.largest > 1.4 * piece.step)
+        )
         # A group's slope is as unsure as the noise in its row makes it.
-        unexplained = (piece.squares - pulls.square() / (piece.energy + _TINY)) / size
-        variance = unexplained.maximum(unexplained.mean(1, keepdim=True)).maximum(steps / 12)
-        group_gain = _excess(pulls, piece.energy, variance * piece.energy).amax(1)
-        sums = (piece.energy, piece.squares, pulls, steps * size, piece.stored.square() * size, dead)
-        by_row = [each.sum(1) for each in sums]
-        spread = _squared(piece.pulls.flatten(1))
-        bias = piece.error.sum((1, 2)) / (piece.step.sum(1) * size + _TINY)
-        self.by_row.append(torch.stack([*by_row, spread, bias, beyond, group_gain]))
+        left = piece.squares - pulls.square() / (energy + _TINY)
+        gain = _excess(pulls, energy, left.maximum(left.mean(1, keepdim=True)) / size * energy, steps)
+        scatter = (piece.squares - shifts.square() / size).clamp(min=0).sqrt()
+        shift = (shifts.abs() - _STANDARD_ERRORS * scatter) / (piece.step * size + _TINY)
+        sums = [each.sum(1) for each in (energy, piece.squares, pulls, steps, piece.stored.square() * size, dead)]
+        bias = shifts.sum(1) / (piece.step.sum(1) * size + _TINY)
+        self.by_row.append(
+            torch.stack([*sums, _squared(piece.pulls.flatten(1)), bias, beyond, gain.amax(1), shift.amax(1)])
+        )
         if not coded or beyond.any():  # Nearest codes leave no room for a column to be off.
-            own = [piece.pulls.sum(0), piece.right.square().sum(0), piece.pulls.square().sum(0)]
+            own = [piece.pulls.sum(0), piece.right.square().sum(0), piece.pulls.square_().sum(0)]
+            own.append((steps.sum(0) / size)[:, None].expand_as(own[0]))
             order = torch.arange(self.columns) if piece.order is None else piece.order
             self.by_column.index_add_(1, order, torch.stack(own).flatten(1))
 
     def finished(self, resolution: float, integers: bool) -> Measures:
-        energy, squares, pulls, steps, stored, dead, spread, bias, beyond, group = torch.cat(self.by_row, 1).double()
+        energy, squares, pulls, steps, stored, dead, spread, bias, beyond, gain, shift = torch.cat(
+            self.by_row, 1
+        ).double()
         total, by_row = float(energy.sum()), (squares / (steps + _TINY)).nan_to_num(math.inf, math.inf)
         ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
-        unexplained = (squares - pulls.square() / (energy + _TINY)).clamp(min=0) / self.columns * energy
-        column_pulls, column_energy, column_spread = self.by_column[:, :-1].double()
+        left = (squares - pulls.square() / (energy + _TINY)).clamp(min=0)
+        column_pulls, column_energy, column_spread, column_steps = self.by_column[:, :-1].double()
+        calm = by_row.argsort()[: max(1, len(by_row) - 2 - len(by_row) // 100)]
+        calm_energy = float(energy[calm].sum()) + _TINY
         return Measures(
             count=len(energy) * self.columns,
             integers=integers,
             error=math.sqrt(ratio) if ratio >= 0 else math.inf,
-            noise=math.sqrt(by_row.mean()),
+            noise=math.sqrt(by_row[calm].mean()),
             worst_row=_worst(by_row.sqrt()),
+            unrelated_row=_worst(by_row.sqrt().where(pulls < (_RELATED - 1) * energy, 0)),
             own_noise=math.sqrt((squares / (stored + _TINY)).median()),
-            gain=(float(pulls.sum()) / (total + _TINY), math.sqrt(spread.sum()) / (total + _TINY)),
-            row_gain=_worst(_excess(pulls, energy, unexplained.maximum(steps / self.columns / 12 * energy))),
-            column_gain=_worst(_excess(column_pulls, column_energy, column_spread)),
-            group_gain=_worst(group),
-            bias=float(bias.mean()),
+            gain=(float(pulls[calm].sum()) / calm_energy, math.sqrt(spread[calm].sum()) / calm_energy),
+            row_gain=_worst(_excess(pulls, energy, left / self.columns * energy, steps)),
+            column_gain=_worst(_excess(column_pulls, column_energy, column_spread, column_steps)),
+            group_gain=_worst(gain),
+            group_bias=_worst(shift),
+            bias=float(bias[calm].mean()),
             dead=_where(dead > 0),
             strays=_where(beyond > 0),
             far=_where(beyond > 0.5),
@@ -201,8 +216,10 @@ def _squared(values: Tensor) -> Tensor:
     return norms.square()
 
 
-def _excess(pulls: Tensor, energy: Tensor, variance: Tensor) -> Tensor:
-    return ((pulls.abs() - 6 * variance.sqrt()) / (energy + _TINY)).clamp(min=0).where(energy > 0, 0)
+def _excess(pulls: Tensor, energy: Tensor, variance: Tensor, steps: Tensor) -> Tensor:
+    """How far a slope is from 1, less what noise explains. Values far below a step may all be rounded to zero."""
+    explained = _STANDARD_ERRORS * variance.clamp(min=0).sqrt() + 0.4 * (steps * energy).sqrt()
+    return ((pulls.abs() - explained) / (energy + _TINY)).clamp(min=0).where(energy > 0, 0)
 
 
 def _worst(values: Tensor) -> tuple[float, int]:

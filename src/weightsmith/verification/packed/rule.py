@@ -14,9 +14,9 @@ from weightsmith.support.folding import template_of
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Measures
 
-_NOISE, _ROW_NOISE, _BIAS = 1.2, 2.5, 0.15
+_NOISE, _ROW_NOISE, _BIAS, _GROUP_BIAS = 1.2, 1.5, 0.15, 0.4
 _GAIN, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.3, 4
-_LINE_GAIN, _GROUP_GAIN = 0.3, 0.45
+_LINE_GAIN, _GROUP_GAIN = 0.2, 0.3
 _ROUNDED_NOISE, _FEW_ROWS, _MOST_ROUNDED = 0.35, 0.05, 0.75
 
 
@@ -60,8 +60,11 @@ def loose_objection(measures: Measures) -> str | None:
 
 
 def _local_objection(measures: Measures) -> str | None:
-    if not measures.worst_row[0] <= _ROW_NOISE:
-        return f"the error of row {measures.worst_row[1]} is {measures.worst_row[0]:.2g} steps of its grid"
+    """A loud row is no fault in itself: GPTQ leaves errors of several times its norm in one that has an outlier."""
+    if not measures.unrelated_row[0] <= _ROW_NOISE:
+        return f"row {measures.unrelated_row[1]} is unrelated to the source's"
+    if not measures.group_bias[0] <= _GROUP_BIAS:
+        return f"a group in row {measures.group_bias[1]} is shifted"
     if measures.dead.total:
         return f"a group in row {measures.dead.first[0]} decodes to zeros"
     slopes = (

@@ -1,6 +1,6 @@
 """By what factor each row or column of a copy's matrix exceeds the source's, and how surely."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -30,6 +30,13 @@ class Slopes:
         sound = (slopes > 0) & slopes.isfinite() & errors.isfinite()
         return Slopes(slopes.float().where(sound, 1), errors.float().where(sound, torch.inf))
 
+    @staticmethod
+    def across_rows(sums: Tensor, count: int) -> "Slopes":
+        """A column shares its rows' steps. One that is hardly above their noise was mostly rounded to zero."""
+        slopes, (dots, energies, found) = Slopes.of(sums, count), sums
+        noise = (found - dots.square() / (energies + _TINY)).nanmedian()
+        return Slopes(slopes.values, slopes.errors.fmax(2 * (noise / (found + _TINY)).square().float()))
+
     def __getitem__(self, index: Tensor) -> "Slopes":
         return Slopes(self.values[index], self.errors[index])
 
@@ -39,10 +46,9 @@ def of_rows(matrix: Matrix, right: Callable[[int, int], Tensor]) -> Slopes:
     return Slopes.of(torch.cat(sums, 1), matrix.columns)
 
 
-def of_columns(matrix: Matrix, right: Callable[[int, int], Tensor], spans: Iterable[tuple[int, int]] = ()) -> Slopes:
-    spans = list(spans or matrix.spans())
-    sums = sum((_sums(matrix.found(*span), right(*span), 0) for span in spans), torch.zeros(3, 1))
-    return Slopes.of(sums, sum(stop - start for start, stop in spans))
+def of_columns(matrix: Matrix, right: Callable[[int, int], Tensor]) -> Slopes:
+    sums = sum((_sums(matrix.found(*span), right(*span), 0) for span in matrix.spans()), torch.zeros(3, 1))
+    return Slopes.across_rows(sums, matrix.rows)
 
 
 def sampled_columns(matrix: Matrix) -> Slopes:
@@ -52,7 +58,7 @@ def sampled_columns(matrix: Matrix) -> Slopes:
     slopes = Slopes.of(_sums(found, right, 0), height)
     for _ in range(2):
         rows = Slopes.of(_sums(found, right * slopes.values, 1), matrix.columns)
-        slopes = Slopes.of(_sums(found / rows.values[:, None], right, 0), height)
+        slopes = Slopes.across_rows(_sums(found / rows.values[:, None], right, 0), height)
     return slopes
 
 
