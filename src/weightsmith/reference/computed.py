@@ -15,10 +15,11 @@ SLICE = 1 << 18
 """In values, so that the temporaries of a slice stay in the cache."""
 
 
-def computed(name: str, shape: Shape, path: str, rows: MatrixRows, matrix: Shape = ()) -> StoredTensor:
-    """`matrix` is the shape of each, if that is not the last two axes."""
-    height, columns = matrix or shape[-2:]
-    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, columns), 0)
+def computed(name: str, shape: Shape, path: str, rows: MatrixRows, experts: int | None = None) -> StoredTensor:
+    """All axes before the last two count experts, unless their number is given."""
+    size = torch.Size(shape)
+    height = size[:-1].numel() // (experts or size[:-2].numel())
+    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, shape[-1]), 0)
 
 
 def turned_rows(rows: MatrixRows, height: int) -> MatrixRows:

@@ -57,9 +57,7 @@ class Pair:
         return values.float()
 
     def unrounded(self) -> StoredTensor:
-        columns = self.columns if self.spread else self.stored.parts[0].columns
-        matrix = self.rows * self.columns // columns, columns
-        return computed(self.tensor.name, self.tensor.shape, self.tensor.store.path, self.right, matrix)
+        return computed(self.tensor.name, self.tensor.shape, self.tensor.store.path, self.right, self.copies)
 
     def spans(self) -> Iterator[tuple[int, int]]:
         height = max(1, _SLICE // self.columns)
