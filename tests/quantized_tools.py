@@ -35,7 +35,8 @@ def random_module(settings, shape):
     if strategy == "tensor_group":
         codes = torch.randint(16, shape)
         scale = (torch.rand(*experts, rows, columns // 16) + 0.5).to(torch.float8_e4m3fn)
-        weight = FP4[codes % 8] * (1 - 2 * (codes // 8)) * scale.float().repeat_interleave(16, -1) / 37
+        joined = scale.float() / torch.tensor([37.0])  # First, as compressed-tensors does.
+        weight = FP4[codes % 8] * (1 - 2 * (codes // 8)) * joined.repeat_interleave(16, -1)
         packed = (codes[..., ::2] + 16 * codes[..., 1::2]).to(torch.uint8)
         return {"weight_packed": packed, "weight_scale": scale, "weight_global_scale": torch.tensor([37.0])}, weight
     codes = torch.randn(shape).to(torch.float8_e4m3fn)

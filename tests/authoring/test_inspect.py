@@ -25,7 +25,7 @@ def test_layers_and_experts_are_folded():
     assert (experts.dtype, experts.shape, experts.count, experts.nbytes) == ("bfloat16", (40, 96), 24, 184320)
     data = (GOLDEN / "qwen3-moe/source/model.safetensors").read_bytes()
     assert found.nbytes == 2 * found.elements == len(data) - 8 - int.from_bytes(data[:8], "little")
-    assert (found.layout, [route.to for route in found.recipes]) == ("hf", ["gguf", "vllm"])
+    assert (found.layout, [route.to for route in found.recipes]) == ("hf", ["gguf", "mlx", "vllm"])
     assert "experts.{0-11} (in 0,2)" in found.render() and len(found.render().splitlines()) < 35
 
 

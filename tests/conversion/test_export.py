@@ -111,7 +111,7 @@ def test_each_part_of_a_nested_config_gets_the_dtype_and_its_conflicts_do_no_har
         ({"a": [2], "_orig_mod.a": [2]}, {}, "holds both"),
         ({"a.weight": [0], "b.weight": [2]}, {}, "ZeRO-3"),
         ({"optimizer.step": [1]}, {}, "no model"),
-        ({"a.scales": [2]}, {"quantization_config": {"quant_method": "gptq"}}, "quant_method 'gptq'"),
+        ({"a.scales": [2]}, {"quantization_config": {"quant_method": "hqq"}}, "quant_method 'hqq'"),
     ],
 )
 def test_what_would_come_out_wrong_is_refused(tmp_path, tensors, config, message):
@@ -131,8 +131,8 @@ def test_another_layout_is_not_passed_off_as_hf(tmp_path):
 
 def test_codes_that_no_codec_takes_are_not_left_in_a_dequantised_folder(tmp_path):
     codes = torch.ones(2, 4, 4).to(torch.float8_e4m3fn)
-    source = variant("step3p5-fp8", tmp_path / "source", lambda t: t.update({"experts.gate_up_proj": codes}))
-    with pytest.raises(InputError, match=r"experts.gate_up_proj: holds codes"):
+    source = variant("step3p5-fp8", tmp_path / "source", lambda t: t.update({"experts.w13": codes}))
+    with pytest.raises(InputError, match=r"experts.w13: holds codes"):
         convert(source, to="hf", dequantize=True, dry_run=True)
 
 

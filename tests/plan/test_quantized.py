@@ -90,7 +90,7 @@ def make_plain(tensors):
         ("block", make_plain, {}, {}, "gate_proj.weight is fp8 and .*up_proj.weight is plain"),
         ("block", None, {"weight_block_size": [32, 40]}, {}, "176 rows, which is not whole blocks of 32"),
         ("block", None, {}, {"tp": 2}, "can take are 1$"),
-        ("block", None, {"quant_method": "awq"}, {}, "quant_method 'awq' is not supported"),
+        ("block", None, {"quant_method": "hqq"}, {}, "quant_method 'hqq' is not supported"),
         (
             "channel",
             None,

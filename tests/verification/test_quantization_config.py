@@ -134,7 +134,7 @@ def test_a_stale_config_of_any_scheme_fails(workshop, settings):
     assert [(f.tensor, f.fault, f.key) for f in report.findings] == [("config.json", "stale_config", KEY)]
 
 
-def test_a_scheme_in_a_side_file_is_stale_or_refused_by_name(workshop, folders, tmp_path):
+def test_a_scheme_in_a_side_file_is_stale_or_cannot_be_moved(workshop, folders, tmp_path):
     stated = json.dumps({"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "FP8"}})
     plain, coded = variant("llama", tmp_path / "plain"), shutil.copytree(folders["static", "hf"], tmp_path / "coded")
     shutil.copy(plain / "config.json", coded)
@@ -142,9 +142,8 @@ def test_a_scheme_in_a_side_file_is_stale_or_refused_by_name(workshop, folders, 
         (folder / "hf_quant_config.json").write_text(stated)
     findings = verify(plain, golden=workshop.golden("llama")).findings
     assert any(f.key == KEY and "hf_quant_config.json states a ModelOpt" in f.explanation for f in findings)
-    for run in (lambda: convert(coded, tmp_path / "out"), lambda: verify(coded, source=plain)):
-        with pytest.raises(InputError, match="ModelOpt scheme, which is not supported"):
-            run()
+    with pytest.raises(InputError, match=r"hf_quant_config\.json states modelopt weights.*not supported"):
+        convert(coded, tmp_path / "out")
 
 
 def test_announced_cache_scales_must_be_there(tmp_path):

@@ -11,6 +11,7 @@ import msgspec
 
 from weightsmith.authoring.keys import brief, summarised
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
+from weightsmith.authoring.quantization import QuantizedWeights, describe_quantization
 from weightsmith.authoring.tree import TensorGroup, Tree
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import GGUF, SELF_DECLARED
@@ -56,6 +57,7 @@ class Inspection:
     notes: list[str]
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
     """A GGUF file's keys, each with its `type`, and its `value` or the `length` of a long array."""
+    quantization: QuantizedWeights | None = None
     _entries: Metadata = field(default_factory=dict, repr=False, compare=False)
     _tree: Tree = field(repr=False, compare=False)
 
@@ -92,6 +94,7 @@ class Inspection:
             f"recipes       {routes or 'none bundled; `weightsmith recipe draft` starts one'}",
             f"tensors       {self.tensors:,}{ranks}; {self.elements:,} values, {size_text(self.nbytes)}",
             *([f"types         {self._types()}"] if self._entries else []),
+            *(self.quantization.lines() if self.quantization else ()),
             *(f"note          {note}" for note in self.notes),
             "",
             *self._key_lines(),
@@ -124,7 +127,8 @@ def inspect(
     checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
-    architecture, recipes, layout, refusals = (_as_file if checkpoint.own_layout == GGUF else _as_folder)(checkpoint)
+    quantization, plainly_named = describe_quantization(checkpoint)
+    architecture, recipes, layout, refusals = (_as_file if checkpoint.own_layout == GGUF else _as_folder)(plainly_named)
     tree = Tree(list(checkpoint.ranks.values()), stats)
     return Inspection(
         source=checkpoint.location,
@@ -147,6 +151,7 @@ def inspect(
         digests=checked,
         notes=[*checkpoint.notes, *refusals],
         metadata={key: summarised(entry) for key, entry in checkpoint.metadata.items()},
+        quantization=quantization,
         _entries=checkpoint.metadata,
         _tree=tree,
     )

@@ -22,13 +22,16 @@ def commonest_dtype(tensors: Table) -> str:
     mixed = len({tensor.dtype for tensor in tensors.values()}.intersection(FLOATS)) > 1
     elements: Counter[str] = Counter()
     for name, tensor in tensors.items():
-        if (
-            tensor.dtype in FLOATS
-            and not name.endswith(("_scale", "_scale_inv"))
-            and not (mixed and is_trainer_state(name))
-        ):
+        if tensor.dtype in FLOATS and not (mixed and (_is_quantisers(name, tensors) or is_trainer_state(name))):
             elements[tensor.dtype] += math.prod(tensor.shape)
     return max(sorted(elements), key=elements.__getitem__, default="F32")
+
+
+def _is_quantisers(name: str, tensors: Table) -> bool:
+    """Scales, or codes whose bytes are declared as floats. The affine form's scales do have the model's dtype."""
+    if name.endswith(".scales"):
+        return name.removesuffix("scales") + "qweight" in tensors
+    return name.endswith(("_scale", "_scale_inv", "absmax", "quant_map", ".SCB")) or f"{name}.absmax" in tensors
 
 
 def block_types(tensors: Table) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads `quantization_config`: which schemes a checkpoint may use, and which modules it says that they are for."""
+"""Reads the `quantization_config` of those schemes whose codes can change layout. `packing/` reads all that decode."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -10,9 +10,10 @@ from weightsmith.checkpoint.quantization_effect import effective_settings
 from weightsmith.support.errors import InputError
 
 SCHEME_KEY = "quantization_config"
+MOVABLE_METHODS = ("fp8", "compressed-tensors")
 SUPPORTED = (
-    "Supported are the fp8 method, and compressed-tensors FP8 and NVFP4; "
-    "start from a checkpoint in one of those or from plain weights."
+    "Only the fp8 method, and compressed-tensors FP8 and NVFP4, keep their codes in an engine's layout. "
+    "Serve the published folder as it is, or use --dequantize; docs/quantized-formats.md lists the schemes."
 )
 _CACHE_SCHEME = {"type": "float", "num_bits": 8, "strategy": "tensor", "symmetric": True, "dynamic": False}
 
@@ -68,13 +69,13 @@ class Quantization(Struct, frozen=True):
 
 
 def read_quantization(config: Config) -> Quantization | None:
-    """None for a plain model. A scheme that is not implemented is refused by name."""
+    """None for a plain model. Any other scheme is refused by name."""
     settings = config.values.get(SCHEME_KEY)
     if settings is None:
         return None
     try:
         method = mapping_of(settings, "the value").get("quant_method")
-        if method not in ("fp8", "compressed-tensors"):
+        if method not in MOVABLE_METHODS:
             raise ValueError(f"quant_method {method!r}")
         return _fp8(settings) if method == "fp8" else _compressed(settings)
     except ValueError as error:

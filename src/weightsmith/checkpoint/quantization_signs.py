@@ -19,7 +19,7 @@ from weightsmith.support.errors import InputError
 
 _OLD_KEY = "compression_config"
 _CODE_ENDINGS = ("weight", "weight_packed", "_blocks", "_proj")
-_SCALE_ENDINGS = ("weight_scale", "weight_scale_inv", ".scales")
+_SCALE_ENDINGS = ("weight_scale", "weight_scale_inv", ".scales", ".absmax")
 _SCHEME_BY_KEY = {"quantization": "ModelOpt", "quant_algo": "ModelOpt", "w_bit": "AWQ", "bits": "GPTQ"}
 
 
@@ -84,5 +84,5 @@ def refuse_other_dialects(checkpoint: Checkpoint) -> None:
         if (first := next(scales, None)) and not first.shape and not any(tensor.shape for tensor in scales):
             raise InputError(
                 f"{location}: FP8 with one weight_scale_inv for each tensor, as {first.name} is, is not supported. "
-                "Such a scale must be named weight_scale."
+                "Name such scales weight_scale, or convert with --dequantize."
             )

@@ -67,6 +67,8 @@ def without_quantization(config: Config) -> Config:
     raw = copy.deepcopy(dict(config.raw))
     for level in _text_levels(raw):
         level.pop("quantization_config", None)
+        if isinstance(affine := level.get("quantization"), dict) and "bits" in affine:
+            del level["quantization"]
     return _edited(config, raw)
 
 

@@ -6,8 +6,9 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.checkpoint.prefixes import align_names
-from weightsmith.checkpoint.quantization_signs import refuse_other_dialects, stray_scheme
+from weightsmith.checkpoint.quantization_signs import stray_scheme
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
+from weightsmith.plan.codecs.limits import require_movable
 from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
 from weightsmith.plan.nodes import Source
@@ -16,7 +17,6 @@ from weightsmith.plan.problems import MisfitError
 from weightsmith.plan.stages.backwards import undo_recipe
 from weightsmith.plan.stages.blocks import decode_blocks, encode_blocks
 from weightsmith.plan.stages.casting import cast_all, spare_float32
-from weightsmith.plan.stages.decoding import decode
 from weightsmith.plan.stages.encoding import AFFINE_BITS, encode_affine
 from weightsmith.plan.stages.exporting import leave_trainer_state
 from weightsmith.plan.stages.flow import Flow, Planning, Stage
@@ -44,6 +44,8 @@ def stages_for(route: Route, options: Options, in_blocks: bool = False) -> list[
     if in_blocks:
         stages.insert(0, decode_blocks)
     elif options.dequantize:  # Only its recipe can part the fused scales of a layout with ranks.
+        from weightsmith.plan.stages.decoding import decode  # The decoders add nothing to a plain conversion's start.
+
         stages.insert(1 if route.legs and route.legs[0].joins_ranks else 0, decode)
     if options.dtype and all(leg.start == leg.end for leg in route.legs):
         stages.append(spare_float32)
@@ -61,8 +63,8 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     config = checkpoint.optional_config
     if config and route.legs:
         config.values.require_sound()
-    if route.legs or options.dequantize:
-        refuse_other_dialects(checkpoint)
+    if route.legs and not options.dequantize:
+        require_movable(checkpoint, route)
         if stray := stray_scheme(checkpoint):
             account.warnings.append(f"{stray}, but no weight is quantised; remove it")
     if config and (stated := config.values.get("dtype")) not in (None, "auto", LONG_NAME[stored_dtype]):
@@ -77,7 +79,7 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     flow = Flow(ranks, config and without_named_weights(config))
     for stage in stages_for(route, options, in_blocks=options.dequantize and bool(block_types(checkpoint.tensors))):
         flow = stage(flow, planning)
-    account.warnings += integer_warnings(flow.tensors)
+    account.warnings += () if options.quantize else integer_warnings(flow.tensors)
     outputs = place(flow, options.parallelism)
     check_whole_blocks(outputs)
     check_growth(checkpoint, outputs)

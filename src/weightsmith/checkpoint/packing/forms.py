@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE
+from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.packing.scheme import Form, Scheme
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
 
@@ -85,7 +85,10 @@ def _packed_int(parts: Parts, scheme: Scheme) -> Shape:
     shape = tuple(map(int, parts[Part.SHAPE].read()))
     if min(shape) < 1:
         raise Misshapen(Part.SHAPE, f"holds {list(shape)}, which is no shape")
-    parts.require(Part.CODES, ("I32",), (*shape[:-1], _up(shape[-1] * scheme.bits, 32)))
+    words = _up(shape[-1] * scheme.bits, 32)
+    if parts[Part.CODES].shape[-1] == _up(shape[-1], 32 // scheme.bits) != words:
+        raise Misshapen(Part.CODES, "has the padded words of older releases, where a dense stream is expected")
+    parts.require(Part.CODES, ("I32",), (*shape[:-1], words))
     parts.require(Part.SCALES, FLOATS, *(grids := _grid(shape, scheme)))
     if scheme.symmetric:
         parts.refuse(Part.ZEROS)
@@ -172,7 +175,7 @@ def _table_of_four_bits(parts: Parts, scheme: Scheme) -> Shape:
     state, codes = quant_state(parts), parts[Part.CODES]
     count = math.prod(state["shape"])
     if codes.nbytes != _up(count, 2):
-        parts.require(Part.CODES, (codes.dtype,), (_up(count, 2 * ITEMSIZE[codes.dtype]), 1), ())
+        raise Misshapen(Part.CODES, f"has {codes.nbytes} bytes, expected {_up(count, 2)} for {state['shape']}")
     blocks = _up(count, state["blocksize"])
     parts.require(Part.LEVELS, FLOATS, (16,))
     parts.require(Part.SCALES, ("U8",) if "nested_offset" in state else FLOATS, (blocks,))

@@ -198,7 +198,7 @@ def _compressed_scheme(group: Settings, usual_format: Any) -> Scheme:
     shapes = {"tensor": (0, 0), "channel": (1, 0)} | dict.fromkeys(("group", "tensor_group") if size else (), (1, size))
     shape = read_block(weights, "block_structure") if strategy == "block" else shapes.get(str(strategy))
     form, widths = _COMPRESSED_FORMS.get((str(stored_as), str(kind)), (None, ()))
-    if form is None or shape is None or bits not in widths or not (symmetric or kind == "int"):
+    if form is None or shape is None or type(bits) is not int or bits not in widths or not (symmetric or kind == "int"):
         symmetry = "" if symmetric else "asymmetric "
         raise ValueError(f"format {stored_as!r} with {symmetry}{bits}-bit {kind} weights and strategy {strategy!r}")
     inputs = group.get("input_activations")

@@ -95,7 +95,7 @@ def find_packing(checkpoint: Checkpoint) -> Packing | None:
             try:
                 modules[weight] = _module(tensors, weight, scheme, conv1d)
             except Misshapen as error:
-                flaws.append(_flaw(tensors, weight, scheme, error))
+                flaws.append(_flaw(tensors, weight, scheme, error, first.method))
     cache = [name for name in tensors if name.endswith(_CACHE_SCALES)] if first.cache_scales else []
     return Packing(stated, modules, flaws, misstatements, cache)
 
@@ -108,7 +108,7 @@ def _sibling(weight: str, ending: str) -> str:
 
 
 def _quantized_weights(tensors: Table, stated: Statement) -> list[str]:
-    """A module counts if it has its codes, or two other tensors of its form, or a `weight` beside one."""
+    """A module counts by its codes, a `weight_scale`, two other tensors of its form, or a `weight` beside one."""
     forms = {scheme.form for scheme in stated.schemes}
     endings = {ending for form in forms for names in FORMS[form].endings.values() for ending in names} - {"weight"}
     found: dict[str, list[str]] = defaultdict(list)
@@ -121,7 +121,8 @@ def _quantized_weights(tensors: Table, stated: Statement) -> list[str]:
             elif ending.startswith("weight_") and name.endswith(tail := ending.removeprefix("weight")):
                 found[name.removesuffix(tail)] += [ending] * (name.removesuffix(tail).endswith("_proj"))
     codes = {ending for form in forms for ending in FORMS[form].endings[Part.CODES]}
-    return [w for w, own in found.items() if len(own) > 1 or codes.intersection(own) or (own and w in tensors)]
+    telling = codes | {ending for ending in endings if ending.startswith("weight_scale")}
+    return [w for w, own in found.items() if len(own) > 1 or telling.intersection(own) or (own and w in tensors)]
 
 
 def _holds_experts(name: str, shape: Shape, forms: set[Form]) -> bool:
@@ -148,9 +149,10 @@ def _shape(tensors: Table, weight: str, scheme: Scheme) -> Shape | None:
     return None
 
 
-def _flaw(tensors: Table, weight: str, scheme: Scheme, error: Misshapen) -> Flaw:
+def _flaw(tensors: Table, weight: str, scheme: Scheme, error: Misshapen, method: str) -> Flaw:
     parts = _parts(tensors, weight, scheme.form)
-    expected = _sibling(weight, FORMS[scheme.form].endings[error.part][0])
+    inverse = method == "fp8" and scheme.group and error.part is Part.SCALES  # That method's name for a block's scale.
+    expected = _sibling(weight, FORMS[scheme.form].endings[error.part][1 if inverse else 0])
     name, own = parts[error.part].name if error.part in parts else expected, (each.name for each in parts.values())
     return Flaw(weight, name, f"{error}, as its module is stated to be {scheme}", error.missing, (weight, *own))
 

@@ -31,8 +31,9 @@ def statements(checkpoint: Checkpoint) -> list[Statement]:
             found.append(METHODS[method](settings, partial(Statement, method, file, key)))
         except ValueError as error:
             place = f"{checkpoint.config.path}: {key}" if key else Path(checkpoint.location, file)
-            advice = f"Supported are {_KNOWN}, as docs/quantized.md lists them; or start from plain weights."
-            raise InputError(f"{place}: {error} is not supported. {advice}") from None
+            advice = f"Supported are {_KNOWN}, as docs/quantized-formats.md lists them; or start from plain weights."
+            within = f" in the {method} method" if isinstance(method, str) and method in METHODS else ""
+            raise InputError(f"{place}: {error} is not supported{within}. {advice}") from None
     return found
 
 

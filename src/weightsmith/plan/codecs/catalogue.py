@@ -1,4 +1,4 @@
-"""What a codec must do, and which ones a config calls for."""
+"""What a codec must do to move quantised weights, and which ones a config calls for."""
 
 from collections.abc import Mapping as ByName
 from collections.abc import Sequence
@@ -15,15 +15,10 @@ class Codec(Protocol):
     """`name` is always that of the plain weight. Methods raise ValueError for a module that is not whole."""
 
     label: str
-    suffixes: tuple[str, ...]
-    """What stands in place of `weight` in the names of a module's tensors."""
     square_blocks: bool
     """Whether its scales can be transposed with the codes."""
 
     def holds(self, name: str, tensors: ByName[str, Node]) -> bool: ...
-
-    def decode(self, name: str, tensors: ByName[str, Node]) -> Node:
-        """The weight in float32."""
 
     def follow(self, mapping: Mapping, following: Following) -> None:
         """Adds the mappings that move codes and scales as `mapping` would move the plain weight."""

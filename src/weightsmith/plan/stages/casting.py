@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.precision import needs_float32
-from weightsmith.checkpoint.quantization import read_quantization
 from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.plan.ops import cast
 from weightsmith.plan.outconfig import with_dtype
@@ -18,14 +17,7 @@ _MASKS = ("masked_bias", "causal_mask")  # Their stand-in for minus infinity is 
 def spare_float32(flow: Flow, planning: Planning) -> Flow:
     """Pins what a recipe would: the scales of quantised weights, and what the model keeps in float32 on purpose."""
     tensors = {name: node for name, node in flow.tensors.items() if not flow.traits.get(name, COPIED).pinned}
-    scales: set[str] = set()
-    if flow.config and read_quantization(flow.config):
-        scales = {name for name in tensors if "scale" in name.rpartition(".")[2]}
-    elif signs := _signs_of_quantization(flow, planning):
-        raise InputError(
-            f"{planning.checkpoint.location}: is quantised ({summary(signs, 2)}), but its config does not say how, so "
-            "a cast could round its scales. Leave --dtype out, or give a --config with its quantization_config."
-        )
+    scales = set() if planning.options.dequantize else _codes_and_scales(flow, planning).intersection(tensors)
     kept = []
     if ITEMSIZE[planning.model_dtype] < 4:
         narrow_model = ITEMSIZE[planning.stored_dtype] < 4
@@ -40,11 +32,19 @@ def spare_float32(flow: Flow, planning: Planning) -> Flow:
     return Flow.of(flow.tensors, flow.config, {**flow.traits, **pinned})
 
 
-def _signs_of_quantization(flow: Flow, planning: Planning) -> list[str]:
-    if planning.options.dequantize:
-        return []
+def _codes_and_scales(flow: Flow, planning: Planning) -> set[str]:
+    from weightsmith.checkpoint.packing.modules import find_packing
+
+    packing = find_packing(planning.checkpoint)
+    if packing and (packing.modules or packing.statements[0].key):
+        return packing.tensors | {name for name in flow.tensors if "scale" in name.rpartition(".")[2]}
     files = [name for name in planning.checkpoint.side_files if name in QUANTIZATION_NAMES]
-    return files + [name for name, node in flow.tensors.items() if node.dtype.startswith("F8")]
+    if signs := files + [name for name, node in flow.tensors.items() if node.dtype.startswith("F8")]:
+        raise InputError(
+            f"{planning.checkpoint.location}: is quantised ({summary(signs, 2)}), but its config does not say how, so "
+            "a cast could round its scales. Leave --dtype out, or give a --config with its quantization_config."
+        )
+    return set()
 
 
 def cast_all(flow: Flow, planning: Planning) -> Flow:

@@ -1,56 +1,103 @@
 """The stage that replaces each quantised module's codes and scales by one plain weight, computed in float32."""
 
-from weightsmith.checkpoint.dtypes import LONG_NAME
-from weightsmith.checkpoint.quantization import Quantization, read_quantization
-from weightsmith.plan.codecs.catalogue import codecs_for
-from weightsmith.plan.codecs.following import sibling
-from weightsmith.plan.nodes import Node
+from collections.abc import Mapping
+from dataclasses import replace
+
+from msgspec import Struct
+
+from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
+from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.modules import Packing, find_packing
+from weightsmith.checkpoint.quantization_signs import refuse_other_dialects
+from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.plan.codecs.unpacking.catalogue import has_disputed_zeros, unpacked
+from weightsmith.plan.model import Account
+from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import cast
 from weightsmith.plan.outconfig import with_dtype, without_quantization
 from weightsmith.plan.problems import Claims
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 _DECODED = Traits("--dequantize")
 _CACHE_REASON = "a plain model has no scales for its key-value cache"
+_INPUT_REASON = "a plain model does not quantise its activations"
+_CODE_ENDINGS = ("qweight", "weight_packed", "_blocks")
 
 
 def decode(flow: Flow, planning: Planning) -> Flow:
-    location, dtype = planning.checkpoint.location, planning.model_dtype
-    if flow.config is None or (quantization := read_quantization(flow.config)) is None:
-        raise InputError(f"{location}: --dequantize needs a quantization_config; the config has none")
+    location, dtype, account = planning.checkpoint.location, planning.model_dtype, planning.account
     if len(flow.ranks) > 1:
         raise InputError(f"{location}: holds {len(flow.ranks)} ranks, which its layout never has")
-    codecs, problems = codecs_for(quantization), Claims(flow.ranks, {})
-    tensors, traits = _without_cache_scales(flow, quantization, planning), dict(flow.traits)
-    for name in _weight_names(flow, quantization):
-        if codec := next((codec for codec in codecs if codec.holds(name, flow.tensors)), None):
-            for suffix in codec.suffixes:
-                tensors.pop(sibling(name, suffix), None)
-            try:
-                if name in tensors:
-                    raise ValueError("it is stored both plain and packed; remove one")
-                tensors[name], traits[name] = cast(codec.decode(name, flow.tensors), dtype), _DECODED
-            except ValueError as error:
-                problems.report("cannot be dequantised", f"{name}: {error}")
-    for name, node in tensors.items():
-        if node.dtype.startswith("F8"):
-            problems.report("cannot be dequantised", f"{name}: holds codes or scales that belong to no `weight`")
+    if (packing := find_packing(_as_checkpoint(flow, planning.checkpoint))) is None:
+        refuse_other_dialects(planning.checkpoint)
+        raise InputError(f"{location}: --dequantize needs a quantization_config; the config has none")
+    used = packing.tensors
+    rest = {name: node for name, node in flow.tensors.items() if name not in used}
+    _require_sound(packing, rest, flow, location)
+    decoded = {name: cast(unpacked(module, flow.tensors), dtype) for name, module in packing.modules.items()}
+    account.notes.append(f"dequantised in float32 and stored as {LONG_NAME[dtype]}")
+    _account_for(packing, rest, planning.checkpoint, account)
+    config = flow.config and with_dtype(without_quantization(flow.config), dtype)
+    return Flow.of(rest | decoded, config, {**flow.traits, **dict.fromkeys(decoded, _DECODED)})
+
+
+class _NodeStore(Struct, frozen=True):
+    """For the few bytes in which some forms keep a shape."""
+
+    path: str
+    node: Node
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        whole = self.node.raw((0,) * len(self.node.shape), self.node.shape)
+        buffer[:] = whole.tobytes()[offset : offset + len(buffer)]
+
+
+def _as_checkpoint(flow: Flow, source: Checkpoint) -> Checkpoint:
+    """An earlier stage may have joined the source's ranks."""
+    table = {
+        name: node.tensor
+        if isinstance(node, Source) and node.tensor.name == name
+        else StoredTensor(name, node.dtype, node.shape, _NodeStore(source.location, node), 0)
+        for name, node in flow.tensors.items()
+    }
+    return replace(source, ranks={ONLY_RANK: table}, optional_config=flow.config)
+
+
+def _require_sound(packing: Packing, rest: Mapping[str, Node], flow: Flow, location: str) -> None:
+    problems = Claims(flow.ranks, {})
+    for stated in packing.misstatements:
+        problems.report("misstated", f"{stated.file}: {stated.explanation}")
+    for flaw in packing.flaws:
+        problems.report("cannot be dequantised", f"{flaw.tensor} {flaw.explanation}")
+    for name, node in rest.items():
+        if node.dtype.startswith("F8") or (node.dtype not in FLOATS and name.endswith(_CODE_ENDINGS)):
+            method = packing.statements[0].method
+            problems.report("cannot be dequantised", f"{name}: holds codes or scales of no {method} module")
     if problems.failed:
-        raise problems.error(f"{location}: its quantised weights cannot be converted:", ())
-    planning.account.notes.append(f"dequantised in float32 and stored as {LONG_NAME[dtype]}")
-    return Flow.of(tensors, with_dtype(without_quantization(flow.config), dtype), traits)
+        advice = "Correct the settings if they are wrong; otherwise download or quantise the model again."
+        raise problems.error(f"{location}: its quantised weights cannot be converted:", [advice])
 
 
-def _weight_names(flow: Flow, quantization: Quantization) -> list[str]:
-    """Packed experts do not end in `weight`, and are known by their scales."""
-    names, fp8 = flow.tensors, quantization.fp8
-    weights = (n for n in names if n.endswith(("weight", "weight_packed")) or (fp8 and sibling(n, fp8.scale) in names))
-    return list(dict.fromkeys(name.removesuffix("_packed") for name in weights))
-
-
-def _without_cache_scales(flow: Flow, quantization: Quantization, planning: Planning) -> dict[str, Node]:
-    endings = (".k_scale", ".v_scale") if quantization.cache_scales else ()
-    if dropped := [name for name in flow.tensors if name.endswith(endings)]:
-        planning.account.dropped[_CACHE_REASON] = dropped
-    return {name: node for name, node in flow.tensors.items() if not name.endswith(endings)}
+def _account_for(packing: Packing, rest: Mapping[str, Node], checkpoint: Checkpoint, account: Account) -> None:
+    modules = packing.modules.values()
+    inputs = [m.parts[part].name for m in modules for part in (Part.INPUT_SCALE, Part.INPUT_ZERO) if part in m.parts]
+    for reason, names in ((_INPUT_REASON, inputs), (_CACHE_REASON, packing.cache_scales)):
+        if names:
+            account.dropped[reason] = list(names)
+    if files := [name for name in QUANTIZATION_NAMES if name in checkpoint.side_files]:
+        account.notes.append(f"left behind, as the output is not quantised: {', '.join(files)}")
+    if not modules:
+        account.warnings.append(f"{packing.statements[0].file} states a scheme, but no weight is quantised")
+    owners = {module.name for module in modules}
+    if unknown := [name for name in rest if name.rpartition(".")[0] in owners and not name.endswith(".bias")]:
+        account.warnings.append(f"kept as they are, though the scheme has no use for them: {summary(unknown)}")
+    if disputed := [module.parts[Part.ZEROS].name for module in modules if has_disputed_zeros(module)]:
+        account.warnings.append(
+            f"a stored zero point is the largest code, so adding 1 overflows it: {summary(disputed)}. It was not "
+            "wrapped to 0, as some loaders do: verify the result against the original"
+        )
