@@ -1,11 +1,12 @@
 """Times `verify` beside transformers loading the model in float32 and running it once.
 
-    python benchmarks/verify.py [llama] [moe] [whole] [other] [cold] [large] [cuda] [--repeats N]
+    python benchmarks/verify.py [llama] [moe] [whole] [other] [quantized] [cold] [large] [cuda] [--repeats N]
 
 llama   1.1B parameters, with our golden and with one of logits alone
 moe     a Qwen3-MoE of 2 GB
 whole   `convert --verify` on those two, with transformers as the oracle
 other   a Granite of 1.1B, which has no family here; then with ten times the layers (20 GB), and a larger vocabulary
+quantized   a 4-bit copy of the 1.1B model against its source, beside a plain copy against the same
 cold    the 1.1B model read from disk, to show that reading overlaps computing
 large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
 cuda    an 8B Llama on the GPU; skipped without one
@@ -121,6 +122,17 @@ def other(work, repeats):
         judge(f"peak memory with {sizes} ({found.seconds:.0f} s)", found.mebibytes, most, "MiB")
 
 
+def quantized(work, repeats):
+    source = synth(TINY_LLAMA, work / "source")
+    copies = {"plain": ["--to", "hf"], "4-bit": ["--to", "mlx", "--quantize", "affine4"]}
+    for label, options in copies.items():
+        measure([*WEIGHTSMITH, "convert", source, work / label, *options])
+    commands = {label: [*WEIGHTSMITH, "verify", work / label, "--source", source] for label in copies}
+    results = compare(commands, min(repeats, 3), lambda label: measure([*reading(source), *reading(work / label)[1:]]))
+    judge("4-bit / plain", results["4-bit"].seconds / results["plain"].seconds, 1.5)
+    judge("4-bit, peak memory", results["4-bit"].mebibytes, 900, "MiB")
+
+
 def cold(work, repeats):
     _, out, golden = prepare(TINY_LLAMA, work, 256)
     commands = {"cached": verifying(out, golden), "from disk": verifying(out, golden), "reading alone": reading(out)}
@@ -156,7 +168,7 @@ def cuda(work, repeats):
 
 
 def main():
-    parts = {"llama": llama, "moe": moe, "whole": whole, "other": other, "cold": cold, "large": large, "cuda": cuda}
+    parts = {part.__name__: part for part in (llama, moe, whole, other, quantized, cold, large, cuda)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=5)

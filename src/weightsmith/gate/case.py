@@ -25,6 +25,9 @@ class Case:
     parallelism: Parallelism = SINGLE
     dtype: str | None = None
     dequantize: bool = False
+    quantize: str | None = None
+    max_kl: float | None = None
+    """How far quantising may move the predictions."""
     allow: tuple[str, ...] = ()
     target: Target | None = None
     """The parameters that the engine itself held."""

@@ -1,6 +1,8 @@
 """Reads a release list: a YAML file that names a team's checkpoints, recipes and goldens."""
 
+import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +15,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable
 
 RELEASE_FORMAT = 1
-_CONVERSION_KEYS = ("recipe", "tp", "pp", "dequantize")
+_CONVERSION_KEYS = ("recipe", "tp", "pp", "dequantize", "quantize")
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
 
@@ -42,6 +44,8 @@ class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     redundant_experts: Annotated[int, msgspec.Meta(ge=0)] = 0
     dtype: _Text = ""
     dequantize: bool = False
+    quantize: _Text = ""
+    max_kl: float | _Text = ""
     allow: _Text | tuple[_Text, ...] = ()
 
 
@@ -81,7 +85,7 @@ def _case(mapping: Located, folder: Path) -> Case:
     remote = is_hub_id and not _beside(folder, entry.source.partition("/")[0]).exists()
     source = entry.source if remote else existing("source")
     parallelism = Parallelism(entry.tp, entry.pp, entry.ep, entry.redundant_experts)
-    variant = [entry.to, parallelism.flags.replace(" ", "").replace("--", " ").strip(), entry.dtype]
+    variant = [entry.to, parallelism.flags.replace(" ", "").replace("--", " ").strip(), entry.dtype, entry.quantize]
     return Case(
         name=entry.name or " ".join(filter(None, [entry.converted or entry.source, *variant])),
         source=str(source) if source else None,
@@ -96,8 +100,20 @@ def _case(mapping: Located, folder: Path) -> Case:
         parallelism=parallelism,
         dtype=entry.dtype or None,
         dequantize=entry.dequantize,
+        quantize=entry.quantize or None,
+        max_kl=_ceiling(mapping, entry.max_kl),
         allow=(entry.allow,) if isinstance(entry.allow, str) else entry.allow,
     )
+
+
+def _ceiling(mapping: Located, given: float | str) -> float | None:
+    """YAML reads `1e-3` as text."""
+    if given == "":
+        return None
+    with suppress(ValueError):
+        if 0 <= float(given) < math.inf:
+            return float(given)
+    raise InputError(f"{mapping.at('max_kl')}: `max_kl` must be a number of nats, such as 0.05; found {given!r:.40}")
 
 
 def _beside(folder: Path, text: str) -> Path:

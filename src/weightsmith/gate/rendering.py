@@ -81,11 +81,14 @@ def _gist(case: CaseResult) -> str:
             return visible(statement(report.findings[0]) if report.findings else outcome(report))
     if case.differences:
         return visible(f"{counted(len(case.differences), 'difference')} from the parameters of {case.engine}")
+    if case.exceeds_max_kl:
+        return f"quantising moves the predictions by a KL of {case.kl:.3g}, and max_kl is {case.max_kl:g}"
     if case.error is not None or any(report.verdict != "pass" for report in case.reports):
         return "could not be judged"
     worst = max((report.relative_error or 0.0 for report in case.reports), default=0.0)
     parts = [
         f"error {number(worst)}",
+        case.kl is not None and f"KL {case.kl:.2g}",
         case.engine and f"equals {case.engine}",
         case.mutants and _power(case.mutants),
     ]

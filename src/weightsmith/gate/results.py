@@ -56,6 +56,17 @@ class CaseResult:
     """Why the case could not be run to the end."""
     notes: tuple[str, ...] = ()
     mutants: list[Mutant] = field(default_factory=list)
+    max_kl: float | None = None
+
+    @property
+    def kl(self) -> float | None:
+        """How far quantising has moved the predictions, where that was measured."""
+        found = (report.quantization.kl for report in self.reports if report.quantization)
+        return next((kl for kl in found if kl is not None), None)
+
+    @property
+    def exceeds_max_kl(self) -> bool:
+        return self.max_kl is not None and self.kl is not None and not self.kl <= self.max_kl
 
     @property
     def missed(self) -> list[Mutant]:
@@ -64,7 +75,7 @@ class CaseResult:
     @property
     def status(self) -> Status:
         verdicts = {report.verdict for report in self.reports}
-        if self.differences or self.missed or "fail" in verdicts:
+        if self.differences or self.missed or self.exceeds_max_kl or "fail" in verdicts:
             return "fail"
         return "pass" if verdicts == {"pass"} and self.error is None else "error"
 
@@ -76,6 +87,7 @@ class CaseResult:
             "engine": self.engine,
             "differences": list(self.differences),
             "error": self.error,
+            "max_kl": self.max_kl,
             "notes": list(self.notes),
             "reports": [report.to_json() for report in self.reports],
             "mutants": [mutant.to_json() for mutant in self.mutants],

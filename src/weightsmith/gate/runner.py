@@ -1,7 +1,7 @@
 """Takes one case through conversion, comparison, verification and, if asked, planted faults."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,14 @@ from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import GGUF, HF
-from weightsmith.checkpoint.opening import open_as_it_is
+from weightsmith.checkpoint.opening import open_as_it_is, open_checkpoint
+from weightsmith.checkpoint.quantization_signs import holds_codes
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
 from weightsmith.gate.faults.in_place import IN_PLACE_FAULTS
-from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS
+from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS, Plantable
+from weightsmith.gate.faults.quantized.kinds import quantized_faults
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
 from weightsmith.gate.targets import differences
@@ -42,7 +44,7 @@ class Runner:
 
     def run(self, case: Case) -> CaseResult:
         started = time.perf_counter()
-        result = CaseResult(case.name, notes=case.notes)
+        result = CaseResult(case.name, notes=case.notes, max_kl=case.max_kl)
         try:
             with TemporaryDirectory(dir=self.scratch) as work:
                 self._judge(case, case.converted or self._convert(case, Path(work) / "out", result), result)
@@ -65,6 +67,7 @@ class Runner:
             **structs.asdict(case.parallelism),
             dtype=case.dtype,
             dequantize=case.dequantize,
+            quantize=case.quantize,
             max_shard_size=None if case.layout == GGUF else _PART_SIZE,
             progress=self.progress,
         )
@@ -97,7 +100,8 @@ class Runner:
         goldens, wanted = [], self._goldens(replace(case, dtype=dtype), result)
         if case.source and case.source.endswith(".gguf") and not (case.revision or case.config):
             judge = partial(judge, source=case.source)  # No golden holds such a source's vocabulary.
-        if checkpoint.metadata:  # Its vocabulary and any quantised tensors need the source itself.
+        # A file's vocabulary needs the source itself, and so do tensors that were quantised from it.
+        if checkpoint.metadata or case.quantize or _may_be_quantized_anew(case, checkpoint):
             judge, wanted = partial(judge, source=_nameable_source(case)), iter([case.golden])
         for golden in wanted:
             goldens.append(golden)
@@ -105,12 +109,12 @@ class Runner:
             result.reports.append(report if case.converted else replace(report, folder=case.name))
             if report.verdict == "fail":
                 return
+        _require_kl(result)
         if self.mutate and result.status == "pass":
             if manifest and None in goldens:  # a damaged copy has no manifest to say this
                 judge = partial(judge, source=case.source, dtype=dtype or manifest.dequantized)
             mutator = Mutator(checkpoint, goldens[::-1], judge, self.scratch, result.reports[0].layout)
-            current = any(golden is None or _is_current(golden) for golden in goldens)
-            faults = IN_PLACE_FAULTS if checkpoint.metadata else FAULTS if current else FORMAT_1_FAULTS
+            faults = _faults_for(case, checkpoint, goldens, result)
             result.mutants = mutator.every_fault(case.name, self.progress, faults)
             if faults is FORMAT_1_FAULTS:
                 result.notes += ("last bits and unread keys were not planted: they need a source or a new golden.",)
@@ -146,6 +150,29 @@ class Runner:
         yield Path(self._recorded[key].file)
 
 
+def _require_kl(result: CaseResult) -> None:
+    if result.max_kl is not None and result.kl is None and result.status == "pass":
+        raise InputError(
+            f"{result.name}: has `max_kl`, but no KL was measured. That takes a quantised language model, and the "
+            "`source` that it was made from."
+        )
+
+
+def _may_be_quantized_anew(case: Case, folder: Checkpoint) -> bool:
+    is_nameable = case.source and not (case.revision or case.config or case.from_layout)
+    return bool(case.converted and is_nameable and not folder.rank_files and holds_codes(folder.tensors))
+
+
+def _faults_for(
+    case: Case, folder: Checkpoint, goldens: Sequence[Path | None], result: CaseResult
+) -> Sequence[Plantable]:
+    if folder.metadata:
+        return IN_PLACE_FAULTS
+    if result.reports[0].quantization and case.source:
+        return quantized_faults(open_checkpoint(case.source))
+    return FAULTS if any(golden is None or _is_current(golden) for golden in goldens) else FORMAT_1_FAULTS
+
+
 def _as_far_as_it_runs(case: Case, folder: Checkpoint, result: CaseResult) -> Case:
     """With the source's layout, which a recipe may have given. One with no binding leaves the case to its golden."""
     if case.converted or folder.manifest is None:
@@ -162,8 +189,8 @@ def _as_far_as_it_runs(case: Case, folder: Checkpoint, result: CaseResult) -> Ca
 def _nameable_source(case: Case) -> str | None:
     if case.revision or case.config or case.from_layout not in (None, HF):
         raise InputError(
-            f"{case.name}: a GGUF case takes no `revision`, `config` or `from`. Export the source with "
-            "`convert --to hf`, and give that folder."
+            f"{case.name}: a GGUF case, or one with `quantize`, takes no `revision`, `config` or `from`. Export the "
+            "source with `convert --to hf`, and give that folder."
         )
     return case.source
 
