@@ -24,7 +24,7 @@ from weightsmith.verification.packed import slopes
 from weightsmith.verification.packed.hearing import Objections
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Right, measure
-from weightsmith.verification.packed.rule import Trial, loose_objection
+from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Trial, loose_objection
 from weightsmith.verification.report import Finding
 from weightsmith.verification.stored_view import StoredView
 
@@ -83,7 +83,7 @@ class _Detective:
             tried = cause.found(*probe)
             if not _distance(tried.values() if isinstance(tried, Terms) else tried, right(*probe)) < before:
                 continue
-            after = replace(trial, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found))
+            after = replace(trial, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found), hint="")
             sure = not (loose_objection(after.measures) if cause.fitted else after.objection)
             finding = Finding(matrix.name_of(cause.part), cause.mistake, cause.explanation, sure, repair=cause.undo)
             finding = replace(finding, repaired_error=after.measures.error)
@@ -99,6 +99,10 @@ class _Detective:
     def _causes(self, trial: Trial, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
         matrix, measures = trial.matrix, trial.measures
         suspects = measures.loud if loose_objection(measures) else measures.strays
+        if trial.hint == UNSMOOTHED:
+            yield from self._half_smoothed(matrix, right)
+        if trial.hint == MISGROUPED and not loose_objection(measures):
+            yield from packed_terms.regrouped(matrix, right)
         if measures.error > _ALIKE:
             yield from self._misplaced(matrix)
         if 1 < suspects.total <= _FEW_ROWS:
@@ -106,9 +110,12 @@ class _Detective:
         yield from packed_terms.of_packing(matrix, right, probe)
         if measures.error > _ALIKE / 2:
             yield from self._from_the_catalogue(matrix, right, probe)
-        if loose_objection(measures):
+        if self.rescaling.links:
             yield from self._half_smoothed(matrix, right)
+        yield from packed_terms.regrouped(matrix, right)
         yield from packed_terms.refitted(matrix, right)
+        if not self.rescaling.links:
+            yield from self._half_smoothed(matrix, right)
         if measures.error == 1 or measures.dead.total:
             where = "is all zeros" if measures.error == 1 else f"has a group of zeros in row {measures.dead.first[0]}"
             yield Undoing(
@@ -182,18 +189,21 @@ class _Detective:
     def blame_norms(self, found: dict[Matrix, Finding]) -> Iterator[Fault]:
         """Where all that read a norm are off in the same way, it is at fault. Their findings are taken out."""
         readers: dict[str, list[Matrix]] = defaultdict(list)
-        off = {
-            m for m, finding in found.items() if finding.fault == Mistake.SMOOTHING and "columns" in finding.explanation
+        off = {m for m, own in found.items() if own.fault == Mistake.SMOOTHING and "columns" in own.explanation}
+        scaled = {
+            m for m, own in found.items() if own.fault == Mistake.SCALE and own.explanation.startswith("its scales")
         }
+        off |= scaled if all(map(self.rescaling.feeder, scaled)) else set()  # Or else all scales are off.
         for matrix in self.rescaling.pairing.matrices:
             if norm := self.rescaling.feeder(matrix) or (self._norm_before(matrix) if matrix in off else None):
                 readers[norm].append(matrix)
         for norm, own in readers.items():
-            if off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
+            telling = len(own) > 1 or (self.rescaling.feeder(own[0]) and own[0] not in scaled)
+            if telling and off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
                 first, *_ = [found.pop(matrix) for matrix in own]
                 names = summary(matrix.name_of(Part.CODES) for matrix in own)
                 explanation = f"{_HALF}: it does not undo the factors in the columns of {names}"
-                yield self.fault(norm, replace(first, tensor=norm, explanation=explanation))
+                yield self.fault(norm, replace(first, tensor=norm, fault=Mistake.SMOOTHING, explanation=explanation))
 
     def _norm_before(self, matrix: Matrix) -> str | None:
         """Only if its block has one of that size, and no more."""

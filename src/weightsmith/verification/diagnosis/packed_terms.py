@@ -1,16 +1,17 @@
 """Repairs of a quantised matrix's codes, scales and zero points."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import FORMS, Part
+from weightsmith.checkpoint.packing.forms import Part
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.reference.mistakes import Mistake
+from weightsmith.verification.packed.grouping import group_costs, is_misgrouped
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Found, Right
 from weightsmith.verification.packed.slopes import Slopes
@@ -23,6 +24,7 @@ _ORDERS = {
     "they are in a row, where this format has AWQ's order": _AWQ,
     "the bytes of each word are in reverse order": (6, 7, 4, 5, 2, 3, 0, 1),
 }
+_ROWS_FOR_AN_INDEX = 1024
 _Edit = Callable[[Terms], Terms]
 
 
@@ -67,19 +69,15 @@ def of_packing(matrix: Matrix, right: Right, probe: tuple[int, int]) -> Iterator
         edit = partial(_rescaled, 1 / factor)
         part = Part.GLOBAL_SCALE if whole else Part.SCALES
         yield undoing(Mistake.SCALE, part, explanation, "with the factor undone", edit, True)
-    if (
-        terms.scales.shape[1] > 1
-        and Part.GROUPS in _may_have(matrix)
-        and (groups := _best_groups(terms, wanted)) is not None
-    ):
-        shuffled = terms.groups is None
-        how = (
-            "its columns were grouped in a shuffled order, and" if shuffled else "it is not the order of its groups, so"
-        )
-        explanation = f"g_idx was {'ignored' if shuffled else 'changed'}: {how} they get the scales of other groups"
-        yield undoing(
-            Mistake.GROUP_INDEX, Part.GROUPS, explanation, "with the index recovered", partial(_indexed, groups)
-        )
+
+
+def regrouped(matrix: Matrix, right: Right) -> Iterator[Undoing]:
+    span = 0, min(matrix.rows, _ROWS_FOR_AN_INDEX)
+    if is_misgrouped(matrix, right) and (terms := matrix.terms(*span)):
+        how = "was ignored: its columns were grouped in a shuffled order" if terms.groups is None else "is not its own"
+        found = partial(_edited, matrix, partial(_indexed, group_costs(terms, right(*span)).argmin(1)))
+        explanation = f"g_idx {how}, so columns get the scales of other groups"
+        yield Undoing(Mistake.GROUP_INDEX, Part.GROUPS, explanation, "with the index recovered", found, True)
 
 
 def refitted(matrix: Matrix, right: Right) -> Iterator[Undoing]:
@@ -111,7 +109,7 @@ def goes_by_groups(matrix: Matrix, columns: Slopes) -> bool:
     """Whether the columns' slopes differ no more within each group than their noise explains."""
     terms = matrix.terms(0, 1)
     groups, logs, weights = (
-        _groups(terms) if terms else torch.zeros(matrix.columns).long(),
+        terms.group_of_each_column if terms else torch.zeros(matrix.columns).long(),
         columns.values.log(),
         columns.errors**-2,
     )
@@ -192,26 +190,6 @@ def _is_one_global_scale_off(matrix: Matrix, factor: float) -> bool:
     return abs(largest / 448 / factor - 1) > abs(largest / 448 - 1)
 
 
-def _may_have(matrix: Matrix) -> Mapping[Part, object]:
-    assert matrix.module
-    return FORMS[matrix.module.scheme.form].endings
-
-
-def _groups(terms: Terms) -> Tensor:
-    columns = terms.codes.shape[1]
-    return torch.arange(columns) // (columns // terms.scales.shape[1]) if terms.groups is None else terms.groups
-
-
-def _best_groups(terms: Terms, right: Tensor) -> Tensor | None:
-    """For each column, the group whose scales and zero points bring it nearest to the source's; None if few change."""
-    codes, scales, right = terms.codes.T.double(), terms.scales.double(), right.T.double()
-    offsets = scales * (0 if terms.zeros is None else terms.zeros)
-    # The sum over rows of (code x scale - offset - right) squared, less what is the same for every group.
-    costs = codes.square() @ scales.square() - 2 * codes @ (scales * offsets) + offsets.square().sum(0)
-    best = (costs - 2 * (codes * right) @ scales + 2 * right @ offsets).argmin(1)
-    return best if (best != _groups(terms)).float().mean() > 0.2 else None
-
-
 _Fit = Callable[[Terms, Tensor], tuple[Terms, Tensor]]
 """Gives the terms with the numbers that are clearly off fitted to the source, and a mask of those."""
 
@@ -221,13 +199,13 @@ def _refit(matrix: Matrix, right: Right, fit: _Fit, start: int, stop: int) -> Te
 
 
 def _by_group(terms: Terms, values: Tensor) -> Tensor:
-    return torch.zeros(terms.scales.shape).index_add_(1, _groups(terms), values)
+    return torch.zeros(terms.scales.shape).index_add_(1, terms.group_of_each_column, values)
 
 
 def _fit_scales(terms: Terms, right: Tensor) -> tuple[Terms, Tensor]:
     """By the source's energy, and not the codes', which holds their noise."""
     units = replace(terms, scales=torch.ones_like(terms.scales), biases=None).values()
-    wanted = right if terms.biases is None else right - terms.biases[:, _groups(terms)]
+    wanted = right if terms.biases is None else right - terms.biases[:, terms.group_of_each_column]
     scales = (_by_group(terms, wanted.square()) / _by_group(terms, units * wanted)).nan_to_num(0, 0, 0)
     return _where_it_helps(terms, replace(terms, scales=scales), "scales", right)
 

@@ -23,11 +23,12 @@ from weightsmith.verification.lossy.hearing import Hear, allowing_its_own_golden
 from weightsmith.verification.packed import cancelling
 from weightsmith.verification.packed.calibration import was_calibrated
 from weightsmith.verification.packed.counterparts import counterparts
+from weightsmith.verification.packed.grouping import is_misgrouped
 from weightsmith.verification.packed.idle_inputs import allowing_idle_inputs
-from weightsmith.verification.packed.matrices import Matrix, pair_up
-from weightsmith.verification.packed.measures import Measures, measure
+from weightsmith.verification.packed.matrices import pair_up
+from weightsmith.verification.packed.measures import measure
 from weightsmith.verification.packed.rescaling import Rescaling
-from weightsmith.verification.packed.rule import Trial, trials_of
+from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Trial, sharpened
 from weightsmith.verification.report import Finding, QuantizationLoss, TensorError
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
@@ -54,7 +55,7 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     originals = counterparts(meant, source)
     rescaling = Rescaling(pair_up(checkpoint, originals), _head_size(source.checkpoint.config))
     calibrated = bool(rescaling.links) or was_calibrated(checkpoint)
-    trials = trials_of(list(_measured(rescaling, examiner.progress)), calibrated)
+    trials = sharpened(list(_trials(rescaling, examiner.progress)), calibrated)
     trials, remarks = allowing_idle_inputs(trials, rescaling) if calibrated is not False else (trials, [])
     judged = [*(trial.matrix.name for trial in trials), *rescaling.norms, *(name for name, *_ in rescaling.biases())]
     exact = {name for stored in copy.binding.tensors() if stored.float32 == "required" for name in stored.names()}
@@ -106,12 +107,18 @@ def _head_size(config: Config) -> int:
     return size if isinstance(size, int) else width // heads if type(width) is type(heads) is int and heads else 0
 
 
-def _measured(rescaling: Rescaling, progress: Progress) -> Iterator[tuple[Matrix, Measures]]:
+def _trials(rescaling: Rescaling, progress: Progress) -> Iterator[Trial]:
     """A plain matrix that rescaling does not explain is left to the usual checks."""
     matrices = [m for m in rescaling.pairing.matrices if m.module or rescaling.feeder(m) or rescaling.reader(m)]
     for done, matrix in enumerate(matrices):
         progress("judging tensors", done, len(matrices))
-        yield matrix, measure(matrix, partial(rescaling.right, matrix), rescaling.doubt(matrix))
+        right = partial(rescaling.right, matrix)
+        trial = Trial(matrix, measure(matrix, right, rescaling.doubt(matrix)))
+        if matrix in rescaling.unsmoothed:
+            trial = replace(trial, hint=UNSMOOTHED)
+        elif not trial.is_rounded and is_misgrouped(matrix, right):
+            trial = replace(trial, hint=MISGROUPED)
+        yield trial
     progress("judging tensors", len(matrices), len(matrices))
 
 

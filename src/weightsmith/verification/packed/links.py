@@ -77,43 +77,65 @@ class NormLinks:
     """The norms that changed too little for every matrix that might read them to show whether it does."""
     sure: bool
     """Whether any link is beyond doubt."""
+    unsmoothed: set[Matrix]
+    """Those that clearly go against the link of their kind."""
     uneven: dict[str, list[Matrix]]
     """For each template, the matrices whose columns' slopes differ most, if more than noise explains."""
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """Of one matrix, for one link. All are in squared standard errors."""
+
+    matrix: Matrix
+    spread: float
+    """Of the columns' slopes."""
+    gain: float
+    """How much of that the link explains: about `size` if it holds, and minus that if not."""
+    size: float
+
+    @property
+    def clear(self) -> bool:
+        return abs(self.gain) > max(self.size, SURE) / 2
 
 
 def link_norms(matrices: Sequence[Matrix], changed: Mapping[str, Vector]) -> NormLinks:
     by_layer: dict[str, list[Vector]] = defaultdict(list)
     for vector in changed.values():
         by_layer[_layer(vector.name)] += [vector] * (not vector.name.endswith("bias"))
-    gains: dict[str, dict[Link, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    evidence: dict[str, dict[Link, list[_Evidence]]] = defaultdict(lambda: defaultdict(list))
     faint, spreads = set(), defaultdict(list)
     for matrix in (each for each in matrices if max([each.expert, *map(int, _numbers(each.name)[1:])]) < _MOST_EXPERTS):
         slopes, template = sampled_columns(matrix), template_of(matrix.name)
         weights, logs = slopes.errors**-2, slopes.values.log()
-        spreads[template].append(((before := _spread(logs, weights)) / matrix.columns, matrix))
+        spreads[template].append(((spread := _spread(logs, weights)) / matrix.columns, matrix))
         for norm in by_layer[_layer(matrix.name)]:
             if (index := _tiled(len(norm.found), matrix.columns, 0)) is None:
                 continue
             for offset in (0.0, 1.0):
                 theirs = norm_factors(norm, offset).log()[index]
-                size, link = _spread(theirs, weights), Link(template_of(norm.name), _tiled, offset)
-                gains[template][link].append((before - _spread(logs + theirs, weights), size))
-                faint |= {norm.name} if size < SURE and not offset and len(norm.found) == matrix.columns else set()
-    links = {template: best for template, own in gains.items() if (best := _best(own))}
-    sure = any(gain > max(size, SURE) / 2 for template, link in links.items() for gain, size in gains[template][link])
+                found = _Evidence(matrix, spread, spread - _spread(logs + theirs, weights), _spread(theirs, weights))
+                evidence[template][Link(template_of(norm.name), _tiled, offset)].append(found)
+                is_faint = found.size < SURE and not offset and len(norm.found) == matrix.columns
+                faint |= {norm.name} if is_faint else set()
+    links = {template: best for template, own in evidence.items() if (best := _best(own))}
+    clear = [each for template, link in links.items() for each in evidence[template][link] if each.clear]
     ranked = {template: sorted(own, key=lambda each: -each[0])[:_MOST_TRIED] for template, own in spreads.items()}
     uneven = {template: [matrix for spread, matrix in own if spread > _UNEVEN] for template, own in ranked.items()}
-    return NormLinks(links, faint, sure, uneven)
+    against = {each.matrix for each in clear if each.gain < 0}
+    return NormLinks(links, faint, any(each.gain > 0 for each in clear), against, uneven)
 
 
-def _best(candidates: Mapping[Link, Sequence[tuple[float, float]]]) -> Link | None:
+def _best(candidates: Mapping[Link, Sequence[_Evidence]]) -> Link | None:
     """One layer that shows a link is enough, since another may be the one at fault."""
 
-    def is_borne_out(own: Sequence[tuple[float, float]]) -> bool:
-        return any(gain > max(size, SURE) / 2 for gain, size in own) or sum(gain for gain, _ in own) > 0
+    def is_borne_out(own: Sequence[_Evidence]) -> bool:
+        return any(each.clear and each.gain > 0 for each in own) or sum(each.gain for each in own) > 0
 
-    merits = {link: sum(max(gain, 0) for gain, _ in own) for link, own in candidates.items() if is_borne_out(own)}
-    return max(merits, key=merits.__getitem__, default=None)
+    def merit(link: Link) -> float:
+        return sum((max(each.gain, 0) / max(each.spread, SURE)) ** 4 for each in candidates[link])
+
+    return max((link for link, own in candidates.items() if is_borne_out(own)), key=merit, default=None)
 
 
 def link_rows(

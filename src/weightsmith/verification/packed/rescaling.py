@@ -38,6 +38,7 @@ class Rescaling:
             if feeder := self._matrices.get((self.feeder(matrix) or "", matrix.expert)):
                 self._readers[feeder] = matrix
         self.faint = of_norms.faint if self.links else set()
+        self.unsmoothed = of_norms.unsmoothed if self.links else set()
         self.norms = {
             name: link.offset
             for matrix in pairing.matrices

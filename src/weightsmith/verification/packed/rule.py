@@ -7,7 +7,7 @@ the nearest to the source's number.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.support.folding import template_of
@@ -18,18 +18,24 @@ _NOISE, _ROW_NOISE, _BIAS, _GROUP_BIAS = 1.2, 1.5, 0.15, 0.4
 _GAIN, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.3, 4
 _LINE_GAIN, _GROUP_GAIN = 0.2, 0.3
 _ROUNDED_NOISE, _FEW_ROWS, _MOST_ROUNDED = 0.35, 0.05, 0.75
+UNSMOOTHED = "its columns follow the source's as they were, and not as its norm's smoothing requires"
+MISGROUPED = "many of its columns fit the scales of another group better than their own"
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     matrix: Matrix
     measures: Measures
-    sharp: bool
+    sharp: bool = False
     """Whether every code has to be the nearest."""
+    nearly_sharp: bool = False
+    """Whether none may be far from that."""
+    hint: str = ""
+    """What a test of its own has found, which the measures may not show."""
 
     @property
     def objection(self) -> str | None:
-        return loose_objection(self.measures) or self._sharp_objection()
+        return loose_objection(self.measures) or self.hint or self._sharp_objection()
 
     @property
     def is_rounded(self) -> bool:
@@ -39,7 +45,7 @@ class Trial:
         """Calibration moves codes in most rows, so a few far ones in a matrix that was otherwise rounded are damage."""
         matrix, strays, far = self.matrix, self.measures.strays, self.measures.far
         few = strays.total <= max(2, _FEW_ROWS * matrix.rows) and _has_the_noise_of_rounding(matrix, self.measures)
-        rows = strays if self.sharp else far if few else None
+        rows = strays if self.sharp else far if few or self.nearly_sharp else None
         if not (rows and rows.total):
             return None
         where = f"row {rows.first[0]}" if rows.total == 1 else f"{rows.total} rows, from row {rows.first[0]}"
@@ -85,16 +91,22 @@ def _has_the_noise_of_rounding(matrix: Matrix, measures: Measures) -> bool:
     return measures.own_noise <= _ROUNDED_NOISE + from_scales
 
 
-def trials_of(measured: Sequence[tuple[Matrix, Measures]], calibrated: bool | None) -> list[Trial]:
-    """Where nothing says whether the copy was calibrated, its matrices decide: most of all, and most of each kind."""
-    trials = [Trial(matrix, measures, False) for matrix, measures in measured]
+def sharpened(trials: Sequence[Trial], calibrated: bool | None) -> list[Trial]:
+    """Where nothing says that the copy was simply rounded, its matrices decide: most of all, and most of each kind.
+
+    A calibrated copy may be mostly rounded too, as AWQ's is. Its experts are not held to that: GPTQ rounds those that
+    its tokens did not reach.
+    """
     coded = [trial for trial in trials if trial.matrix.module]
     kinds = Counter(template_of(trial.matrix.name) for trial in coded)
     rounded = Counter(template_of(trial.matrix.name) for trial in coded if trial.is_rounded)
 
-    def is_sharp(matrix: Matrix) -> bool:
-        kind = template_of(matrix.name)
-        by_vote = rounded.total() >= _MOST_ROUNDED * len(coded) and 2 * rounded[kind] >= kinds[kind]
-        return matrix.module is not None and (by_vote if calibrated is None else not calibrated)
+    def held(trial: Trial) -> Trial:
+        kind = template_of(trial.matrix.name)
+        by_vote = rounded.total() >= _MOST_ROUNDED * len(coded) and 2 * rounded[kind] >= kinds[kind] - 1
+        if calibrated:
+            is_expert = kind.count("{e}") > 1 or len(trial.matrix.tensor.shape) > 2
+            return replace(trial, nearly_sharp=by_vote and not is_expert)
+        return replace(trial, sharp=by_vote or calibrated is False)
 
-    return [Trial(trial.matrix, trial.measures, is_sharp(trial.matrix)) for trial in trials]
+    return [held(trial) if trial.matrix.module else trial for trial in trials]

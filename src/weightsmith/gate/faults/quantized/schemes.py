@@ -40,17 +40,24 @@ def _replace(s: Specimen, keys: tuple[str, ...], change: Callable[[Any], Any]) -
     return _restate(s, lambda section: {key: change(section[key]) for key in keys if section.get(key) is not None})
 
 
+def _is_of_integers(s: Specimen) -> bool:
+    """A format of floats has one width and no zero points. Any other is refused as unknown, and not judged."""
+    return all(section.get("type") != "float" for section in _about_weights(s.setting("quantization_config") or {}))
+
+
 def halve_group(s: Specimen) -> Damage:
     return _replace(s, ("group_size",), lambda size: size // 2 if size > 0 else 16)
 
 
 def misstate_bits(s: Specimen) -> Damage:
     module = any_module(s)
+    require(_is_of_integers(s) and '"awq"' not in s.checkpoint.config.text.decode())
     return _replace(s, ("bits", "num_bits"), lambda bits: 8 if bits == module.bits == 4 else 2 if bits == 4 else 4)
 
 
 def misstate_symmetry(s: Specimen) -> Damage:
     """Not `sym: false` on a symmetric GPTQ copy, whose stored zero points make that true enough."""
+    require(_is_of_integers(s))
     flipped = {("symmetric", True): False, ("symmetric", False): True, ("sym", False): True}
     if s.setting("quantization_config") and s.setting("quantization_config").get("quant_method") == "awq":
         flipped = {("zero_point", True): False}

@@ -31,6 +31,9 @@ def with_packing_problems(checkpoint: Unpacked, binding: Binding, problems: Sequ
         own = Problem(flaw.tensor, Mistake.MISSING if flaw.missing else Mistake.SHAPE, flaw.explanation)
         lost = missing.get(flaw.weight)
         found.append(replace(own, weights=lost.weights, unreadable=True) if lost else own)
+    if 2 * len(shuffled := _shuffled_in_secret(packing)) <= len(packing.modules):
+        explanation = "is shuffled, though the config says that no index is, so engines may ignore it"
+        found += [Problem(module.parts[Part.GROUPS].name, Mistake.GROUP_INDEX, explanation) for module in shuffled]
     for name in checkpoint.activation_scales:
         if name in checkpoint.tensors and "zero_point" not in name:
             values = read_tensor(checkpoint.tensors[name]).float()
@@ -92,13 +95,19 @@ def _of_plain_modules(stated: Statement, packing: Packing, binding: Binding) -> 
 
 
 def _of_values(stated: Statement, packing: Packing) -> Iterator[_Complaint]:
-    """GPTQ stores zero points and an index whatever it states, and fast kernels go by the statement."""
-    modules = [module for module in packing.modules.values() if module.scheme.form in (Form.GPTQ, Form.GPTQ_V2)]
-    for module in modules:
-        index = module.parts.get(Part.GROUPS)
-        if index and not module.scheme.reordered and (read_tensor(index).diff() < 0).any():
-            yield "reordered", "is off, so engines ignore the shuffled g_idx of {}", module.name
-    sample = [module for module in modules if module.scheme.symmetric][:: max(1, len(modules) // 8)]
-    zeros = [terms_of(module, 0, 0, min(module.shape[0], 64)).zeros for module in sample]
-    if sample and all(each is not None and each.min() < each.max() for each in zeros):  # One alone is damaged.
-        yield "symmetric", "is on, so engines ignore the zero points of {} and the others", sample[0].name
+    """Some forms look the same whatever is stated, and fast kernels go by the statement. One odd module is damaged."""
+    modules = list(packing.modules.values())
+    if 2 * len(shuffled := _shuffled_in_secret(packing)) > len(modules):
+        yield from (("reordered", "is off, so engines ignore the shuffled g_idx of {}", m.name) for m in shuffled)
+    sample = {module: terms_of(module, 0, 0, min(module.shape[-2], 64)) for module in modules[:: len(modules) // 8 + 1]}
+    zeros = [terms.zeros for module, terms in sample.items() if module.scheme.symmetric and Part.ZEROS in module.parts]
+    if zeros and all(each is not None and each.min() < each.max() for each in zeros):
+        yield "symmetric", "makes engines ignore the zero points of {} and the others", modules[0].name
+    narrow = [terms for module, terms in sample.items() if module.scheme.form is Form.INT8]
+    if narrow and all(terms.codes.max() > terms.levels.high for terms in narrow):
+        yield "bits", "leaves no room for the codes of {} and the others", modules[0].name
+
+
+def _shuffled_in_secret(packing: Packing) -> list[Module]:
+    indexed = (m for m in packing.modules.values() if Part.GROUPS in m.parts and not m.scheme.reordered)
+    return [module for module in indexed if (read_tensor(module.parts[Part.GROUPS]).diff() < 0).any()]

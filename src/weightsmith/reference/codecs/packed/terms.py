@@ -47,6 +47,11 @@ class Terms:
         in_runs = columns % count == 0 and groups.equal(torch.arange(columns) // (columns // count))
         return replace(self, groups=None if in_runs else groups)
 
+    @property
+    def group_of_each_column(self) -> Tensor:
+        columns = self.codes.shape[1]
+        return torch.arange(columns) // (columns // self.scales.shape[1]) if self.groups is None else self.groups
+
     def values(self) -> Tensor:
         codes = self.codes if self.groups is not None else self.codes.unflatten(1, (self.scales.shape[1], -1))
         scales = self._spread(self.scales)
