@@ -33,7 +33,11 @@ def test_it_counts_the_plain_models_parameters(name, method, schemes, bits):
         [],
     )
     assert facts["bits_per_weight"] == pytest.approx(bits, abs=0.01)
-    assert found.layout == "hf" and f"parameters    {parameters:,}" in found.render()
+    assert f"parameters    {parameters:,}" in found.render()
+
+
+def test_the_layout_shows_though_the_codes_have_other_names():
+    assert inspect(COPIES / "gptq-autoround").layout == "hf"
 
 
 def test_a_plain_model_has_nothing_to_add():

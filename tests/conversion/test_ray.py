@@ -47,6 +47,7 @@ def test_ray_gives_the_same_bytes_though_a_worker_is_killed(tmp_path):
     others = [
         {"source": str(staged), "to": "vllm", "tp": 2, "pp": 2, "ep": True, "redundant_experts": 2},
         {"source": str(source_of("step3p5-nvfp4")), "to": "hf", "dequantize": True, "dtype": "float16"},
+        {"source": str(source_of("quantized").with_name("gptq-autoround")), "to": "hf", "dequantize": True},
     ]
     others = [options | {"out": str(tmp_path / str(number))} for number, options in enumerate(others)]
     command = [sys.executable, "-c", DRIVER, source, tmp_path / "ray", mark, json.dumps(others)]

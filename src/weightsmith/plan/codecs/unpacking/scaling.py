@@ -26,16 +26,17 @@ class Blockwise(Derived):
         self.label = f"{_VERBS[operation]} {grid.origin()[0].partition(', ')[0]}"
 
     def read(self, start: Shape, out: Array) -> None:
-        places = [
-            np.arange(low, low + size) // step for low, size, step in zip(start, out.shape, self.block, strict=True)
-        ]
+        runs = [_runs(*axis) for axis in zip(start, out.shape, self.block, strict=True)]
+        corner = tuple(low // step for low, step in zip(start, self.block, strict=True))
+        extent = tuple(map(len, runs))
         if self.groups:
-            places[-1] = self._stated_groups(self.groups, start[-1], out.shape[-1])
-        corner = tuple(int(place.min()) for place in places)
-        extent = tuple(int(place.max()) + 1 - low for place, low in zip(places, corner, strict=True))
-        grid = self.grid.values(corner, extent).astype(np.float32)
-        for axis, place in reversed(list(enumerate(places))):
-            grid = _spread(grid, axis, place - corner[axis])
+            grid = self.grid.values((*corner[:-1], 0), (*extent[:-1], self.grid.shape[-1])).astype(np.float32)
+            grid = grid.take(self._stated_groups(self.groups, start[-1], out.shape[-1]), -1)
+        else:
+            grid = self.grid.values(corner, extent).astype(np.float32)
+        for axis in reversed(range(grid.ndim)):
+            if grid.shape[axis] not in (1, out.shape[axis]):
+                grid = grid.repeat(runs[axis], axis)
         with np.errstate(all="ignore"):
             getattr(np, self.operation)(self.child.values(start, out.shape), grid, out=out.view(np.float32))
 
@@ -49,13 +50,9 @@ class Blockwise(Derived):
         return stated
 
 
-def _spread(grid: Array, axis: int, places: Array) -> Array:
-    if grid.shape[axis] == 1:
-        return grid
-    if (places[1:] < places[:-1]).any():
-        return grid.take(places, axis)
-    counts = np.bincount(places)
-    return grid if (counts == 1).all() else grid.repeat(counts, axis)  # Several times faster than `take`.
+def _runs(low: int, size: int, step: int) -> Array:
+    """How many elements of a range lie in each block that it touches."""
+    return np.diff(np.arange(low - low % step, low + size + step, step).clip(low, low + size))
 
 
 def by_scheme(values: Node, operation: str, grid: Node, scheme: Scheme, groups: Node | None = None) -> Node:
