@@ -6,11 +6,12 @@ NEW_VLLM := .venv-vllm-0.35
 QUANTIZERS := .venv-quantizers
 OTHER := .venv-transformers
 LLAMACPP ?= .venv-llamacpp
+MLX := .venv-mlx
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
 PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: setup demo test lint format bench faults sweep transformers-check vllm-check vllm-families vllm-record \
-  llamacpp-check clean
+  llamacpp-check mlx-check clean
 
 setup: $(SETUP)
 
@@ -110,5 +111,13 @@ $(LLAMACPP)/include/llama.h:
 llamacpp-check: $(SETUP) $(LLAMACPP)/include/llama.h
 	$(BIN)/python benchmarks/llamacpp_check $(LLAMACPP)
 
+$(MLX)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(MLX)
+	$(MLX)/bin/pip install --quiet --constraint constraints.txt --editable . 'mlx[cpu]==0.32.5' mlx-lm==0.32.2
+	touch $@
+
+mlx-check: $(MLX)/installed
+	$(MLX)/bin/python benchmarks/mlx_check
+
 clean:
-	rm -rf .venv $(VLLM) $(NEW_VLLM) $(QUANTIZERS) $(OTHER) .venv-llamacpp out
+	rm -rf .venv $(VLLM) $(NEW_VLLM) $(QUANTIZERS) $(OTHER) .venv-llamacpp $(MLX) out

@@ -1,0 +1,41 @@
+"""Real mlx-lm."""
+
+import contextlib
+import io
+import shutil
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_lm
+import numpy as np
+from mlx_lm import utils
+
+
+def logits(folder: Path, ids: np.ndarray) -> np.ndarray:
+    """In float32, as bfloat16 arithmetic alone moves them by 0.1."""
+    model, _ = utils.load_model(folder)
+    model.set_dtype(mx.float32)
+    return np.array(model(mx.array([ids.tolist()]))[0])
+
+
+def convert(source: Path, out: Path, bits: int) -> Path:
+    """`mlx_lm.convert`, whose steps are taken one by one for a source with no tokenizer that transformers loads."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        if (source / "tokenizer.json").exists() or (source / "tokenizer.model").exists():
+            mlx_lm.convert(str(source), str(out), quantize=bool(bits), q_bits=bits or None)
+            return out
+        model, config = utils.load_model(source)
+        if bits:
+            model, config = utils.quantize_model(model, config, None, bits)
+        utils.save_model(out, model)
+        utils.save_config(config, out / "config.json")
+    for file in source.glob("tokenizer*"):
+        shutil.copyfile(file, out / file.name)
+    return out
+
+
+def answer(folder: Path, prompt: str) -> str:
+    """In the folder's own dtype, with its tokenizer, template and cache."""
+    model, tokenizer = mlx_lm.load(str(folder))
+    ids = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True)
+    return mlx_lm.generate(model, tokenizer, ids, max_tokens=8)
