@@ -73,7 +73,7 @@ class Loader:
         _check_split(checkpoint, layout, binding)
         packed = checkpoint if isinstance(checkpoint, Unpacked) else None
         scheme = None if packed else read_quantization(checkpoint.config)
-        binding.tolerated.update(packed.activation_scales if packed else ())
+        binding.tolerated.update(packed.spare if packed else ())
         quantized = bind_quantized(binding, scheme) if scheme else {}
         homeless = bind_cache_scales(binding) if scheme and scheme.cache_scales else []
         gathered = gather(checkpoint, binding, quantized)

@@ -113,6 +113,8 @@ def modelopt(settings: Settings, stated: Stated) -> Statement:
         raise ValueError(f"ModelOpt's quant_algo {settings.get('quant_algo')!r:.80}")
     if scheme.group:
         one_of(settings, "group_size", scheme.group)
+    for group in mapping_of(settings["config_groups"], "config_groups").values() if "config_groups" in settings else ():
+        one_of(mapping_of(mapping_of(group, "a config group").get("weights"), "weights"), "num_bits", scheme.bits)
     key, names = next(iter(lists_in(settings, "exclude_modules", "ignore").items()), ("ignore", ()))
     cache = one_of(settings, "kv_cache_quant_algo", "FP8") or one_of(
         settings, "kv_cache_scheme", {"dynamic": False, "num_bits": 8, "type": "float"}

@@ -11,7 +11,7 @@ from weightsmith.reference.stored import Stored
 from weightsmith.reference.weight import Component
 
 _GROUP = (1, 16)
-_FP4 = [sign * value for sign in (1, -1) for value in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+_FP4 = [sign * value for sign in (1, -1) for value in (0.0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 _PAIRS = torch.tensor([[_FP4[byte & 15], _FP4[byte >> 4]] for byte in range(256)])
 
 

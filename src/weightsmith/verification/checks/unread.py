@@ -21,13 +21,13 @@ def check_unread(comparison: Comparison) -> Iterator[Result]:
     """Those that the folder holds."""
     subject, expected = comparison.subject, comparison.baseline.unread
     tensors, constants, uncompared = subject.checkpoint.tensors, subject.binding.constants, []
-    of_activations = {*subject.checkpoint.activation_scales} if isinstance(subject.checkpoint, Unpacked) else set()
+    spare = subject.checkpoint.spare if isinstance(subject.checkpoint, Unpacked) else set()
     for name in subject.unread:
         found, wanted = describe(tensors[name]), (expected or {}).get(name)
         wanted = wanted or (expected or {}).get(constants.get(name, name))
         if wanted and _is_decoded(comparison, wanted, found):
             wanted = None
-        elif not wanted and expected is not None and subject.tolerates(name) and name not in of_activations:
+        elif not wanted and expected is not None and subject.tolerates(name) and name not in spare:
             yield _differs(name, Mistake.EXTRA, "is not in the source")
             continue
         is_limit = name in constants and not found.finite and not read_tensor(tensors[name]).isnan().any()

@@ -99,7 +99,7 @@ class _Detective:
     def _causes(self, trial: Trial, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
         matrix, measures = trial.matrix, trial.measures
         suspects = measures.loud if loose_objection(measures) else measures.strays
-        if trial.hint == UNSMOOTHED:
+        if trial.hint == UNSMOOTHED or (measures.error < _ALIKE and measures.column_scatter > 0):
             yield from self._half_smoothed(matrix, right)
         if trial.hint == MISGROUPED and not loose_objection(measures):
             yield from packed_terms.regrouped(matrix, right)

@@ -17,7 +17,7 @@ _ARITHMETIC = 3 * 2.0**-8
 _LEAST_STEP = 2.0**-16
 """Some give no group a finer one."""
 _FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
-_STANDARD_ERRORS, _RELATED = 6, 0.4
+_STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS = 6, 0.4, 32
 _TINY, _MOST_NOTED = 1e-30, 8
 
 
@@ -46,6 +46,8 @@ class Measures:
     """How far a row's slope is from 1 beyond its standard errors, at worst, and where; so for the next two."""
     column_gain: tuple[float, int]
     group_gain: tuple[float, int]
+    column_scatter: float
+    """How far the columns' slopes lie from one another, beyond their standard errors, as a median."""
     group_bias: tuple[float, int]
     """The largest mean error of a group, beyond its standard errors, and its row."""
     bias: float
@@ -186,6 +188,7 @@ class _Sums:
         ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
         left = (squares - pulls.square() / (energy + _TINY)).clamp(min=0)
         column_pulls, column_energy, column_spread, column_steps = self.by_column[:, :-1].double()
+        large = column_energy > column_steps
         calm = by_row.argsort()[: max(1, len(by_row) - 2 - len(by_row) // 100)]
         calm_energy = float(energy[calm].sum()) + _TINY
         return Measures(
@@ -199,6 +202,7 @@ class _Sums:
             gain=(float(pulls[calm].sum()) / calm_energy, math.sqrt(spread[calm].sum()) / calm_energy),
             row_gain=_worst(_excess(pulls, energy, left / self.columns * energy, steps)),
             column_gain=_worst(_excess(column_pulls, column_energy, column_spread, column_steps)),
+            column_scatter=_scatter(*(each[large] for each in (column_pulls, column_energy, column_spread))),
             group_gain=_worst(gain),
             group_bias=_worst(shift),
             bias=float(bias[calm].mean()),
@@ -220,6 +224,13 @@ def _excess(pulls: Tensor, energy: Tensor, variance: Tensor, steps: Tensor) -> T
     """How far a slope is from 1, less what noise explains. Values far below a step may all be rounded to zero."""
     explained = _STANDARD_ERRORS * variance.clamp(min=0).sqrt() + 0.4 * (steps * energy).sqrt()
     return ((pulls.abs() - explained) / (energy + _TINY)).clamp(min=0).where(energy > 0, 0)
+
+
+def _scatter(pulls: Tensor, energy: Tensor, spread: Tensor) -> float:
+    if len(pulls) < _FEWEST_COLUMNS:
+        return 0
+    slopes = pulls / energy
+    return float((slopes - slopes.median()).abs().median() - 1.5 * (spread.sqrt() / energy).median())
 
 
 def _worst(values: Tensor) -> tuple[float, int]:

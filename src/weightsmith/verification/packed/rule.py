@@ -16,7 +16,7 @@ from weightsmith.verification.packed.measures import Measures
 
 _NOISE, _ROW_NOISE, _BIAS, _GROUP_BIAS = 1.2, 1.5, 0.15, 0.4
 _GAIN, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.3, 4
-_LINE_GAIN, _GROUP_GAIN = 0.2, 0.3
+_LINE_GAIN, _GROUP_GAIN, _SCATTER = 0.2, 0.3, 0.1
 _ROUNDED_NOISE, _FEW_ROWS, _MOST_ROUNDED = 0.35, 0.05, 0.75
 UNSMOOTHED = "its columns follow the source's as they were, and not as its norm's smoothing requires"
 MISGROUPED = "many of its columns fit the scales of another group better than their own"
@@ -62,6 +62,8 @@ def loose_objection(measures: Measures) -> str | None:
         return f"its values are {1 + gain:.3g} times the source's on the whole"
     if not abs(measures.bias) <= _BIAS + _STANDARD_ERRORS * measures.noise / math.sqrt(measures.count):
         return f"its values are too {'high' if measures.bias > 0 else 'low'} by {abs(measures.bias):.2g} steps"
+    if not measures.column_scatter <= _SCATTER * measures.resolution:
+        return "its columns follow the source's, each by a factor of its own"
     return _local_objection(measures)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import structs
@@ -36,6 +36,12 @@ class Unpacked(Checkpoint):
         modules = self.packing.modules.values()
         own = (module.parts[part].name for module in modules for part in _OF_INPUTS if part in module.parts)
         return [*own, *self.packing.cache_scales]
+
+    @cached_property
+    def spare(self) -> set[str]:
+        """What a source need not have. Some quantisers give every module a bias of zeros, and loaders pass over it."""
+        biases = (self.tensors.get(f"{module.name}.bias") for module in self.packing.modules.values())
+        return {*self.activation_scales, *(bias.name for bias in biases if bias and not read_tensor(bias).any())}
 
 
 def readable(checkpoint: Checkpoint) -> Checkpoint:
