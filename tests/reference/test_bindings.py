@@ -53,7 +53,8 @@ def nvfp4(weight):
     nibbles = torch.randint(0, 16, weight.shape, dtype=torch.uint8)
     scales = (torch.rand(len(weight), weight.shape[1] // 16) + 0.5).to(torch.float8_e4m3fn)
     values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[(nibbles & 7).long()] * (1 - 2 * (nibbles >> 3).float())
-    return nibbles[:, ::2] | nibbles[:, 1::2] << 4, scales, values * scales.float().repeat_interleave(16, 1) / 37
+    joined = scales.float() / torch.tensor([37.0])
+    return nibbles[:, ::2] | nibbles[:, 1::2] << 4, scales, values * joined.repeat_interleave(16, 1)
 
 
 def quantized_pair(folder, strategy):
