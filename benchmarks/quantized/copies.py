@@ -7,6 +7,7 @@ KL from its source. Copies that exist are skipped.
 
 tuning     the copies that the verifier's limits were set on
 held-out   other models and settings, which took no part in that
+broken     copies that a quantiser got wrong by itself, with its default settings
 variants   one very small copy of each rarer layout, with digests of its library's own decoded values
 """
 
@@ -20,7 +21,7 @@ from pathlib import Path
 import decoding
 import sources
 import torch
-from libraries import auto_round, bitsandbytes, llm_compressor, modelopt
+from libraries import auto_round, bitsandbytes, llm_compressor, modelopt, multiply_in_float32
 
 
 def ct(scheme, **settings):
@@ -44,6 +45,11 @@ FP8_CACHE = {"num_bits": 8, "type": "float", "strategy": "tensor", "dynamic": Fa
 PER_ROW = {"strategy": "channel", "group_size": None}
 SMOOTH = {"smoothing_strength": 0.8}
 IN_ORDER = {"actorder": None}
+# llm-compressor's own patterns for Gemma 3 also match the vision tower, and it stops.
+TEXT_ONLY = [
+    {"smooth_layer": f"re:.*language_model.*{first}$", "balance_layers": [f"re:.*language_model.*{then}$"]}
+    for first, then in (("pre_feedforward_layernorm", "(gate|up)_proj"), ("up_proj", "down_proj"))
+]
 
 # set: {source: {name: quantiser}}
 COPIES = {
@@ -54,7 +60,7 @@ COPIES = {
             "nf4-double": bnb("nf4", double=True),
             "w4a16-gptq": ct("W4A16", group_size=64, gptq={}),
             "w8a8-smooth-gptq": ct("W8A8", smooth=SMOOTH, gptq={}),
-            "w4a16-awq-asym": ct("W4A16_ASYM", group_size=64, awq={}),
+            "w4a16-awq-asym": ct("W4A16_ASYM", group_size=64, awq={"n_grid": 10}),
             "autoround-gptq": rounded("auto_gptq", 4, 64),
         },
         "gpt2": {"nf4": bnb("nf4")},
@@ -80,7 +86,6 @@ COPIES = {
             "ct-fp8-static-cache": ct("FP8", cache=FP8_CACHE),
             "ct-nvfp4": ct("NVFP4"),
             "ct-mxfp4": ct("MXFP4A16"),
-            "ct-mxfp8": ct("MXFP8A16"),
             "modelopt-nvfp4": MODELOPT_NVFP4,
             "bnb-fp4": bnb("fp4"),
             "bnb-int8": INT8,
@@ -97,11 +102,17 @@ COPIES = {
         "qwen2-mha": {"awq": ct("W4A16_ASYM", group_size=32, awq={}), "smooth": ct("W8A8", smooth=SMOOTH)},
         "qwen3": {"awq": ct("W4A16", group_size=32, awq={}), "nvfp4-gptq": ct("NVFP4", gptq={})},
         "phi3": {"awq": ct("W4A16_ASYM", group_size=32, awq={}), "smooth-gptq": ct("W8A8", smooth=SMOOTH, gptq={})},
-        "gemma2": {"awq": ct("W4A16_ASYM", group_size=32, awq={}), "smooth": ct("W8A8", smooth=SMOOTH)},
-        "qwen3-moe": {"awq": ct("W4A16_ASYM", group_size=32, awq={}), "gptq": ct("W4A16", group_size=32, gptq={})},
-        "mixtral": {"smooth": ct("W8A8", smooth=SMOOTH), "fp8-dynamic": ct("FP8_DYNAMIC")},
+        "gemma2": {"awq": ct("W4A16_ASYM", group_size=32, awq={})},
+        "qwen3-moe": {
+            "awq": ct("W4A16_ASYM", group_size=32, awq={}),
+            "gptq": ct("W4A16", group_size=32, gptq={}),
+            "smooth": ct("W8A8", smooth=SMOOTH),
+        },
         "gpt-neox": {"gptq": ct("W4A16", group_size=32, gptq={})},
-        "gemma3-vision": {"awq": ct("W4A16", group_size=32, awq={}), "gptq": ct("W4A16", group_size=32, gptq={})},
+        "gemma3-vision": {
+            "awq": ct("W4A16", group_size=32, awq={"mappings": TEXT_ONLY}),
+            "gptq": ct("W4A16", group_size=32, gptq={}),
+        },
         "smollm2-360m-cut": {
             "w4a16-mse": ct("W4A16", group_size=64, observer="mse"),
             "smooth": ct("W8A8", smooth={"smoothing_strength": 0.5}),
@@ -125,6 +136,12 @@ COPIES = {
             "w4a16-gptq-actorder": ct("W4A16_ASYM", gptq={"actorder": "weight"}),
         },
         "distilgpt2": {"fp4": bnb("fp4"), "int8": INT8},
+    },
+    "broken": {
+        # SmoothQuant rescales a norm that gate and up do not read.
+        "gemma2": {"smooth": ct("W8A8", smooth=SMOOTH)},
+        # The experts get names that transformers does not load.
+        "mixtral": {"fp8-dynamic": ct("FP8_DYNAMIC")},
     },
 }
 
@@ -169,6 +186,7 @@ def main():
     }
     if unknown := set(options.names) - {*known, *COPIES}:
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join([*COPIES, *known])}")
+    multiply_in_float32()
     for wanted in options.names:
         for name, recipe in known.items():
             if wanted in (name, name.partition("/")[0]) and not (options.out / f"{name}.json").exists():

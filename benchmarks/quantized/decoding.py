@@ -31,8 +31,9 @@ def gptq(parts, config, source_shape):
 
     outputs, inputs = source_shape
     layer = QuantLinear(config["bits"], config["group_size"], inputs, outputs, False)
-    layer.qweight, layer.qzeros, layer.g_idx = parts["qweight"], parts["qzeros"], parts["g_idx"]
-    layer.scales = parts["scales"].float()
+    layer.qweight, layer.qzeros, layer.scales = parts["qweight"], parts["qzeros"], parts["scales"].float()
+    # Given an index, it fails on a layer with more outputs than inputs. It writes only the plain one.
+    assert torch.equal(parts["g_idx"], torch.arange(inputs, dtype=torch.int32) // layer.group_size)
     return layer(torch.eye(inputs)).T
 
 

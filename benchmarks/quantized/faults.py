@@ -4,7 +4,7 @@
 
 tiny       every fault that fits, in each tiny copy
 real       each fault once, in one of the copies of SmolLM2-135M-Instruct
-honest     the held-out copies as they are, which must all pass
+honest     the held-out copies as they are, which must all pass, and those that a quantiser broke
 smallest   the least damage that is caught, for each format and width
 
 DIR is what copies.py wrote. Exits 1 if a target is missed.
@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from weightsmith import verify
+from weightsmith import convert, verify
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.gate.faults.kinds import Plantable
 from weightsmith.gate.faults.planting import plant
@@ -71,13 +71,16 @@ def is_real(copy):
     return (copy.source / "tokenizer.json").exists()
 
 
-def tiny_copies(options):
+def tiny_copies(options, work):
     golden = ROOT / "golden"
     for truth in sorted(golden.glob("quantized/truth/*")):
         source = "gpt-oss-source" if truth.name.startswith("gpt-oss") else "source"
         yield Copy(truth.name, golden / "quantized" / truth.name, golden / "quantized" / source)
-    for folder in sorted(golden.glob("gguf/*/mlx-4bit")):
-        yield Copy(f"{folder.parent.name}/{folder.name}", folder, folder.with_name("source"))
+    yield Copy("mlx/step3p5-4bit", golden / "mlx/step3p5-4bit", golden / "gguf/step3p5/source")
+    for case, form in (("llama", "affine4"), ("llama", "affine8"), ("qwen3-moe", "affine4")):
+        source, out = golden / "gguf" / case / "source", work / f"{case}-{form}"
+        convert(source, out, to="mlx", quantize=form, overwrite=True)
+        yield Copy(f"mlx/{out.name}", out, source)
     yield from (copy for copy in made(options, "variants") + made(options, "tuning") if not is_real(copy))
 
 
@@ -107,7 +110,7 @@ def wanted_faults(copy, options):
 
 
 def tiny(options, work):
-    plans = [(copy, wanted_faults(copy, options)) for copy in tiny_copies(options)]
+    plans = [(copy, wanted_faults(copy, options)) for copy in tiny_copies(options, work)]
     return [plant_in(copy, faults, options, work) for copy, faults in plans if faults]
 
 
@@ -157,7 +160,10 @@ def honest(options):
             kl = json.loads(copy.folder.with_suffix(".json").read_text())["kl"]
             print(f"ALARM {copy.name} (KL {kl:.2g}): {objection}", flush=True)
     print(f"\n{len(copies)} held-out copies, {sum(map(is_real, copies))} of real models: {alarms} alarms (target 0).")
-    return alarms == 0
+    broken = {copy.name: copy.objection() for copy in made(options, "broken") if options.only in copy.name}
+    for name, objection in broken.items():
+        print(f"{name}: {objection or 'PASSED, though its quantiser broke it'}")
+    return alarms == 0 and all(broken.values())
 
 
 def planted_caught(mutator, damage, seed):
@@ -201,7 +207,7 @@ def smallest(options, work):
     print(f"\nThe smallest change that was caught in each of {TRIALS} trials, as were all larger ones.\n")
     print("| copy | one module's scales raised by | noise in one source matrix | steps that one code moved |")
     print("|---" * 4 + "|")
-    for copy in tiny_copies(options):
+    for copy in tiny_copies(options, work):
         if options.only in copy.name and not copy.objection():
             print(f"| {copy.name} | {' | '.join(ladders(copy, options.seed, work))} |", flush=True)
 

@@ -7,6 +7,16 @@ TOWERS = ["lm_head", "embed_out", "re:.*visual.*", "re:.*vision_tower.*", "re:.*
 ROUTERS = ["re:.*mlp.gate$", "re:.*block_sparse_moe.gate$"]
 
 
+def multiply_in_float32():
+    """A CPU without bfloat16 units is seven times faster so. The result is rounded once, as on a GPU."""
+    linear = torch.nn.functional.linear
+
+    def widened(x, weight, bias=None):
+        return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
+
+    torch.nn.functional.linear = widened
+
+
 def load(folder, **options):
     config = transformers.AutoConfig.from_pretrained(folder)
     return getattr(transformers, config.architectures[0]).from_pretrained(folder, **options)

@@ -16,6 +16,7 @@ from weightsmith.gate.faults.quantized.modules import (
     open_module,
     rewrite,
 )
+from weightsmith.gate.faults.quantized.schemes import declare_reordering
 from weightsmith.gate.faults.specimen import Damage, Specimen, require
 
 
@@ -87,7 +88,7 @@ def move_one_code(s: Specimen, steps: int) -> Damage:
 def _index(s: Specimen, in_order: bool) -> tuple[str, Damage]:
     module = any_module(s)
     index = s.choose([module.index] if module.index else [])
-    require(bool((np.diff(s.read(index)) >= 0).all()) == in_order)
+    require(np.ptp(s.read(index)) and bool((np.diff(s.read(index)) >= 0).all()) == in_order)
     return index, blaming(s, module.name)
 
 
@@ -104,4 +105,4 @@ def drop_index(s: Specimen) -> Damage:
 def shuffle_index(s: Specimen) -> Damage:
     """The codes were sorted by group, and the index was not."""
     index, blame = _index(s, in_order=True)
-    return s.edit(index, np.random.default_rng(s.random.getrandbits(32)).permutation) | blame
+    return s.edit(index, np.random.default_rng(s.random.getrandbits(32)).permutation) | blame | declare_reordering(s)

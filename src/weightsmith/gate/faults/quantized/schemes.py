@@ -45,6 +45,12 @@ def _is_of_integers(s: Specimen) -> bool:
     return all(section.get("type") != "float" for section in _about_weights(s.setting("quantization_config") or {}))
 
 
+def declare_reordering(s: Specimen) -> Damage:
+    """For a fault in the index alone: engines ignore g_idx while `desc_act` is off."""
+    off = (s.setting("quantization_config") or {}).get("desc_act") is False
+    return _replace(s, ("desc_act",), lambda _: True) if off else Damage()
+
+
 def halve_group(s: Specimen) -> Damage:
     return _replace(s, ("group_size",), lambda size: size // 2 if size > 0 else 16)
 
