@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 from folder_tools import GOLDEN, config_of, load, rewrite, save
+from quantized_tools import FP4, compressed, quantized
 
 from weightsmith import InputError, check, convert, record_golden, verify
 from weightsmith.checkpoint.opening import open_checkpoint
@@ -19,6 +20,7 @@ CASES = GOLDEN / "quantized"
 COPIES = sorted(path.name for path in (CASES / "truth").iterdir())
 ROUNDED = {"bnb-nf4-double", "ct-fp8-dynamic", "ct-w4a16-rtn", "gpt-oss-mxfp4", "modelopt-fp8"}
 MLP, ATTENTION = "model.layers.1.mlp.", "model.layers.1.self_attn."
+GLOBAL_SCALE = 14.336
 SCALES = ("weight_scale", "scales", "weight.nested_absmax")
 
 
@@ -213,9 +215,11 @@ def test_the_copys_own_logits_find_a_fault_and_say_whose_they_were_taken_for(dam
 
 
 @pytest.mark.parametrize("copy", ["gptq-autoround", "bnb-nf4-double", "modelopt-fp8", "gpt-oss-mxfp4"])
-@pytest.mark.parametrize("dequantize", [False, True])
-def test_a_quantised_source_vouches_for_its_export(tmp_path, copy, dequantize):
-    convert(CASES / copy, out := tmp_path / "out", to="hf", dequantize=dequantize)
+@pytest.mark.parametrize(
+    "options", [{"to": "hf", "dtype": "float16"}, {"to": "hf", "dequantize": True}, {"dequantize": True}]
+)
+def test_a_quantised_source_vouches_for_its_export(tmp_path, copy, options):
+    convert(CASES / copy, out := tmp_path / "out", **options)
     report = verify(out)
     assert (report.verdict, report.quantization) == ("pass", None)
 
@@ -256,3 +260,22 @@ def test_a_ceiling_that_nothing_measured_is_an_error(tmp_path):
     assert case.status == "error" and "no KL was measured" in case.error
     with pytest.raises(InputError, match="must be a number"):
         check(release(tmp_path, max_kl="low"))
+
+
+def test_nvfp4_that_the_first_release_dequantised_still_passes(tmp_path):
+    """That release divided by the global scale last. With this one, bfloat16 rounds the two orders apart."""
+    name, overall = f"{MLP}down_proj", torch.tensor([GLOBAL_SCALE])
+    source, _ = quantized(CASES / "source", tmp_path / "source", compressed("tensor_group"), modules=name)
+    rewrite(source / "model.safetensors", lambda tensors: tensors.update({f"{name}.weight_global_scale": overall}))
+    convert(source, out := tmp_path / "out", to="hf", dequantize=True)
+    assert verify(out).verdict == "pass"
+    held = load(source)
+    codes = torch.stack([held[f"{name}.weight_packed"] & 15, held[f"{name}.weight_packed"] >> 4], -1).flatten(1).long()
+    products = FP4[codes % 8] * (1 - 2 * (codes // 8)) * held[f"{name}.weight_scale"].float().repeat_interleave(16, 1)
+    rewrite(
+        out / "model.safetensors", lambda tensors: tensors.update({f"{name}.weight": (products / overall).bfloat16()})
+    )
+    assert verify(out).verdict == "fail"
+    manifest = json.loads((out / "weightsmith.json").read_text()) | {"written_by": "weightsmith 0.1.0"}
+    (out / "weightsmith.json").write_text(json.dumps(manifest))
+    assert verify(out).verdict == "pass"

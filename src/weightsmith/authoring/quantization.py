@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.packing.modules import Packing, find_packing
 from weightsmith.checkpoint.quantization import stated_method
 from weightsmith.checkpoint.ranks import ONLY_RANK
@@ -63,7 +63,7 @@ def describe_quantization(checkpoint: Checkpoint) -> tuple[QuantizedWeights | No
         return QuantizedWeights(method or "not known", problems=[str(error)]), checkpoint
     if packing is None:
         return None, checkpoint
-    plain = {name: module.parts[Part.CODES] for name, module in packing.modules.items()}
+    plain = {name: module.parts[Member.CODES] for name, module in packing.modules.items()}
     return _counted(packing, checkpoint), replace(checkpoint, ranks={ONLY_RANK: {**checkpoint.tensors, **plain}})
 
 
@@ -75,7 +75,7 @@ def _counted(packing: Packing, checkpoint: Checkpoint) -> QuantizedWeights:
         problems.append(f"{stated.file} states a scheme, but no module is stored in it")
     quantized = sum(math.prod(module.shape) for module in modules)
     plain = sum(math.prod(tensor.shape) for name, tensor in checkpoint.tensors.items() if name not in used)
-    inputs = (Part.INPUT_SCALE, Part.INPUT_ZERO)
+    inputs = (Member.INPUT_SCALE, Member.INPUT_ZERO)
     nbytes = sum(tensor.nbytes for module in modules for part, tensor in module.parts.items() if part not in inputs)
     return QuantizedWeights(
         method=stated.method,

@@ -34,6 +34,8 @@ class Rounding:
     """The weights that the converted folder keeps wider than the cast, beyond those that its layout does."""
     unpacked: Collection[str] = ()
     """The weights that are read as plain ones, and are stored quantised."""
+    divides_late: bool = False
+    """Whether NVFP4 was decoded as release 0.1.0 did, whose last bit may be rounded the other way."""
 
     def spares(self, weight: Weight) -> bool:
         target = self.target.get(weight.name)
@@ -120,7 +122,8 @@ class Reader:
     def _dequantize(self, quantized: Quantized, expert: int, start: int, stop: int) -> Tensor:
         scales = self.rows(quantized.scale, expert, *quantized.scale_rows(start, stop))
         divisor = self.rows(quantized.divisor, expert, 0, 1) if quantized.divisor else None
-        values = quantized.multiply(self.rows(quantized.codes, expert, start, stop), scales, divisor, start)
+        late = bool(self.rounding and self.rounding.divides_late)
+        values = quantized.multiply(self.rows(quantized.codes, expert, start, stop), scales, divisor, start, late)
         if self.rounding and self.rounding.dequantized:
             return values.to(torch_dtype(self.rounding.dequantized)).float()
         return values

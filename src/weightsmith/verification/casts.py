@@ -9,6 +9,7 @@ from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.precision import commonest_dtype, needs_float32
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.codecs.packed.unpacking import dequantized
 from weightsmith.reference.loader import bind
 from weightsmith.reference.reader import Rounding
 from weightsmith.reference.subject import Subject
@@ -20,10 +21,10 @@ from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolde
 def intended_cast(subject: Subject, dtype: str | None) -> IntendedCast | None:
     manifest = subject.checkpoint.manifest
     asked = dtype or (manifest and manifest.dtype)
-    dequantized = (manifest and manifest.dequantized) or (None if subject.reader.quantized else asked)
-    if not asked and not dequantized:
+    decoded = (manifest and manifest.dequantized) or (None if subject.reader.quantized or subject.unpacked else asked)
+    if not asked and not decoded:
         return None
-    dtypes = [parse_dtype(name) if name else None for name in (asked, dequantized)]
+    dtypes = [parse_dtype(name) if name else None for name in (asked, decoded)]
     return IntendedCast(dtypes[0], dtypes[1], subject.layout)
 
 
@@ -33,8 +34,8 @@ def is_unrecorded(cast: IntendedCast | None, subject: Subject, golden: Golden) -
         return False
     if not isinstance(golden, RecordedGolden) or (recorded := golden.facts.cast) is None:
         return True
-    dequantized = golden.facts.quantized and not subject.reader.quantized
-    return dequantized or (recorded.dtype, recorded.layout) != (cast.dtype, cast.layout)
+    decoded = golden.facts.quantized and not subject.reader.quantized
+    return decoded or (recorded.dtype, recorded.layout) != (cast.dtype, cast.layout)
 
 
 def wider_than(subject: Subject, dtype: str | None) -> frozenset[str]:
@@ -65,13 +66,16 @@ def as_recorded(source: Subject, cast: IntendedCast | None) -> Subject:
     return rounded(source, cast, kept_by_an_export(source) if cast and cast.layout == HF == source.layout else ())
 
 
-def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] = ()) -> Subject:
-    """The source, read as the conversion's cast leaves it."""
+def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] = (), writer: str = "") -> Subject:
+    """The source, read as the conversion's cast leaves it. `writer` is the one that its manifest names."""
     if cast is None:
         return source
     known = cast.layout in source.family.layouts and cast.layout != source.layout
-    target = bind(source.checkpoint, source.family, cast.layout, SINGLE) if known else source.binding
-    rounding = Rounding(cast.dtype, cast.dequantized, target.stored, spared, source.unpacked)
+    plain = dequantized(source.checkpoint) if source.unpacked else source.checkpoint
+    target = bind(plain, source.family, cast.layout, SINGLE) if known else source.binding
+    rounding = Rounding(
+        cast.dtype, cast.dequantized, target.stored, spared, source.unpacked, writer == "weightsmith 0.1.0"
+    )
     return replace(source, reader=replace(source.reader, rounding=rounding))
 
 

@@ -21,7 +21,7 @@ from weightsmith.verification.config_keys import SCHEME
 from weightsmith.verification.configs import recorded_config, settle_config
 from weightsmith.verification.evidence.fingerprints import wrong_experts
 from weightsmith.verification.golden.files import Golden
-from weightsmith.verification.observation import Observation, observe
+from weightsmith.verification.observation import Observation, Tap, observe
 from weightsmith.verification.precision import measure_noise
 from weightsmith.verification.report import Finding
 from weightsmith.verification.waivers import Waivers
@@ -105,11 +105,13 @@ class Comparison:
         return {name: experts for name, own in found if (experts := wrong_experts(expected.get(name), own, tolerance))}
 
 
-def compare(loader: Loader, given: Subject, golden: Golden, waivers: Waivers, progress: Progress) -> Comparison:
+def compare(
+    loader: Loader, given: Subject, golden: Golden, waivers: Waivers, progress: Progress, tap: Tap | None = None
+) -> Comparison:
     subject, changes = settle_config(loader, given, golden)
     baseline = baseline_for(golden, subject)
     meant = changes and all(map(waivers.cover, changes))  # Then the golden can speak only for its own config.
-    observation = observe(subject if meant else given, subject, baseline, progress)
+    observation = observe(subject if meant else given, subject, baseline, progress, tap)
     if not baseline.facts and subject.family.streamed:
         baseline, observation = _with_the_goldens_attention(subject, baseline, observation, progress)
     if baseline.precision and observation.logit_errors is not None:

@@ -19,6 +19,7 @@ from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
+from weightsmith.verification.observation import Tap
 from weightsmith.verification.record import record
 from weightsmith.verification.report import Finding, QuantizationLoss
 from weightsmith.verification.sources import SourceFinder, same_weights
@@ -102,6 +103,7 @@ class Examiner:
     cast: IntendedCast | None
     waivers: Waivers
     progress: Progress
+    tap: Tap | None = None
 
     def against_source(self, prompt: str | None, tokens: int | Sequence[int] | None) -> Hearing:
         source, trusted = self.source.required, self.loader.trust_remote_code
@@ -213,8 +215,8 @@ class Examiner:
         return replace(Hearing.of(self._check(self.subject, recorded)), oracle=golden.oracle)
 
     def _check(self, subject: Subject, golden: Golden) -> Checked:
-        waivers = self.waivers if subject is self.subject else Waivers()
-        return check_all(compare(self.loader, subject, golden, waivers, self.progress))
+        waivers, tap = (self.waivers, self.tap) if subject is self.subject else (Waivers(), None)
+        return check_all(compare(self.loader, subject, golden, waivers, self.progress, tap))
 
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
         only = None if self.subject.runs else self.subject.binding.stored
@@ -224,7 +226,8 @@ class Examiner:
         """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""
         manifest = self.subject.checkpoint.manifest
         exported = self.cast and self.cast.dtype and manifest and manifest.recipe is None
-        return rounded(source, self.cast, self._unrounded | kept_by_an_export(source) if exported else self._unrounded)
+        spared = self._unrounded | kept_by_an_export(source) if exported else self._unrounded
+        return rounded(source, self.cast, spared, manifest.written_by if manifest else "")
 
     @cached_property
     def _unrounded(self) -> frozenset[str]:

@@ -1,6 +1,6 @@
 """One pass over a folder's bytes, which gives both its outputs and its fingerprints."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -70,7 +70,13 @@ class Observation:
         return [BlockError(m.block.layer, m.block.name, m.worst) for m in self.measures if m.worst is not None]
 
 
-def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progress) -> Observation:
+Tap = Callable[[Subject, Mapping[str, Tensor], Emitted], Emitted]
+"""Sees what each block gives on these inputs, and hands it on."""
+
+
+def observe(
+    given: Subject, meant: Subject, baseline: Baseline, progress: Progress, tap: Tap | None = None
+) -> Observation:
     """The outputs are those of the folder as it is; the fingerprints are taken under the config that was meant."""
     prints, unchanged = Fingerprints(meant.reader), meant is given
     measures: list[Measure] = []
@@ -81,7 +87,7 @@ def observe(given: Subject, meant: Subject, baseline: Baseline, progress: Progre
     def note(emitted: Emitted) -> None:
         outputs.extend(emitted.outputs)
         idle.update(emitted.idle)
-        measures.append(Measure.of(emitted, baseline))
+        measures.append(Measure.of(tap(given, baseline.inputs, emitted) if tap else emitted, baseline))
         prints.of(emitted.block.weights if unchanged else ())
 
     programs, checkpoint = baseline.programs(given), given.checkpoint

@@ -15,7 +15,7 @@ from weightsmith.checkpoint.tensors import Shape, StoredTensor
 _MOST_STATE_BYTES = 4096
 
 
-class Part(StrEnum):
+class Member(StrEnum):
     CODES = auto()
     SCALES = auto()
     ZEROS = auto()
@@ -35,32 +35,32 @@ class Part(StrEnum):
 
 
 class Misshapen(Exception):
-    def __init__(self, part: Part, explanation: str, missing: bool = False) -> None:
+    def __init__(self, part: Member, explanation: str, missing: bool = False) -> None:
         super().__init__(explanation)
         self.part, self.missing = part, missing
 
 
-class Parts(dict[Part, StoredTensor]):
-    def __missing__(self, part: Part) -> StoredTensor:
+class Parts(dict[Member, StoredTensor]):
+    def __missing__(self, part: Member) -> StoredTensor:
         raise Misshapen(part, "is missing", missing=True)
 
-    def require(self, part: Part, dtypes: tuple[str, ...], *shapes: Shape) -> None:
+    def require(self, part: Member, dtypes: tuple[str, ...], *shapes: Shape) -> None:
         if (found := self[part]).dtype not in dtypes or found.shape not in shapes:
             kind = "floats" if dtypes[:4] == FLOATS else dtypes[0]
             raise Misshapen(part, f"is {found.dtype} {list(found.shape)}, expected {kind} of {list(shapes[0])}")
 
-    def matrix(self, part: Part, *dtypes: str, axes: tuple[int, ...] = (2, 3)) -> Shape:
+    def matrix(self, part: Member, *dtypes: str, axes: tuple[int, ...] = (2, 3)) -> Shape:
         if (found := self[part]).dtype not in dtypes or len(found.shape) not in axes or not all(found.shape):
             raise Misshapen(part, f"is {found.dtype} {list(found.shape)}, expected a matrix of {dtypes[0]}")
         return found.shape
 
-    def refuse(self, part: Part) -> None:
+    def refuse(self, part: Member) -> None:
         if part in self:
             raise Misshapen(part, "has no place in this scheme")
 
 
 class Makeup(Struct, frozen=True):
-    endings: Mapping[Part, tuple[str, ...]]
+    endings: Mapping[Member, tuple[str, ...]]
     """What may stand in place of `weight` in the module's names."""
     measure: Callable[[Parts, Scheme], Shape]
     """[..., O, I]. Raises Misshapen."""
@@ -80,133 +80,133 @@ def _grid(shape: Shape, scheme: Scheme) -> list[Shape]:
 
 
 def _packed_int(parts: Parts, scheme: Scheme) -> Shape:
-    axes = len(parts.matrix(Part.CODES, "I32"))
-    parts.require(Part.SHAPE, ("I64", "I32"), (axes,))
-    shape = tuple(map(int, parts[Part.SHAPE].read()))
+    axes = len(parts.matrix(Member.CODES, "I32"))
+    parts.require(Member.SHAPE, ("I64", "I32"), (axes,))
+    shape = tuple(map(int, parts[Member.SHAPE].read()))
     if min(shape) < 1:
-        raise Misshapen(Part.SHAPE, f"holds {list(shape)}, which is no shape")
+        raise Misshapen(Member.SHAPE, f"holds {list(shape)}, which is no shape")
     words = _up(shape[-1] * scheme.bits, 32)
-    if parts[Part.CODES].shape[-1] == _up(shape[-1], 32 // scheme.bits) != words:
-        raise Misshapen(Part.CODES, "has the padded words of older releases, where a dense stream is expected")
-    parts.require(Part.CODES, ("I32",), (*shape[:-1], words))
-    parts.require(Part.SCALES, FLOATS, *(grids := _grid(shape, scheme)))
+    if parts[Member.CODES].shape[-1] == _up(shape[-1], 32 // scheme.bits) != words:
+        raise Misshapen(Member.CODES, "has the padded words of older releases, where a dense stream is expected")
+    parts.require(Member.CODES, ("I32",), (*shape[:-1], words))
+    parts.require(Member.SCALES, FLOATS, *(grids := _grid(shape, scheme)))
     if scheme.symmetric:
-        parts.refuse(Part.ZEROS)
-    elif Part.ZEROS in parts and parts[Part.ZEROS].dtype == "I8":  # Unpacked: for one scale, and in old releases.
-        parts.require(Part.ZEROS, ("I8",), *grids)
+        parts.refuse(Member.ZEROS)
+    elif Member.ZEROS in parts and parts[Member.ZEROS].dtype == "I8":  # Unpacked: for one scale, and in old releases.
+        parts.require(Member.ZEROS, ("I8",), *grids)
     else:
-        parts.require(Part.ZEROS, ("I32",), (*shape[:-2], _up(grids[0][-2] * scheme.bits, 32), grids[0][-1]))
+        parts.require(Member.ZEROS, ("I32",), (*shape[:-2], _up(grids[0][-2] * scheme.bits, 32), grids[0][-1]))
     if scheme.reordered:
-        parts.require(Part.GROUPS, ("I32", "I64"), shape[-1:])
+        parts.require(Member.GROUPS, ("I32", "I64"), shape[-1:])
     else:
-        parts.refuse(Part.GROUPS)
+        parts.refuse(Member.GROUPS)
     return shape
 
 
 def _int8(parts: Parts, scheme: Scheme) -> Shape:
-    shape = parts.matrix(Part.CODES, "I8")
-    parts.require(Part.SCALES, FLOATS, *_grid(shape, scheme))
-    if Part.ZEROS in parts or not scheme.symmetric:
-        parts.require(Part.ZEROS, ("I8",), *_grid(shape, scheme))
-    if Part.GROUPS in parts or scheme.reordered:
-        parts.require(Part.GROUPS, ("I32", "I64"), shape[-1:])
+    shape = parts.matrix(Member.CODES, "I8")
+    parts.require(Member.SCALES, FLOATS, *_grid(shape, scheme))
+    if Member.ZEROS in parts or not scheme.symmetric:
+        parts.require(Member.ZEROS, ("I8",), *_grid(shape, scheme))
+    if Member.GROUPS in parts or scheme.reordered:
+        parts.require(Member.GROUPS, ("I32", "I64"), shape[-1:])
     return shape
 
 
 def _fp8(parts: Parts, scheme: Scheme) -> Shape:
-    shape = parts.matrix(Part.CODES, "F8_E4M3")
-    parts.require(Part.SCALES, (*FLOATS, "F8_E8M0"), *_grid(shape, scheme))
+    shape = parts.matrix(Member.CODES, "F8_E4M3")
+    parts.require(Member.SCALES, (*FLOATS, "F8_E8M0"), *_grid(shape, scheme))
     return shape
 
 
 def _fp4(parts: Parts, scheme: Scheme) -> Shape:
-    *outer, pairs = parts.matrix(Part.CODES, "U8")
+    *outer, pairs = parts.matrix(Member.CODES, "U8")
     shape, one_level = (*outer, 2 * pairs), scheme.form is Form.MXFP4
-    parts.require(Part.SCALES, ("U8",) if one_level else ("F8_E4M3",), *_grid(shape, scheme))
+    parts.require(Member.SCALES, ("U8",) if one_level else ("F8_E4M3",), *_grid(shape, scheme))
     if not one_level:
-        parts.require(Part.GLOBAL_SCALE, FLOATS, shape[:-2], (*shape[:-2], 1), (), (1,))
+        parts.require(Member.GLOBAL_SCALE, FLOATS, shape[:-2], (*shape[:-2], 1), (), (1,))
     return shape
 
 
 def _mxfp4_experts(parts: Parts, scheme: Scheme) -> Shape:
-    experts, rows, groups, _ = parts.matrix(Part.CODES, "U8", axes=(4,))
-    parts.require(Part.CODES, ("U8",), (experts, rows, groups, 16))
-    parts.require(Part.SCALES, ("U8",), (experts, rows, groups))
+    experts, rows, groups, _ = parts.matrix(Member.CODES, "U8", axes=(4,))
+    parts.require(Member.CODES, ("U8",), (experts, rows, groups, 16))
+    parts.require(Member.SCALES, ("U8",), (experts, rows, groups))
     return experts, rows, groups * 32
 
 
 def _gptq(parts: Parts, scheme: Scheme) -> Shape:
-    words, rows = parts.matrix(Part.CODES, "I32", axes=(2,))
+    words, rows = parts.matrix(Member.CODES, "I32", axes=(2,))
     columns = words * 32 // scheme.bits
     _require_transposed_groups(parts, scheme, rows, columns)
-    if Part.GROUPS in parts or scheme.reordered:
-        parts.require(Part.GROUPS, ("I32", "I64"), (columns,))
+    if Member.GROUPS in parts or scheme.reordered:
+        parts.require(Member.GROUPS, ("I32", "I64"), (columns,))
     return rows, columns
 
 
 def _awq(parts: Parts, scheme: Scheme) -> Shape:
-    columns, words = parts.matrix(Part.CODES, "I32", axes=(2,))
+    columns, words = parts.matrix(Member.CODES, "I32", axes=(2,))
     _require_transposed_groups(parts, scheme, rows := words * 32 // scheme.bits, columns)
     return rows, columns
 
 
 def _require_transposed_groups(parts: Parts, scheme: Scheme, rows: int, columns: int) -> None:
-    parts.require(Part.SCALES, FLOATS, (groups := _up(columns, scheme.group), rows))
-    parts.require(Part.ZEROS, ("I32",), (groups, _up(rows * scheme.bits, 32)))
+    parts.require(Member.SCALES, FLOATS, (groups := _up(columns, scheme.group), rows))
+    parts.require(Member.ZEROS, ("I32",), (groups, _up(rows * scheme.bits, 32)))
 
 
 def quant_state(parts: Parts) -> dict[str, Any]:
     """bitsandbytes' JSON. Its `shape` and `blocksize` are checked, and the `nested_` keys where it has any."""
-    tensor = parts[Part.STATE]
+    tensor = parts[Member.STATE]
     try:
         state = json.loads(tensor.read().tobytes()) if tensor.nbytes <= _MOST_STATE_BYTES else {}
-        nested = [state["nested_blocksize"]] if "nested_offset" in state or Part.NESTED_SCALES in parts else []
+        nested = [state["nested_blocksize"]] if "nested_offset" in state or Member.NESTED_SCALES in parts else []
         sizes = [*state["shape"], state["blocksize"], *nested]
         sound = len(state["shape"]) in (2, 3) and all(type(size) is int and size > 0 for size in sizes)
         if sound and (not nested or math.isfinite(state["nested_offset"])):
             return dict(state)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         pass
-    raise Misshapen(Part.STATE, "is no JSON with a shape and block sizes")
+    raise Misshapen(Member.STATE, "is no JSON with a shape and block sizes")
 
 
 def _table_of_four_bits(parts: Parts, scheme: Scheme) -> Shape:
     """The codes' bytes may be declared as any type."""
-    state, codes = quant_state(parts), parts[Part.CODES]
+    state, codes = quant_state(parts), parts[Member.CODES]
     count = math.prod(state["shape"])
     if codes.nbytes != _up(count, 2):
-        raise Misshapen(Part.CODES, f"has {codes.nbytes} bytes, expected {_up(count, 2)} for {state['shape']}")
+        raise Misshapen(Member.CODES, f"has {codes.nbytes} bytes, expected {_up(count, 2)} for {state['shape']}")
     blocks = _up(count, state["blocksize"])
-    parts.require(Part.LEVELS, FLOATS, (16,))
-    parts.require(Part.SCALES, ("U8",) if "nested_offset" in state else FLOATS, (blocks,))
+    parts.require(Member.LEVELS, FLOATS, (16,))
+    parts.require(Member.SCALES, ("U8",) if "nested_offset" in state else FLOATS, (blocks,))
     if "nested_offset" in state:
-        parts.require(Part.NESTED_LEVELS, FLOATS, (256,))
-        parts.require(Part.NESTED_SCALES, FLOATS, (_up(blocks, state["nested_blocksize"]),))
+        parts.require(Member.NESTED_LEVELS, FLOATS, (256,))
+        parts.require(Member.NESTED_SCALES, FLOATS, (_up(blocks, state["nested_blocksize"]),))
     return tuple(state["shape"])
 
 
 def _llm_int8(parts: Parts, scheme: Scheme) -> Shape:
-    shape = parts.matrix(Part.CODES, "I8", axes=(2,))
-    parts.require(Part.SCALES, FLOATS, shape[:1])
-    if Part.ROW_ORDER in parts:
-        parts.require(Part.ROW_ORDER, ("U8",), ())
-        if parts[Part.ROW_ORDER].read():
-            raise Misshapen(Part.ROW_ORDER, "says that the codes are in a GPU's tiles, which is not supported")
+    shape = parts.matrix(Member.CODES, "I8", axes=(2,))
+    parts.require(Member.SCALES, FLOATS, shape[:1])
+    if Member.ROW_ORDER in parts:
+        parts.require(Member.ROW_ORDER, ("U8",), ())
+        if parts[Member.ROW_ORDER].read():
+            raise Misshapen(Member.ROW_ORDER, "says that the codes are in a GPU's tiles, which is not supported")
     return shape
 
 
 def _affine(parts: Parts, scheme: Scheme) -> Shape:
-    *outer, words = parts.matrix(Part.CODES, "U32")
+    *outer, words = parts.matrix(Member.CODES, "U32")
     if words * 32 % (scheme.bits * max(scheme.group, 1)):
-        raise Misshapen(Part.CODES, f"has rows of {words} words, which are no whole groups")
+        raise Misshapen(Member.CODES, f"has rows of {words} words, which are no whole groups")
     shape = (*outer, words * 32 // scheme.bits)
-    for part in (Part.SCALES, Part.BIASES):
+    for part in (Member.SCALES, Member.BIASES):
         parts.require(part, FLOATS, _grid(shape, scheme)[0])
     return shape
 
 
 def _anatomy(measure: Callable[[Parts, Scheme], Shape], **endings: str) -> Makeup:
-    return Makeup({Part(part): tuple(names.split()) for part, names in endings.items()}, measure)
+    return Makeup({Member(part): tuple(names.split()) for part, names in endings.items()}, measure)
 
 
 _INPUTS = {"input_scale": "input_scale input_global_scale activation_scale", "input_zero": "input_zero_point"}
@@ -234,7 +234,7 @@ FORMS = {
     Form.GPTQ_V2: _GPTQ,
     Form.AWQ: _anatomy(_awq, codes="qweight", scales="scales", zeros="qzeros"),
     Form.NF4: _NF4,
-    Form.FP4: structs.replace(_NF4, endings={**_NF4.endings, Part.STATE: ("weight.quant_state.bitsandbytes__fp4",)}),
+    Form.FP4: structs.replace(_NF4, endings={**_NF4.endings, Member.STATE: ("weight.quant_state.bitsandbytes__fp4",)}),
     Form.LLM_INT8: _anatomy(_llm_int8, codes="weight", scales="SCB", row_order="weight_format"),
     Form.AFFINE: _anatomy(_affine, codes="weight", scales="scales", biases="biases"),
 }

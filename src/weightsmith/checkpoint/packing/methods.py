@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from weightsmith.checkpoint.packing.scheme import Form, Layer, Scheme, Statement
+from weightsmith.checkpoint.packing.scheme import Form, LayerKind, Scheme, Statement
 from weightsmith.checkpoint.quantization import lists_in, mapping_of, one_of, read_block
 
 Settings = dict[str, Any]
@@ -50,8 +50,8 @@ def gptq(settings: Settings, stated: Stated) -> Statement:
         for pattern, own in (mapping_of(settings["dynamic"], "dynamic") if settings.get("dynamic") else {}).items()
     ]
 
-    def claim(module: str, layer: Layer) -> Scheme | None:
-        if layer is Layer.EMBEDDING or (layer is Layer.HEAD and not settings.get("lm_head")):
+    def claim(module: str, layer: LayerKind) -> Scheme | None:
+        if layer is LayerKind.EMBEDDING or (layer is LayerKind.HEAD and not settings.get("lm_head")):
             return None
         return next((scheme for pattern, scheme in rules if pattern.match(module)), usual)
 
@@ -71,9 +71,9 @@ def awq(settings: Settings, stated: Stated) -> Statement:
     names = lists_in(settings, "modules_to_not_convert").get("modules_to_not_convert", ())
     listed = _unless_listed(scheme, names)
 
-    def claim(module: str, layer: Layer) -> Scheme | None:
+    def claim(module: str, layer: LayerKind) -> Scheme | None:
         """Some loaders match any part of a name, and the head is left out whatever the list holds."""
-        return listed(module, layer) if layer is Layer.LINEAR and not _has_run(module, names) else None
+        return listed(module, layer) if layer is LayerKind.LINEAR and not _has_run(module, names) else None
 
     keys = {"bits": bits, "group": group, "symmetric": "zero_point", "plain": "modules_to_not_convert"}
     return stated((scheme,), claim, keys, calibrated=True)
@@ -90,7 +90,7 @@ def bitsandbytes(settings: Settings, stated: Stated) -> Statement:
     names = lists_in(settings, "llm_int8_skip_modules").get("llm_int8_skip_modules")
     listed = _unless_listed(scheme, names)
 
-    def claim(module: str, layer: Layer) -> Scheme | None:
+    def claim(module: str, layer: LayerKind) -> Scheme | None:
         return None if _has_run(module, names or ()) else listed(module, layer)
 
     return stated((scheme,), claim, {"form": "bnb_4bit_quant_type", "plain": "llm_int8_skip_modules"})
@@ -120,9 +120,9 @@ def modelopt(settings: Settings, stated: Stated) -> Statement:
         settings, "kv_cache_scheme", {"dynamic": False, "num_bits": 8, "type": "float"}
     )
 
-    def claim(module: str, layer: Layer) -> Scheme | None:
+    def claim(module: str, layer: LayerKind) -> Scheme | None:
         listed = _has_run(module, names) or any(fnmatchcase(module, name) for name in names if "*" in name)
-        return None if listed or layer is Layer.EMBEDDING else scheme
+        return None if listed or layer is LayerKind.EMBEDDING else scheme
 
     keys = {"form": f"{within}quant_algo", "input_scales": f"{within}quant_algo", "plain": within + key}
     return stated((scheme,), claim, keys, cache_scales=bool(cache))
@@ -168,10 +168,10 @@ def compressed_tensors(settings: Settings, stated: Stated) -> Statement:
         for name, group in mapping_of(settings.get("config_groups"), "config_groups").items()
     }
     targeted = [
-        (_compressed_scheme(group, settings.get("format")), _Names(lists_in(group, "targets").get("targets", ())))
+        (_compressed_scheme(group, settings.get("format")), _TargetList(lists_in(group, "targets").get("targets", ())))
         for group in groups.values()
     ]
-    claim = partial(_compressed_claim, _Names(lists_in(settings, "ignore").get("ignore", ())), targeted)
+    claim = partial(_compressed_claim, _TargetList(lists_in(settings, "ignore").get("ignore", ())), targeted)
     at = f"config_groups.{next(iter(groups))}." if len(groups) == 1 else None
     fields = {"bits": "num_bits", "group": "group_size", "symmetric": "symmetric", "reordered": "actorder"}
     keys = {field: f"weights.{key}" for field, key in fields.items()} | {"input_scales": "input_activations"}
@@ -209,39 +209,39 @@ def _compressed_scheme(group: Settings, usual_format: Any) -> Scheme:
     return structs.replace(scheme, reordered=weights.get("actorder") in ("group", "dynamic", True))
 
 
-class _Names:
+class _TargetList:
     """A list of compressed-tensors: whole names, classes, or regular expressions behind `re:`."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         self.entries = set(entries)
         self.patterns = [_compiled(entry[3:]) for entry in self.entries if entry.startswith("re:")]
 
-    def closeness(self, module: str, layer: Layer) -> int:
+    def closeness(self, module: str, layer: LayerKind) -> int:
         """A whole name goes before a pattern, and that before a class."""
         if module in self.entries:
             return 3
         if any(pattern.match(module) for pattern in self.patterns):
             return 2
-        return int((Layer.LINEAR if layer is Layer.HEAD else layer) in self.entries)
+        return int((LayerKind.LINEAR if layer is LayerKind.HEAD else layer) in self.entries)
 
 
 def _compressed_claim(
-    ignored: _Names, targeted: list[tuple[Scheme, _Names]], module: str, layer: Layer
+    ignored: _TargetList, targeted: list[tuple[Scheme, _TargetList]], module: str, layer: LayerKind
 ) -> Scheme | None:
     closeness, scheme = max(((names.closeness(module, layer), own) for own, names in targeted), key=lambda e: e[0])
     return scheme if closeness and not ignored.closeness(module, layer) else None
 
 
-def _unless_listed(scheme: Scheme, names: Iterable[str] | None) -> Callable[[str, Layer], Scheme | None]:
+def _unless_listed(scheme: Scheme, names: Iterable[str] | None) -> Callable[[str, LayerKind], Scheme | None]:
     """transformers' rule: an entry matches a name's end, or its start up to a dot. With no list, the head is plain."""
     entries = tuple(names or ())
     whole = {entry for entry in entries if re.fullmatch(r"[\w.]*", entry)}  # A list may name every expert.
     patterns = [_compiled(rf"(?:{entry})(?:(?<=\.)|(?=\.|$))") for entry in entries if entry not in whole]
 
-    def claim(module: str, layer: Layer) -> Scheme | None:
+    def claim(module: str, layer: LayerKind) -> Scheme | None:
         starts = (module[: dot + extra] for dot, letter in enumerate(module) if letter == "." for extra in (0, 1))
         listed = not whole.isdisjoint((*starts, *(module[start:] for start in range(len(module)))))
-        plain = layer is Layer.EMBEDDING or (layer is Layer.HEAD and names is None)
+        plain = layer is LayerKind.EMBEDDING or (layer is LayerKind.HEAD and names is None)
         return None if plain or listed or any(pattern.match(module) for pattern in patterns) else scheme
 
     return claim

@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS
-from weightsmith.checkpoint.packing.forms import FORMS, Misshapen, Part, Parts
-from weightsmith.checkpoint.packing.scheme import Form, Layer, Scheme, Statement
+from weightsmith.checkpoint.packing.forms import FORMS, Member, Misshapen, Parts
+from weightsmith.checkpoint.packing.scheme import Form, LayerKind, Scheme, Statement
 from weightsmith.checkpoint.packing.statements import statements
 from weightsmith.checkpoint.tensors import Shape, Table
 
@@ -19,7 +19,7 @@ _CONV1D_TYPES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _CONV1D_NAMES = tuple(f".{name}.weight" for name in ("c_attn", "q_attn", "c_proj", "c_fc"))
 
 
-class Module(Struct, frozen=True, eq=False):
+class PackedModule(Struct, frozen=True, eq=False):
     weight: str
     """The name of the plain tensor that it stands for."""
     scheme: Scheme
@@ -59,7 +59,7 @@ class Misstatement(Struct, frozen=True):
 
 class Packing(Struct, frozen=True):
     statements: Sequence[Statement]
-    modules: dict[str, Module]
+    modules: dict[str, PackedModule]
     """By the name of the plain tensor."""
     flaws: Sequence[Flaw]
     misstatements: Sequence[Misstatement]
@@ -80,7 +80,7 @@ def find_packing(checkpoint: Checkpoint) -> Packing | None:
     first, tensors = stated[0], checkpoint.tensors
     by_scheme = defaultdict(list)
     for weight in _quantized_weights(tensors, first):
-        claimed = first.claim(weight.removesuffix(".weight"), Layer.LINEAR)
+        claimed = first.claim(weight.removesuffix(".weight"), LayerKind.LINEAR)
         fitting = (each for each in first.schemes if _shape(tensors, weight, each))
         by_scheme[claimed or next(fitting, first.schemes[0])].append(weight)
     modules, flaws, misstatements = {}, [], []
@@ -120,7 +120,7 @@ def _quantized_weights(tensors: Table, stated: Statement) -> list[str]:
                 found[name.removesuffix(ending) + "weight"].append(ending)
             elif ending.startswith("weight_") and name.endswith(tail := ending.removeprefix("weight")):
                 found[name.removesuffix(tail)] += [ending] * (name.removesuffix(tail).endswith("_proj"))
-    codes = {ending for form in forms for ending in FORMS[form].endings[Part.CODES]}
+    codes = {ending for form in forms for ending in FORMS[form].endings[Member.CODES]}
     telling = codes | {ending for ending in endings if ending.startswith("weight_scale")}
     return [w for w, own in found.items() if len(own) > 1 or telling.intersection(own) or (own and w in tensors)]
 
@@ -134,13 +134,13 @@ def _parts(tensors: Table, weight: str, form: Form) -> Parts:
     return Parts({part: tensors[name] for part, name in names if name in tensors})
 
 
-def _module(tensors: Table, weight: str, scheme: Scheme, conv1d: bool) -> Module:
+def _module(tensors: Table, weight: str, scheme: Scheme, conv1d: bool) -> PackedModule:
     parts = _parts(tensors, weight, scheme.form)
     shape = FORMS[scheme.form].measure(parts, scheme)
-    if weight in tensors and parts[Part.CODES].name != weight:
-        raise Misshapen(Part.CODES, f"lies beside a plain {weight}, and only one of them can count")
+    if weight in tensors and parts[Member.CODES].name != weight:
+        raise Misshapen(Member.CODES, f"lies beside a plain {weight}, and only one of them can count")
     turned = (conv1d and scheme.form is not Form.AFFINE) or scheme.form is Form.MXFP4_EXPERTS  # MLX has no Conv1D.
-    return Module(weight, scheme, parts, shape, turned)
+    return PackedModule(weight, scheme, parts, shape, turned)
 
 
 def _shape(tensors: Table, weight: str, scheme: Scheme) -> Shape | None:
@@ -151,7 +151,9 @@ def _shape(tensors: Table, weight: str, scheme: Scheme) -> Shape | None:
 
 def _flaw(tensors: Table, weight: str, scheme: Scheme, error: Misshapen, method: str) -> Flaw:
     parts = _parts(tensors, weight, scheme.form)
-    inverse = method == "fp8" and scheme.group and error.part is Part.SCALES  # That method's name for a block's scale.
+    inverse = (
+        method == "fp8" and scheme.group and error.part is Member.SCALES
+    )  # That method's name for a block's scale.
     expected = _sibling(weight, FORMS[scheme.form].endings[error.part][1 if inverse else 0])
     name, own = parts[error.part].name if error.part in parts else expected, (each.name for each in parts.values())
     return Flaw(weight, name, f"{error}, as its module is stated to be {scheme}", error.missing, (weight, *own))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
-from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.packing.modules import Packing, find_packing
 from weightsmith.checkpoint.quantization_signs import refuse_other_dialects
 from weightsmith.checkpoint.ranks import ONLY_RANK
@@ -85,7 +85,9 @@ def _require_sound(packing: Packing, rest: Mapping[str, Node], flow: Flow, locat
 
 def _account_for(packing: Packing, rest: Mapping[str, Node], checkpoint: Checkpoint, account: Account) -> None:
     modules = packing.modules.values()
-    inputs = [m.parts[part].name for m in modules for part in (Part.INPUT_SCALE, Part.INPUT_ZERO) if part in m.parts]
+    inputs = [
+        m.parts[part].name for m in modules for part in (Member.INPUT_SCALE, Member.INPUT_ZERO) if part in m.parts
+    ]
     for reason, names in ((_INPUT_REASON, inputs), (_CACHE_REASON, packing.cache_scales)):
         if names:
             account.dropped[reason] = list(names)
@@ -96,7 +98,7 @@ def _account_for(packing: Packing, rest: Mapping[str, Node], checkpoint: Checkpo
     owners = {module.name for module in modules}
     if unknown := [name for name in rest if name.rpartition(".")[0] in owners and not name.endswith(".bias")]:
         account.warnings.append(f"kept as they are, though the scheme has no use for them: {summary(unknown)}")
-    if disputed := [module.parts[Part.ZEROS].name for module in modules if has_disputed_zeros(module)]:
+    if disputed := [module.parts[Member.ZEROS].name for module in modules if has_disputed_zeros(module)]:
         account.warnings.append(
             f"a stored zero point is the largest code, so adding 1 overflows it: {summary(disputed)}. It was not "
             "wrapped to 0, as some loaders do: verify the result against the original"

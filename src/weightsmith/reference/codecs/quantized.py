@@ -30,10 +30,14 @@ class Quantized:
     def scale_rows(self, start: int, stop: int) -> tuple[int, int]:
         return start // self.block[0], (stop - 1) // self.block[0] + 1
 
-    def multiply(self, codes: Tensor, scales: Tensor, divisor: Tensor | None, start: int) -> Tensor:
-        """The weight's rows from `start`, given their codes and the `scale_rows` that cover them."""
+    def multiply(self, codes: Tensor, scales: Tensor, divisor: Tensor | None, start: int, late: bool) -> Tensor:
+        """The weight's rows from `start`, given their codes and the `scale_rows` that cover them.
+
+        compressed-tensors divides the scales. If `late`, the products are divided, which may differ in the last bit.
+        """
         height, width = self.block
+        scales = scales if divisor is None or late else scales / divisor
         codes = self.unpack(codes) if self.unpack else codes
         rows = torch.arange(start, start + len(codes), device=codes.device) // height - start // height
         values = codes * scales[rows].repeat_interleave(width, 1)[:, : codes.shape[1]]
-        return values if divisor is None else values / divisor
+        return values / divisor if divisor is not None and late else values

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.storage import read_tensor
@@ -24,7 +24,7 @@ from weightsmith.verification.packed import slopes
 from weightsmith.verification.packed.hearing import Objections
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Right, measure
-from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Trial, loose_objection
+from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Ruling, loose_objection
 from weightsmith.verification.report import Finding
 from weightsmith.verification.stored_view import StoredView
 
@@ -35,9 +35,9 @@ _HALF = "smoothing was half applied"
 
 def explain_objections(objections: Objections) -> tuple[Finding, ...]:
     """One finding for each tensor and cause."""
-    detective = _Detective(objections)
+    detective = _Inquiry(objections)
     try:
-        found = {trial.matrix: detective.finding(trial) for trial in objections.wrong}
+        found = {ruling.matrix: detective.finding(ruling) for ruling in objections.wrong}
     finally:
         catalogue.forget_transposed()
     faults = list(detective.blame_norms(found))
@@ -55,7 +55,7 @@ def explain_objections(objections: Objections) -> tuple[Finding, ...]:
     return findings_of(objections.subject, faults)
 
 
-class _Detective:
+class _Inquiry:
     def __init__(self, objections: Objections) -> None:
         self.subject, self.wrong, self.rescaling = objections.subject, objections.wrong, objections.rescaling
         self.repairer, self._defied = Repairer(), Counter[str]()
@@ -71,37 +71,37 @@ class _Detective:
             each: own[n] for n, assembly in binding.assemblies.items() if n in own for each in assembly.sources
         }
 
-    def finding(self, trial: Trial) -> Finding:
-        matrix, measures = trial.matrix, trial.measures
+    def finding(self, ruling: Ruling) -> Finding:
+        matrix, measures = ruling.matrix, ruling.measures
         if math.isinf(measures.error) and (name := _not_finite(matrix)):
             return Finding(name, Mistake.NAN, NOT_FINITE)
         right, likeliest = partial(self.rescaling.right, matrix), None
         start = min(measures.worst_row[1], *(measures.strays.first[:1] if not loose_objection(measures) else [1 << 62]))
         probe = start // 32 * 32, min(start // 32 * 32 + _PROBED_ROWS, matrix.rows)
         before = _distance(matrix.found(*probe), right(*probe))
-        for cause in self._causes(trial, right, probe):
+        for cause in self._causes(ruling, right, probe):
             tried = cause.found(*probe)
             if not _distance(tried.values() if isinstance(tried, Terms) else tried, right(*probe)) < before:
                 continue
-            after = replace(trial, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found), hint="")
+            after = replace(ruling, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found), hint="")
             sure = not (loose_objection(after.measures) if cause.fitted else after.objection)
             finding = Finding(matrix.name_of(cause.part), cause.mistake, cause.explanation, sure, repair=cause.undo)
             finding = replace(finding, repaired_error=after.measures.error)
             if sure:
                 return finding
             likeliest = likeliest or (finding if after.measures.error < min(measures.error / 2, _ALIKE) else None)
-        explanation = f"is not the source's, quantised: {trial.objection}. Its relative error is {measures.error:.2g}"
+        explanation = f"is not the source's, quantised: {ruling.objection}. Its relative error is {measures.error:.2g}"
         slight = measures.strays.total > matrix.rows / 2 and measures.error < 3 * measures.resolution
         explanation += ". It may be of another step of training, or have been quantised twice" * slight
         mistake = Mistake.SMALL_CHANGE if slight else Mistake.UNKNOWN
-        return likeliest or Finding(matrix.name_of(Part.CODES), mistake, explanation)
+        return likeliest or Finding(matrix.name_of(Member.CODES), mistake, explanation)
 
-    def _causes(self, trial: Trial, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
-        matrix, measures = trial.matrix, trial.measures
+    def _causes(self, ruling: Ruling, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
+        matrix, measures = ruling.matrix, ruling.measures
         suspects = measures.loud if loose_objection(measures) else measures.strays
-        if trial.hint == UNSMOOTHED or (measures.error < _ALIKE and measures.column_scatter > 0):
+        if ruling.hint == UNSMOOTHED or (measures.error < _ALIKE and measures.column_scatter > 0):
             yield from self._half_smoothed(matrix, right)
-        if trial.hint == MISGROUPED and not loose_objection(measures):
+        if ruling.hint == MISGROUPED and not loose_objection(measures):
             yield from packed_terms.regrouped(matrix, right)
         if measures.error > _ALIKE:
             yield from self._misplaced(matrix)
@@ -119,7 +119,7 @@ class _Detective:
         if measures.error == 1 or measures.dead.total:
             where = "is all zeros" if measures.error == 1 else f"has a group of zeros in row {measures.dead.first[0]}"
             yield Undoing(
-                Mistake.ZEROS, Part.CODES, where, "with the right values there", partial(_refilled, matrix, right)
+                Mistake.ZEROS, Member.CODES, where, "with the right values there", partial(_refilled, matrix, right)
             )
 
     def _misplaced(self, matrix: Matrix) -> Iterator[Undoing]:
@@ -128,21 +128,21 @@ class _Detective:
             if other.name == matrix.name:
                 explanation, mistake = "its experts are out of order", Mistake.EXPERT_ORDER
             else:
-                explanation, mistake = f"its values are in {other.name_of(Part.CODES)}", Mistake.EXCHANGED
-            yield Undoing(mistake, Part.CODES, explanation, "with them moved back", other.found)
+                explanation, mistake = f"its values are in {other.name_of(Member.CODES)}", Mistake.EXCHANGED
+            yield Undoing(mistake, Member.CODES, explanation, "with them moved back", other.found)
         for other in self._sources.like(matrix, _glimpse(matrix.found, matrix)):
             if not loose_objection(measure(matrix, partial(self.rescaling.right, other), self.rescaling.doubt(other))):
-                named = f"expert {other.expert}" if other.name == matrix.name else other.name_of(Part.CODES)
+                named = f"expert {other.expert}" if other.name == matrix.name else other.name_of(Member.CODES)
                 undo, right = "with the right values in its place", partial(self.rescaling.right, matrix)
-                yield Undoing(Mistake.DUPLICATE, Part.CODES, f"holds a copy of {named}", undo, right)
+                yield Undoing(Mistake.DUPLICATE, Member.CODES, f"holds a copy of {named}", undo, right)
 
     @cached_property
     def _held(self) -> "_MatrixGlimpses":
-        return _MatrixGlimpses([(trial.matrix, trial.matrix.found) for trial in self.wrong])
+        return _MatrixGlimpses([(ruling.matrix, ruling.matrix.found) for ruling in self.wrong])
 
     @cached_property
     def _sources(self) -> "_MatrixGlimpses":
-        shapes = {(trial.matrix.rows, trial.matrix.columns) for trial in self.wrong}
+        shapes = {(ruling.matrix.rows, ruling.matrix.columns) for ruling in self.wrong}
         alike = (m for m in self.rescaling.pairing.matrices if (m.rows, m.columns) in shapes)
         return _MatrixGlimpses([(matrix, matrix.source) for matrix in alike])
 
@@ -167,7 +167,7 @@ class _Detective:
         self._defied[kind] = 0 if near else self._defied[kind] + 1
         for repair in near:
             self.repairer.remember(repair)
-            yield Undoing(repair.mistake, Part.CODES, repair.explanation, repair.undo or "", repaired(repair))
+            yield Undoing(repair.mistake, Member.CODES, repair.explanation, repair.undo or "", repaired(repair))
 
     def _half_smoothed(self, matrix: Matrix, right: Right) -> Iterator[Undoing]:
         """Unless the factors go group by group, which is how wrong scales look."""
@@ -180,11 +180,11 @@ class _Detective:
                 else "were rescaled, and nothing undoes it"
             )
             found = partial(_divided, matrix, torch.ones(matrix.rows), columns.values)
-            yield Undoing(Mistake.SMOOTHING, Part.CODES, f"{_HALF}: its columns {how}", undo, found, True)
+            yield Undoing(Mistake.SMOOTHING, Member.CODES, f"{_HALF}: its columns {how}", undo, found, True)
         if reader and (rows := slopes.of_rows(matrix, right)).errors.isfinite().all():
-            explanation = f"{_HALF}: its rows do not take the inverse of the factors of {reader.name_of(Part.CODES)}"
+            explanation = f"{_HALF}: its rows do not take the inverse of the factors of {reader.name_of(Member.CODES)}"
             found = partial(_divided, matrix, rows.values, torch.ones(matrix.columns))
-            yield Undoing(Mistake.SMOOTHING, Part.SCALES, explanation, undo, found, True)
+            yield Undoing(Mistake.SMOOTHING, Member.SCALES, explanation, undo, found, True)
 
     def blame_norms(self, found: dict[Matrix, Finding]) -> Iterator[Fault]:
         """Where all that read a norm are off in the same way, it is at fault. Their findings are taken out."""
@@ -201,7 +201,7 @@ class _Detective:
             telling = len(own) > 1 or (self.rescaling.feeder(own[0]) and own[0] not in scaled)
             if telling and off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
                 first, *_ = [found.pop(matrix) for matrix in own]
-                names = summary(matrix.name_of(Part.CODES) for matrix in own)
+                names = summary(matrix.name_of(Member.CODES) for matrix in own)
                 explanation = f"{_HALF}: it does not undo the factors in the columns of {names}"
                 yield self.fault(norm, replace(first, tensor=norm, fault=Mistake.SMOOTHING, explanation=explanation))
 
@@ -219,10 +219,10 @@ def _not_finite(matrix: Matrix) -> str | None:
     if all(matrix.found(*span).isfinite().all() for span in matrix.spans()):
         return None
     parts = matrix.module.parts if matrix.module else {}
-    others = (tensor for part, tensor in parts.items() if part is not Part.CODES)
+    others = (tensor for part, tensor in parts.items() if part is not Member.CODES)
     broken = next((tensor.name for tensor in others if not read_tensor(tensor).float().isfinite().all()), None)
     terms = matrix.terms(0, matrix.rows)
-    return broken or matrix.name_of(Part.SCALES if terms and terms.codes.isfinite().all() else Part.CODES)
+    return broken or matrix.name_of(Member.SCALES if terms and terms.codes.isfinite().all() else Member.CODES)
 
 
 def _rows_exchanged(matrix: Matrix, right: Right, rows: Sequence[int]) -> Iterator[Undoing]:
@@ -238,7 +238,7 @@ def _rows_exchanged(matrix: Matrix, right: Right, rows: Sequence[int]) -> Iterat
 
     if len(nearest.unique()) == len(rows) and (nearest != torch.arange(len(rows))).all():
         moved = f"{rows[0]} and {rows[1]} are swapped" if len(rows) == 2 else f"{spans(rows)} are out of order"
-        yield Undoing(Mistake.EXCHANGED, Part.CODES, f"its rows {moved}", "with them put back", put_back)
+        yield Undoing(Mistake.EXCHANGED, Member.CODES, f"its rows {moved}", "with them put back", put_back)
 
 
 def _refilled(matrix: Matrix, right: Right, start: int, stop: int) -> Tensor:

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.reference.mistakes import Mistake
@@ -31,7 +31,7 @@ _Edit = Callable[[Terms], Terms]
 @dataclass(frozen=True)
 class Undoing:
     mistake: Mistake
-    part: Part
+    part: Member
     explanation: str
     undo: str
     found: Found
@@ -45,29 +45,29 @@ def of_packing(matrix: Matrix, right: Right, probe: tuple[int, int]) -> Iterator
     if not (matrix.module and (terms := matrix.terms(*probe))):
         return
 
-    def undoing(mistake: Mistake, part: Part, explanation: str, undo: str, edit: _Edit, fit: bool = False) -> Undoing:
+    def undoing(mistake: Mistake, part: Member, explanation: str, undo: str, edit: _Edit, fit: bool = False) -> Undoing:
         return Undoing(mistake, part, explanation, undo, partial(_edited, matrix, edit), fit)
 
     for shift in (1, -1) if not terms.levels.share and terms.biases is None else ():
-        part = Part.ZEROS if Part.ZEROS in matrix.module.parts else Part.CODES
-        high = (shift > 0) == (part is Part.ZEROS)
+        part = Member.ZEROS if Member.ZEROS in matrix.module.parts else Member.CODES
+        high = (shift > 0) == (part is Member.ZEROS)
         explanation = (
-            f"its {'zero points' if part is Part.ZEROS else 'codes'} are too {'high' if high else 'low'} by one"
+            f"its {'zero points' if part is Member.ZEROS else 'codes'} are too {'high' if high else 'low'} by one"
         )
         yield undoing(Mistake.ZERO_POINTS, part, explanation, "with that undone", partial(_shifted, shift))
     for part, how, edit in _reorderings(matrix, terms):
-        explanation = f"its {'codes' if part is Part.CODES else 'zero points'} are packed in the wrong order: {how}"
+        explanation = f"its {'codes' if part is Member.CODES else 'zero points'} are packed in the wrong order: {how}"
         yield undoing(Mistake.PACKING_ORDER, part, explanation, "with them put in order", edit)
     if not terms.levels.share:
         explanation = "its codes have their top bit flipped, as between signed and unsigned"
-        yield undoing(Mistake.ZERO_POINTS, Part.CODES, explanation, "with it flipped back", _with_top_bit_flipped)
-    yield undoing(Mistake.INVERTED, Part.SCALES, "its scales are inverted", "with them inverted again", _inverted)
+        yield undoing(Mistake.ZERO_POINTS, Member.CODES, explanation, "with it flipped back", _with_top_bit_flipped)
+    yield undoing(Mistake.INVERTED, Member.SCALES, "its scales are inverted", "with them inverted again", _inverted)
     wanted = right(*probe)
     if factor := _common_factor(terms, wanted):
         whole = _is_one_global_scale_off(matrix, factor)
         explanation = f"its scales are {factor:.3g} times what they should be"
         edit = partial(_rescaled, 1 / factor)
-        part = Part.GLOBAL_SCALE if whole else Part.SCALES
+        part = Member.GLOBAL_SCALE if whole else Member.SCALES
         yield undoing(Mistake.SCALE, part, explanation, "with the factor undone", edit, True)
 
 
@@ -77,15 +77,15 @@ def regrouped(matrix: Matrix, right: Right) -> Iterator[Undoing]:
         how = "was ignored: its columns were grouped in a shuffled order" if terms.groups is None else "is not its own"
         found = partial(_edited, matrix, partial(_indexed, group_costs(terms, right(*span)).argmin(1)))
         explanation = f"g_idx {how}, so columns get the scales of other groups"
-        yield Undoing(Mistake.GROUP_INDEX, Part.GROUPS, explanation, "with the index recovered", found, True)
+        yield Undoing(Mistake.GROUP_INDEX, Member.GROUPS, explanation, "with the index recovered", found, True)
 
 
 def refitted(matrix: Matrix, right: Right) -> Iterator[Undoing]:
     """Where the codes follow the source, and what is kept for each group does not."""
     if not (matrix.module and (first := matrix.terms(0, 1))):
         return
-    offsets = Part.BIASES if first.biases is not None else Part.ZEROS
-    for part, fit in ((Part.SCALES, _fit_scales), *([(offsets, _fit_offsets)] * (offsets in matrix.module.parts))):
+    offsets = Member.BIASES if first.biases is not None else Member.ZEROS
+    for part, fit in ((Member.SCALES, _fit_scales), *([(offsets, _fit_offsets)] * (offsets in matrix.module.parts))):
         count, example = 0, ""
         for start, stop in matrix.spans():
             terms = matrix.terms(start, stop)
@@ -93,10 +93,10 @@ def refitted(matrix: Matrix, right: Right) -> Iterator[Undoing]:
             off = fit(terms, right(start, stop))[1].nonzero()
             count += len(off)
             example = example or next((f"row {start + row}, group {group}" for row, group in off[:1].tolist()), "")
-        what = {Part.SCALES: "scale", Part.ZEROS: "zero point", Part.BIASES: "bias"}[part]
+        what = {Member.SCALES: "scale", Member.ZEROS: "zero point", Member.BIASES: "bias"}[part]
         which = f"the {what} of {example}" if count == 1 else f"the {what} of {count} groups, the first in {example},"
         mistake, found = (
-            Mistake.SCALE if part is Part.SCALES else Mistake.ZERO_POINTS,
+            Mistake.SCALE if part is Member.SCALES else Mistake.ZERO_POINTS,
             partial(_refit, matrix, right, fit),
         )
         if count:
@@ -144,10 +144,10 @@ def _indexed(groups: Tensor, terms: Terms) -> Terms:
     return terms.indexed(groups)
 
 
-def _reorderings(matrix: Matrix, terms: Terms) -> Iterator[tuple[Part, str, _Edit]]:
+def _reorderings(matrix: Matrix, terms: Terms) -> Iterator[tuple[Member, str, _Edit]]:
     """Codes may be packed along rows or columns, and zero points along rows."""
     assert matrix.module
-    bits, has_zeros = matrix.module.scheme.bits, Part.ZEROS in matrix.module.parts
+    bits, has_zeros = matrix.module.scheme.bits, Member.ZEROS in matrix.module.parts
     reversal = {"those of each word are in reverse order": tuple(range(32 // bits))[::-1]}
     orders = _ORDERS if bits == 4 else reversal if bits in (2, 8) else {}
     listed = list(orders.items())
@@ -155,10 +155,10 @@ def _reorderings(matrix: Matrix, terms: Terms) -> Iterator[tuple[Part, str, _Edi
         listed = [(how, order if "AWQ" in how else _as_awq_reads(order)) for how, order in listed]
     for how, order in listed:
         if matrix.columns % len(order) == 0:
-            yield Part.CODES, how, partial(_reordered, order, 1, ("codes",))
+            yield Member.CODES, how, partial(_reordered, order, 1, ("codes",))
         for names in (("codes",), ("codes", "zeros"), ("zeros",))[: 3 if has_zeros else 0]:
             if matrix.rows % len(order) == 0:
-                yield Part(names[0]), how, partial(_reordered, order, 0, names)
+                yield Member(names[0]), how, partial(_reordered, order, 0, names)
 
 
 def _as_awq_reads(order: tuple[int, ...]) -> tuple[int, ...]:
@@ -184,9 +184,9 @@ def _common_factor(terms: Terms, right: Tensor) -> float | None:
 def _is_one_global_scale_off(matrix: Matrix, factor: float) -> bool:
     """The largest of the scales below it is 448, unless they are what changed."""
     assert matrix.module
-    if Part.GLOBAL_SCALE not in matrix.module.parts:
+    if Member.GLOBAL_SCALE not in matrix.module.parts:
         return False
-    largest = float(abs(matrix.module.parts[Part.SCALES].read().astype("float32")).max())
+    largest = float(abs(matrix.module.parts[Member.SCALES].read().astype("float32")).max())
     return abs(largest / 448 / factor - 1) > abs(largest / 448 - 1)
 
 

@@ -11,7 +11,7 @@ from weightsmith.reference.subject import Subject
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
 from weightsmith.verification.hearing import Examiner, Hearing
-from weightsmith.verification.lossy.agreement import agreement
+from weightsmith.verification.lossy.agreement import KeptLogits, agreement
 from weightsmith.verification.lossy.pairs import Pair, narrow_pairs, with_the_sources_values
 from weightsmith.verification.lossy.trial import Trial, Unsound, try_matrix
 from weightsmith.verification.observation import observe
@@ -41,13 +41,16 @@ def hear_lossy(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple[
     pairs = narrow_pairs(meant, source)
     weighted = any(key.startswith(_IMPORTANCE) for key in given.checkpoint.metadata)
     unrounded = loader.load(with_the_sources_values(given.checkpoint, pairs), given.layout, None)
-    hearing = allowing_its_own_golden(examiner, replace(examiner, subject=unrounded), hear)
+    kept = KeptLogits()
+    hearing = allowing_its_own_golden(examiner, replace(examiner, subject=unrounded, tap=kept), hear)
     trials = list(_trials(examiner, pairs, weighted))
     results = {t: examiner.waivers.applied(_differing(t)) for t in trials if t.outcome is Outcome.DIFFERS}
     wrong = [trial for trial, result in results.items() if result.outcome is Outcome.DIFFERS]
     divergence = same_top = None
     if not given.unreadable and hearing.relative_error is not None:
-        divergence, same_top = agreement(given, unrounded, hearing.lead.comparison.baseline.inputs, examiner.progress)
+        divergence, same_top = agreement(
+            given, unrounded, kept, hearing.lead.comparison.baseline.inputs, examiner.progress
+        )
     quantization = QuantizationLoss(_errors(trials), weighted, divergence, same_top)
     counted = [*_unjudged(trials), *hearing.results, *results.values()]
     return replace(hearing, results=counted, quantization=quantization), Unsound(meant, wrong, pairs, weighted)

@@ -35,10 +35,18 @@ def _as_stored(copy: Subject, source: Subject, stored: Stored) -> dict[str, Stor
     other = source.binding.stored[stored.parts[0].name]
     ours, theirs = _files_names(copy, stored), _files_names(source, other)
     ways = [([part.name for part in each.parts], each.transposed) for each in (stored, other)]
-    if copy.layout != source.layout or source.checkpoint.rank_files or ways[0] != ways[1] or len(ours) != len(theirs):
+    alike = copy.layout == source.layout or (_is_plain(copy, stored) and _is_plain(source, other))
+    if not alike or source.checkpoint.rank_files or ways[0] != ways[1] or len(ours) != len(theirs):
         return {}
     tensors = source.checkpoint.tensors
     return {name: tensors[own] for name, own in zip(ours, theirs, strict=True) if own in tensors}
+
+
+def _is_plain(subject: Subject, stored: Stored) -> bool:
+    """Whether its tensors hold the weights' rows and no more."""
+    rearranged = stored.order is not None or stored.arrange or stored.shape or stored.rows or stored.transposed
+    changed = stored.offset or stored.logarithm or stored.exponential
+    return not (rearranged or changed or stored.name_of(0) in subject.binding.assemblies)
 
 
 def _files_names(subject: Subject, stored: Stored) -> list[str]:

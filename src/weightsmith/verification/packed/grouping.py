@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import FORMS, Part
+from weightsmith.checkpoint.packing.forms import FORMS, Member
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Right
@@ -13,7 +13,7 @@ _CLEARLY, _MANY = 4, 0.2
 
 def may_have_an_index(matrix: Matrix) -> bool:
     return bool(
-        matrix.module and matrix.module.scheme.group and Part.GROUPS in FORMS[matrix.module.scheme.form].endings
+        matrix.module and matrix.module.scheme.group and Member.GROUPS in FORMS[matrix.module.scheme.form].endings
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config
-from weightsmith.checkpoint.packing.forms import Part
+from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.checkpoint.tensors import StoredTensor
@@ -18,7 +18,7 @@ from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE
 from weightsmith.support.errors import InputError
 from weightsmith.support.progress import Progress
 from weightsmith.verification.hearing import Examiner, Hearing
-from weightsmith.verification.lossy.agreement import agreement
+from weightsmith.verification.lossy.agreement import KeptLogits, agreement
 from weightsmith.verification.lossy.hearing import Hear, allowing_its_own_golden, without_a_source
 from weightsmith.verification.packed import cancelling
 from weightsmith.verification.packed.calibration import was_calibrated
@@ -28,7 +28,7 @@ from weightsmith.verification.packed.idle_inputs import allowing_idle_inputs
 from weightsmith.verification.packed.matrices import pair_up
 from weightsmith.verification.packed.measures import measure
 from weightsmith.verification.packed.rescaling import Rescaling
-from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Trial, sharpened
+from weightsmith.verification.packed.rule import MISGROUPED, UNSMOOTHED, Ruling, sharpened
 from weightsmith.verification.report import Finding, QuantizationLoss, TensorError
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
@@ -40,7 +40,7 @@ class Objections:
     """What a diagnosis needs."""
 
     subject: Subject
-    wrong: Sequence[Trial]
+    wrong: Sequence[Ruling]
     rescaling: Rescaling
 
 
@@ -55,23 +55,24 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     originals = counterparts(meant, source)
     rescaling = Rescaling(pair_up(checkpoint, originals), _head_size(source.checkpoint.config))
     calibrated = bool(rescaling.links) or was_calibrated(checkpoint)
-    trials = sharpened(list(_trials(rescaling, examiner.progress)), calibrated)
-    trials, remarks = allowing_idle_inputs(trials, rescaling) if calibrated is not False else (trials, [])
-    judged = [*(trial.matrix.name for trial in trials), *rescaling.norms, *(name for name, *_ in rescaling.biases())]
+    rulings = sharpened(list(_rulings(rescaling, examiner.progress)), calibrated)
+    rulings, remarks = allowing_idle_inputs(rulings, rescaling) if calibrated is not False else (rulings, [])
+    judged = [*(ruling.matrix.name for ruling in rulings), *rescaling.norms, *(name for name, *_ in rescaling.biases())]
     exact = {name for stored in copy.binding.tensors() if stored.float32 == "required" for name in stored.names()}
     restored = {name: originals[name] for name in {*judged, *rescaling.pairing.cast} - exact}
     unrounded = _having(loader, copy, source, restored)
-    hearing = allowing_its_own_golden(examiner, replace(examiner, subject=unrounded), hear)
-    results = {trial: _differing(examiner, trial) for trial in trials if trial.objection}
-    wrong = [trial for trial, result in results.items() if result.outcome is Outcome.DIFFERS]
+    kept = KeptLogits()
+    hearing = allowing_its_own_golden(examiner, replace(examiner, subject=unrounded, tap=kept), hear)
+    results = {ruling: _differing(examiner, ruling) for ruling in rulings if ruling.objection}
+    wrong = [ruling for ruling, result in results.items() if result.outcome is Outcome.DIFFERS]
     baseline, sound = hearing.lead.comparison.baseline, hearing.relative_error is not None and not copy.unreadable
     findings = [] if wrong else list(cancelling.of_biases(copy, rescaling))
     if rescaling.links and sound and not wrong and (hearing.relative_error or 0) <= baseline.tolerances.outputs:
         rescaled = _having(loader, copy, source, restored | rescaling.tensors())
         findings += cancelling.of_outputs(rescaled, rescaling, baseline, examiner.progress)
-    predictions = agreement(copy, unrounded, baseline.inputs, examiner.progress) if sound else (None, None)
-    rounded = not rescaling.links and all(trial.sharp or trial.is_rounded for trial in trials)
-    loss = QuantizationLoss(_errors(trials), False, *predictions, rule="rounding" if rounded else "calibration")
+    predictions = agreement(copy, unrounded, kept, baseline.inputs, examiner.progress) if sound else (None, None)
+    rounded = not rescaling.links and all(ruling.sharp or ruling.is_rounded for ruling in rulings)
+    loss = QuantizationLoss(_errors(rulings), False, *predictions, rule="rounding" if rounded else "calibration")
     hearing = replace(hearing, results=[*hearing.results, *results.values(), *remarks], quantization=loss)
     return _with_own_findings(hearing, given, findings), Objections(meant, wrong, rescaling)
 
@@ -107,18 +108,18 @@ def _head_size(config: Config) -> int:
     return size if isinstance(size, int) else width // heads if type(width) is type(heads) is int and heads else 0
 
 
-def _trials(rescaling: Rescaling, progress: Progress) -> Iterator[Trial]:
+def _rulings(rescaling: Rescaling, progress: Progress) -> Iterator[Ruling]:
     """A plain matrix that rescaling does not explain is left to the usual checks."""
     matrices = [m for m in rescaling.pairing.matrices if m.module or rescaling.feeder(m) or rescaling.reader(m)]
     for done, matrix in enumerate(matrices):
         progress("judging tensors", done, len(matrices))
         right = partial(rescaling.right, matrix)
-        trial = Trial(matrix, measure(matrix, right, rescaling.doubt(matrix)))
+        ruling = Ruling(matrix, measure(matrix, right, rescaling.doubt(matrix)))
         if matrix in rescaling.unsmoothed:
-            trial = replace(trial, hint=UNSMOOTHED)
-        elif not trial.is_rounded and is_misgrouped(matrix, right):
-            trial = replace(trial, hint=MISGROUPED)
-        yield trial
+            ruling = replace(ruling, hint=UNSMOOTHED)
+        elif not ruling.is_rounded and is_misgrouped(matrix, right):
+            ruling = replace(ruling, hint=MISGROUPED)
+        yield ruling
     progress("judging tensors", len(matrices), len(matrices))
 
 
@@ -132,9 +133,9 @@ def _having(loader: Loader, copy: Subject, source: Subject, tensors: Mapping[str
     return loader.load(changed, copy.layout, None)
 
 
-def _differing(examiner: Examiner, trial: Trial) -> Result:
+def _differing(examiner: Examiner, ruling: Ruling) -> Result:
     """A waiver may name the module's codes, or the weight that they stand for."""
-    names = trial.matrix.name, trial.matrix.name_of(Part.CODES)
+    names = ruling.matrix.name, ruling.matrix.name_of(Member.CODES)
     findings = [Finding(name, Mistake.UNKNOWN, "differs from the source's") for name in names]
     finding = next(filter(examiner.waivers.cover, findings), findings[-1])
     return examiner.waivers.applied(Result(Aspect.WEIGHTS, Outcome.DIFFERS, finding))
@@ -147,14 +148,14 @@ def _with_own_findings(hearing: Hearing, given: Subject, findings: Sequence[Find
     return replace(hearing.with_findings([*own, *findings]), warnings=(*hearing.warnings, *given.binding.warnings))
 
 
-def _errors(trials: Sequence[Trial]) -> tuple[TensorError, ...]:
-    by_name: dict[str, list[Trial]] = {}
-    for trial in trials:
-        by_name.setdefault(trial.matrix.name, []).append(trial)
+def _errors(rulings: Sequence[Ruling]) -> tuple[TensorError, ...]:
+    by_name: dict[str, list[Ruling]] = {}
+    for ruling in rulings:
+        by_name.setdefault(ruling.matrix.name, []).append(ruling)
     found = []
     for own in by_name.values():
-        matrix, error = own[0].matrix, math.sqrt(sum(trial.measures.error**2 for trial in own) / len(own))
+        matrix, error = own[0].matrix, math.sqrt(sum(ruling.measures.error**2 for ruling in own) / len(own))
         kind = str(matrix.module.scheme) if matrix.module else f"{matrix.tensor.dtype}, rescaled"
-        verdict = "fail" if any(trial.objection for trial in own) else "pass"
-        found.append(TensorError(matrix.name_of(Part.CODES), kind, error, verdict))
+        verdict = "fail" if any(ruling.objection for ruling in own) else "pass"
+        found.append(TensorError(matrix.name_of(Member.CODES), kind, error, verdict))
     return tuple(found)

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.codecs.packed.catalogue import terms_of
 from weightsmith.reference.codecs.packed.reading import elements
@@ -24,7 +24,7 @@ _HALVES = (torch.bfloat16, torch.float16)
 class Matrix:
     tensor: StoredTensor
     """Decoded, if it is quantised."""
-    module: Module | None
+    module: PackedModule | None
     expert: int
     rows: int
     columns: int
@@ -34,9 +34,9 @@ class Matrix:
     def name(self) -> str:
         return self.tensor.name
 
-    def name_of(self, part: Part) -> str:
+    def name_of(self, part: Member) -> str:
         """A tensor that the folder does hold."""
-        return self.module.parts.get(part, self.module.parts[Part.CODES]).name if self.module else self.name
+        return self.module.parts.get(part, self.module.parts[Member.CODES]).name if self.module else self.name
 
     def terms(self, start: int, stop: int) -> Terms | None:
         return terms_of(self.module, self.expert, start, stop) if self.module else None
@@ -61,7 +61,7 @@ class Vector:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class SideBySide:
     matrices: list[Matrix]
     """The quantised ones, and plain ones that differ from the source's."""
     changed: dict[str, Vector]
@@ -70,8 +70,8 @@ class Pairing:
     originals: Mapping[str, StoredTensor]
 
 
-def pair_up(copy: Unpacked, originals: Mapping[str, StoredTensor]) -> Pairing:
-    pairing = Pairing([], {}, [], originals)
+def pair_up(copy: Unpacked, originals: Mapping[str, StoredTensor]) -> SideBySide:
+    pairing = SideBySide([], {}, [], originals)
     for name, original in originals.items():
         tensor, module = copy.tensors[name], copy.packing.modules.get(name)
         if module:
@@ -85,7 +85,7 @@ def pair_up(copy: Unpacked, originals: Mapping[str, StoredTensor]) -> Pairing:
     return pairing
 
 
-def _matrices(tensor: StoredTensor, module: Module | None, original: StoredTensor) -> Iterator[Matrix]:
+def _matrices(tensor: StoredTensor, module: PackedModule | None, original: StoredTensor) -> Iterator[Matrix]:
     *experts, rows, columns = module.shape if module else tensor.shape
     plain: MatrixRows = partial(_rows, original)
     read = turned_rows(plain, columns) if module and module.turned else plain

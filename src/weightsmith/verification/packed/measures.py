@@ -18,6 +18,7 @@ _LEAST_STEP = 2.0**-16
 """Some give no group a finer one."""
 _FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
 _STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS = 6, 0.4, 32
+_LITTLE_CLIPPED = 2.5
 _TINY, _MOST_NOTED = 1e-30, 8
 
 
@@ -100,8 +101,8 @@ class _Slice:
         self.terms, self.found, self.right, self.doubt = terms, found.view(shape), right.reshape(shape), doubt
         self.error = self.found - self.right
         self.energy, self.squares = _squared(self.right), _squared(self.error)
-        self.pulls = self.error * self.right
-        self.largest = self.right.abs().amax(2)
+        self.largest, self.sizes = self.right.abs().amax(2), self.error.abs()
+        self.worst = self.sizes.amax(2)
         self.stored = (terms.scales * terms.factor).abs() if terms else self.largest
         self.step = self._step(scheme) + doubt * (self.energy / self.right.shape[2]).sqrt()
 
@@ -123,21 +124,24 @@ class _Slice:
         levels, reach = terms.levels, self.largest if terms.biases is None else self.largest + terms.biases.abs()
         slack = (_ARITHMETIC + self.doubt) * reach + 2.0**-25 * levels.high + _TINY
         slack = slack if terms.scale_errors is None else slack + terms.scale_errors
-        sizes = self.error.abs()
+        sizes, worst = self.sizes, self.worst
         if levels.share:  # For floats the arithmetic's share is of each number.
             codes = terms.codes.view(sizes.shape).abs().mul_(levels.share).clamp_(min=levels.reach)
             sizes = sizes.addcmul_(codes, stored[..., None], value=-(1 + (_ARITHMETIC + self.doubt) / levels.share))
-            slack = slack - (_ARITHMETIC + self.doubt) * reach
+            slack, worst = slack - (_ARITHMETIC + self.doubt) * reach, sizes.amax(2)
         else:
             slack = slack + levels.reach * stored
-        rows, groups = (sizes.amax(2) > slack).nonzero().unbind(1)
-        codes = terms.codes.view(sizes.shape)[rows, groups]
-        outward = self.error[rows, groups] * terms.scales[rows, groups, None].sign()
+        doubted, size = (worst > slack).flatten().nonzero()[:, 0], sizes.shape[2]
+
+        def own(values: Tensor, width: int = 1) -> Tensor:
+            return values.reshape(-1, width).index_select(0, doubted)
+
+        codes, outward = own(terms.codes, size), own(self.error, size).mul_(own(terms.scales).sign())
         lowest = levels.low + (not levels.share and terms.biases is None)  # Some leave the lowest integer out.
         clipped = ((codes >= levels.high) & (outward < 0)) | ((codes <= lowest) & (outward > 0))
-        beyond = sizes[rows, groups].masked_fill_(clipped, 0).amax(1) - slack[rows, groups]
-        beyond /= (self.step if levels.share else stored.minimum(self.step))[rows, groups] + _TINY
-        return torch.zeros(len(sizes)).scatter_reduce_(0, rows, beyond, "amax")
+        beyond = own(sizes, size).mul_(~clipped).amax(1, keepdim=True) - own(slack)
+        beyond /= own(self.step if levels.share else stored.minimum(self.step)) + _TINY
+        return torch.zeros(len(sizes)).scatter_reduce_(0, doubted // sizes.shape[1], beyond[:, 0], "amax")
 
 
 def _in_runs(terms: Terms) -> tuple[Terms, Tensor]:
@@ -158,32 +162,34 @@ class _Sums:
         self.by_column = torch.zeros(4, columns + 1)
 
     def add(self, piece: _Slice, coded: bool) -> None:
-        size, energy, pulls = piece.right.shape[2], piece.energy, piece.pulls.sum(2)
-        steps, shifts = piece.step.square() * size, piece.error.sum(2)
-        beyond = piece.beyond_nearest() if coded else torch.zeros(len(steps))
-        dead = (
-            (pulls + energy <= 1e-6 * energy) & (piece.squares <= 1.0001 * energy) & (piece.largest > 1.4 * piece.step)
-        )
+        size = piece.right.shape[2]
+        steps, beyond = piece.step.square() * size, piece.beyond_nearest() if coded else torch.zeros(len(piece.step))
+        sums = [each.sum(1) for each in (piece.energy, piece.squares, steps, piece.stored.square() * size)]
+        # Nearest codes that clip little leave no room for a slope or a shift, which take most of the time to find.
+        settled = coded and not beyond.any() and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
+        further = torch.zeros(6, len(beyond)) if settled else self._slopes_and_shifts(piece, steps)
+        self.by_row.append(torch.cat([torch.stack([*sums, beyond]), further]))
+
+    def _slopes_and_shifts(self, piece: _Slice, steps: Tensor) -> Tensor:
+        size, energy, products = piece.right.shape[2], piece.energy, piece.error * piece.right
+        pulls, shifts = products.sum(2), piece.error.sum(2)
+        zeros = (pulls + energy <= 1e-6 * energy) & (piece.squares <= 1.0001 * energy)
+        dead = zeros & (piece.largest > 1.4 * piece.step)
         # A group's slope is as unsure as the noise in its row makes it.
         left = piece.squares - pulls.square() / (energy + _TINY)
         gain = _excess(pulls, energy, left.maximum(left.mean(1, keepdim=True)) / size * energy, steps)
         scatter = (piece.squares - shifts.square() / size).clamp(min=0).sqrt()
         shift = (shifts.abs() - _STANDARD_ERRORS * scatter) / (piece.step * size + _TINY)
-        sums = [each.sum(1) for each in (energy, piece.squares, pulls, steps, piece.stored.square() * size, dead)]
         bias = shifts.sum(1) / (piece.step.sum(1) * size + _TINY)
-        self.by_row.append(
-            torch.stack([*sums, _squared(piece.pulls.flatten(1)), bias, beyond, gain.amax(1), shift.amax(1)])
-        )
-        if not coded or beyond.any():  # Nearest codes leave no room for a column to be off.
-            own = [piece.pulls.sum(0), piece.right.square().sum(0), piece.pulls.square_().sum(0)]
-            own.append((steps.sum(0) / size)[:, None].expand_as(own[0]))
-            order = torch.arange(self.columns) if piece.order is None else piece.order
-            self.by_column.index_add_(1, order, torch.stack(own).flatten(1))
+        own = [products.sum(0), piece.right.square().sum(0), products.square_().sum(0)]
+        own.append((steps.sum(0) / size)[:, None].expand_as(own[0]))
+        order = torch.arange(self.columns) if piece.order is None else piece.order
+        self.by_column.index_add_(1, order, torch.stack(own).flatten(1))
+        return torch.stack([pulls.sum(1), dead.sum(1), products.sum((1, 2)), bias, gain.amax(1), shift.amax(1)])
 
     def finished(self, resolution: float, integers: bool) -> Measures:
-        energy, squares, pulls, steps, stored, dead, spread, bias, beyond, gain, shift = torch.cat(
-            self.by_row, 1
-        ).double()
+        sums = torch.cat(self.by_row, 1).double()
+        energy, squares, steps, stored, beyond, pulls, dead, spread, bias, gain, shift = sums
         total, by_row = float(energy.sum()), (squares / (steps + _TINY)).nan_to_num(math.inf, math.inf)
         ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
         left = (squares - pulls.square() / (energy + _TINY)).clamp(min=0)

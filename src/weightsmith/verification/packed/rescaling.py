@@ -13,7 +13,7 @@ from weightsmith.reference.storage import in_memory, read_tensor
 from weightsmith.support.folding import template_of
 from weightsmith.verification.packed import slopes
 from weightsmith.verification.packed.links import Link, link_norms, link_rows, norm_factors
-from weightsmith.verification.packed.matrices import Matrix, Pairing
+from weightsmith.verification.packed.matrices import Matrix, SideBySide
 from weightsmith.verification.packed.slopes import Slopes
 
 _HALF_STEP = 2.0**-8
@@ -22,7 +22,7 @@ _CLEARER, _STANDARD_ERRORS = 3, 6
 
 
 class Rescaling:
-    def __init__(self, pairing: Pairing, head: int) -> None:
+    def __init__(self, pairing: SideBySide, head: int) -> None:
         self.pairing, self._head = pairing, head
         self._matrices = {(matrix.name, matrix.expert): matrix for matrix in pairing.matrices}
         self._row_slopes = lru_cache(maxsize=16)(self._fit_rows)

@@ -23,7 +23,7 @@ MISGROUPED = "many of its columns fit the scales of another group better than th
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Ruling:
     matrix: Matrix
     measures: Measures
     sharp: bool = False
@@ -93,22 +93,22 @@ def _has_the_noise_of_rounding(matrix: Matrix, measures: Measures) -> bool:
     return measures.own_noise <= _ROUNDED_NOISE + from_scales
 
 
-def sharpened(trials: Sequence[Trial], calibrated: bool | None) -> list[Trial]:
+def sharpened(rulings: Sequence[Ruling], calibrated: bool | None) -> list[Ruling]:
     """Where nothing says that the copy was simply rounded, its matrices decide: most of all, and most of each kind.
 
     A calibrated copy may be mostly rounded too, as AWQ's is. Its experts are not held to that: GPTQ rounds those that
     its tokens did not reach.
     """
-    coded = [trial for trial in trials if trial.matrix.module]
-    kinds = Counter(template_of(trial.matrix.name) for trial in coded)
-    rounded = Counter(template_of(trial.matrix.name) for trial in coded if trial.is_rounded)
+    coded = [ruling for ruling in rulings if ruling.matrix.module]
+    kinds = Counter(template_of(ruling.matrix.name) for ruling in coded)
+    rounded = Counter(template_of(ruling.matrix.name) for ruling in coded if ruling.is_rounded)
 
-    def held(trial: Trial) -> Trial:
-        kind = template_of(trial.matrix.name)
+    def held(ruling: Ruling) -> Ruling:
+        kind = template_of(ruling.matrix.name)
         by_vote = rounded.total() >= _MOST_ROUNDED * len(coded) and 2 * rounded[kind] >= kinds[kind] - 1
         if calibrated:
-            is_expert = kind.count("{e}") > 1 or len(trial.matrix.tensor.shape) > 2
-            return replace(trial, nearly_sharp=by_vote and not is_expert)
-        return replace(trial, sharp=by_vote or calibrated is False)
+            is_expert = kind.count("{e}") > 1 or len(ruling.matrix.tensor.shape) > 2
+            return replace(ruling, nearly_sharp=by_vote and not is_expert)
+        return replace(ruling, sharp=by_vote or calibrated is False)
 
-    return [held(trial) if trial.matrix.module else trial for trial in trials]
+    return [held(ruling) if ruling.matrix.module else ruling for ruling in rulings]

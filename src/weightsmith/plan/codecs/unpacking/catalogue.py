@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.plan.codecs.unpacking import floats, integers
 from weightsmith.plan.codecs.unpacking.codes import Fields, transposed
 from weightsmith.plan.nodes import Node, Source
 
-DECODERS: Mapping[Form, Callable[[Module, Mapping[Part, Node]], Node]] = {
+DECODERS: Mapping[Form, Callable[[PackedModule, Mapping[Member, Node]], Node]] = {
     Form.PACKED_INT: integers.packed_int,
     Form.INT8: integers.int8,
     Form.GPTQ: integers.gptq,
@@ -27,16 +27,16 @@ DECODERS: Mapping[Form, Callable[[Module, Mapping[Part, Node]], Node]] = {
 }
 
 
-def unpacked(module: Module, tensors: Mapping[str, Node]) -> Node:
+def unpacked(module: PackedModule, tensors: Mapping[str, Node]) -> Node:
     """The plain tensor, in float32."""
     weight = DECODERS[module.scheme.form](module, {part: tensors[own.name] for part, own in module.parts.items()})
     return transposed(weight) if module.turned else weight
 
 
-def has_disputed_zeros(module: Module) -> bool:
+def has_disputed_zeros(module: PackedModule) -> bool:
     """Whether GPTQ's + 1 takes a zero point past the largest code: some loaders wrap it, and some do not."""
     scheme = module.scheme
     if scheme.form is not Form.GPTQ or scheme.symmetric:
         return False
-    zeros = Fields(Source(module.parts[Part.ZEROS]), scheme.bits, module.shape[0])
+    zeros = Fields(Source(module.parts[Member.ZEROS]), scheme.bits, module.shape[0])
     return bool(zeros.raw((0, 0), zeros.shape).max() == (1 << scheme.bits) - 1)

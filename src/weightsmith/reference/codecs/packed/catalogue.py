@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.reference.codecs.packed import floats, integers, tables, transposed
 from weightsmith.reference.codecs.packed.terms import Terms
 
-_CODECS: dict[Form, Callable[[Module, int, int, int], Terms]] = {
+_CODECS: dict[Form, Callable[[PackedModule, int, int, int], Terms]] = {
     Form.PACKED_INT: integers.packed_int,
     Form.INT8: integers.int8,
     Form.LLM_INT8: integers.llm_int8,
@@ -25,6 +25,6 @@ _CODECS: dict[Form, Callable[[Module, int, int, int], Terms]] = {
 }
 
 
-def terms_of(module: Module, expert: int, start: int, stop: int) -> Terms:
+def terms_of(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """These outputs of one expert, or of expert 0 where there are none."""
     return _CODECS[module.scheme.form](module, expert, start, stop)

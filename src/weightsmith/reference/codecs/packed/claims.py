@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module, Packing
-from weightsmith.checkpoint.packing.scheme import Form, Layer, Scheme, Statement
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule, Packing
+from weightsmith.checkpoint.packing.scheme import Form, LayerKind, Scheme, Statement
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.packed.catalogue import terms_of
 from weightsmith.reference.codecs.packed.unpacking import Unpacked
@@ -15,7 +15,7 @@ from weightsmith.reference.storage import read_tensor
 from weightsmith.reference.weight import EMBEDDING_ROLE, HEAD_ROLE
 from weightsmith.support.folding import summary, template_of
 
-_LAYER_BY_ROLE = {EMBEDDING_ROLE: Layer.EMBEDDING, HEAD_ROLE: Layer.HEAD}
+_LAYER_BY_ROLE = {EMBEDDING_ROLE: LayerKind.EMBEDDING, HEAD_ROLE: LayerKind.HEAD}
 _LINEAR_ROLES = ("attention.", "mlp.")
 _Complaint = tuple[str, str, str]
 """The field of the statement, a sentence with a place for the modules, and one of them."""
@@ -33,7 +33,7 @@ def with_packing_problems(checkpoint: Unpacked, binding: Binding, problems: Sequ
         found.append(replace(own, weights=lost.weights, unreadable=True) if lost else own)
     if 2 * len(shuffled := _shuffled_in_secret(packing)) <= len(packing.modules):
         explanation = "is shuffled, though the config says that no index is, so engines may ignore it"
-        found += [Problem(module.parts[Part.GROUPS].name, Mistake.GROUP_INDEX, explanation) for module in shuffled]
+        found += [Problem(module.parts[Member.GROUPS].name, Mistake.GROUP_INDEX, explanation) for module in shuffled]
     for name in checkpoint.activation_scales:
         if name in checkpoint.tensors and "zero_point" not in name:
             values = read_tensor(checkpoint.tensors[name]).float()
@@ -45,7 +45,7 @@ def with_packing_problems(checkpoint: Unpacked, binding: Binding, problems: Sequ
 
 def _misreadings(stated: Statement, packing: Packing, binding: Binding) -> Iterator[Problem]:
     layers = {
-        name: _LAYER_BY_ROLE.get(stored.parts[0].role, Layer.LINEAR if stored.parts[0].role else None)
+        name: _LAYER_BY_ROLE.get(stored.parts[0].role, LayerKind.LINEAR if stored.parts[0].role else None)
         for stored in reversed(list(binding.tensors()))  # Where two are tied, the embedding counts.
         for name in stored.names()
     }
@@ -58,15 +58,15 @@ def _misreadings(stated: Statement, packing: Packing, binding: Binding) -> Itera
         yield Problem(stated.file, Mistake.STALE_CONFIG, f"{key} {text.format(summary(modules))}".strip(), key=key)
 
 
-def _of_module(stated: Statement, module: Module, layers: dict[str, Layer | None]) -> Iterator[_Complaint]:
+def _of_module(stated: Statement, module: PackedModule, layers: dict[str, LayerKind | None]) -> Iterator[_Complaint]:
     known, scheme = layers.get(module.weight), module.scheme
     name = module.name if module.weight.endswith(".weight") else module.name.rpartition(".")[0]
-    claims = [stated.claim(name, layer) for layer in ([known] if known else [Layer.LINEAR, Layer.EMBEDDING])]
+    claims = [stated.claim(name, layer) for layer in ([known] if known else [LayerKind.LINEAR, LayerKind.EMBEDDING])]
     if not (claimed := next(filter(None, claims), None)):
         yield "plain", "makes a loader expect plain weights for {}, where the folder holds codes and scales", name
     elif field := _first_difference(claimed, scheme):
         yield field, f"makes a loader expect {claimed} for {{}}, where the folder holds {scheme}", name
-    elif claimed.input_scales != (Part.INPUT_SCALE in module.parts):
+    elif claimed.input_scales != (Member.INPUT_SCALE in module.parts):
         text = "stored scales, but there are none" if claimed.input_scales else "no stored scales, but there are some"
         yield "input_scales", f"says that inputs have {text} for {{}}", name
 
@@ -86,10 +86,10 @@ def _of_plain_modules(stated: Statement, packing: Packing, binding: Binding) -> 
             module = (weight.name if weight.role == HEAD_ROLE else name).removesuffix(".weight")
             linear = weight.role.startswith(_LINEAR_ROLES) and len(weight.shape) == 2
             if weight.role == HEAD_ROLE:  # A wrapper may publish it under a longer name than its module has.
-                expected = all(stated.claim(each, Layer.HEAD) for each in (module, module.rpartition(".")[2]))
+                expected = all(stated.claim(each, LayerKind.HEAD) for each in (module, module.rpartition(".")[2]))
             else:
                 reached = template_of(name) in templates or (linear and name.rsplit(".", 2)[0] in parents)
-                expected = reached and stated.claim(module, Layer.LINEAR) is not None
+                expected = reached and stated.claim(module, LayerKind.LINEAR) is not None
             if expected and name in binding.headers:
                 yield "plain", "makes a loader expect codes and scales for {}, where the weights are plain", module
 
@@ -100,7 +100,9 @@ def _of_values(stated: Statement, packing: Packing) -> Iterator[_Complaint]:
     if 2 * len(shuffled := _shuffled_in_secret(packing)) > len(modules):
         yield from (("reordered", "is off, so engines ignore the shuffled g_idx of {}", m.name) for m in shuffled)
     sample = {module: terms_of(module, 0, 0, min(module.shape[-2], 64)) for module in modules[:: len(modules) // 8 + 1]}
-    zeros = [terms.zeros for module, terms in sample.items() if module.scheme.symmetric and Part.ZEROS in module.parts]
+    zeros = [
+        terms.zeros for module, terms in sample.items() if module.scheme.symmetric and Member.ZEROS in module.parts
+    ]
     if zeros and all(each is not None and each.min() < each.max() for each in zeros):
         yield "symmetric", "makes engines ignore the zero points of {} and the others", modules[0].name
     narrow = [terms for module, terms in sample.items() if module.scheme.form is Form.INT8]
@@ -108,6 +110,6 @@ def _of_values(stated: Statement, packing: Packing) -> Iterator[_Complaint]:
         yield "bits", "leaves no room for the codes of {} and the others", modules[0].name
 
 
-def _shuffled_in_secret(packing: Packing) -> list[Module]:
-    indexed = (m for m in packing.modules.values() if Part.GROUPS in m.parts and not m.scheme.reordered)
-    return [module for module in indexed if (read_tensor(module.parts[Part.GROUPS]).diff() < 0).any()]
+def _shuffled_in_secret(packing: Packing) -> list[PackedModule]:
+    indexed = (m for m in packing.modules.values() if Member.GROUPS in m.parts and not m.scheme.reordered)
+    return [module for module in indexed if (read_tensor(module.parts[Member.GROUPS]).diff() < 0).any()]

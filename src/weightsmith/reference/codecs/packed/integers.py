@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.reference.codecs.packed.reading import elements, fields, grid_of, rows_of
 from weightsmith.reference.codecs.packed.terms import Levels, Terms
 from weightsmith.reference.storage import read_tensor
@@ -15,13 +15,13 @@ def unsigned(bits: int) -> Levels:
     return Levels(0, 2**bits - 1)
 
 
-def packed_int(module: Module, expert: int, start: int, stop: int) -> Terms:
+def packed_int(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """Codes and zero points are both stored with half their range added. The zero points are packed down columns."""
     parts, bits, span = module.parts, module.scheme.bits, (expert, start, stop)
-    codes = fields(rows_of(parts[Part.CODES], module, *span), bits, module.shape[-1]).float()
-    scales = grid_of(parts[Part.SCALES], module, *span)
+    codes = fields(rows_of(parts[Member.CODES], module, *span), bits, module.shape[-1]).float()
+    scales = grid_of(parts[Member.SCALES], module, *span)
     zeros = torch.full_like(scales, 2 ** (bits - 1))
-    if (stored := parts.get(Part.ZEROS)) and stored.dtype == "I8":
+    if (stored := parts.get(Member.ZEROS)) and stored.dtype == "I8":
         zeros += grid_of(stored, module, *span)
     elif stored:
         words, groups = stored.shape[-2:]
@@ -32,24 +32,24 @@ def packed_int(module: Module, expert: int, start: int, stop: int) -> Terms:
     return _indexed(module, Terms.of(codes, scales, unsigned(bits), module.scheme.group, zeros))
 
 
-def int8(module: Module, expert: int, start: int, stop: int) -> Terms:
+def int8(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     parts, half, span = module.parts, 2 ** (module.scheme.bits - 1), (expert, start, stop)
-    codes, scales = rows_of(parts[Part.CODES], module, *span).float(), grid_of(parts[Part.SCALES], module, *span)
-    zeros = grid_of(parts[Part.ZEROS], module, *span) if Part.ZEROS in parts else None
+    codes, scales = rows_of(parts[Member.CODES], module, *span).float(), grid_of(parts[Member.SCALES], module, *span)
+    zeros = grid_of(parts[Member.ZEROS], module, *span) if Member.ZEROS in parts else None
     return _indexed(module, Terms.of(codes, scales, Levels(-half, half - 1), module.scheme.group, zeros))
 
 
-def llm_int8(module: Module, expert: int, start: int, stop: int) -> Terms:
+def llm_int8(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """It stores each row's largest magnitude."""
     return replace(int8(module, expert, start, stop), factor=1 / 127)
 
 
-def affine(module: Module, expert: int, start: int, stop: int) -> Terms:
+def affine(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     parts, bits, span = module.parts, module.scheme.bits, (expert, start, stop)
-    codes = fields(rows_of(parts[Part.CODES], module, *span), bits, module.shape[-1]).float()
-    scales, biases = (grid_of(parts[part], module, *span) for part in (Part.SCALES, Part.BIASES))
+    codes = fields(rows_of(parts[Member.CODES], module, *span), bits, module.shape[-1]).float()
+    scales, biases = (grid_of(parts[part], module, *span) for part in (Member.SCALES, Member.BIASES))
     return Terms(codes, scales, None, biases, None, unsigned(bits))
 
 
-def _indexed(module: Module, terms: Terms) -> Terms:
-    return terms.indexed(read_tensor(module.parts[Part.GROUPS]).long()) if Part.GROUPS in module.parts else terms
+def _indexed(module: PackedModule, terms: Terms) -> Terms:
+    return terms.indexed(read_tensor(module.parts[Member.GROUPS]).long()) if Member.GROUPS in module.parts else terms

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import ITEMSIZE
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.storage import read_tensor, torch_dtype
 
@@ -19,13 +19,13 @@ def elements(tensor: StoredTensor, first: int, count: int) -> Tensor:
     return raw.view(torch_dtype(tensor.dtype))
 
 
-def rows_of(tensor: StoredTensor, module: Module, expert: int, start: int, stop: int) -> Tensor:
+def rows_of(tensor: StoredTensor, module: PackedModule, expert: int, start: int, stop: int) -> Tensor:
     """Of a tensor that has one row for each of the module's outputs."""
     width = torch.Size(tensor.shape).numel() // torch.Size(module.shape[:-1]).numel()
     return elements(tensor, (expert * module.shape[-2] + start) * width, (stop - start) * width).view(-1, width)
 
 
-def grid_of(tensor: StoredTensor, module: Module, expert: int, start: int, stop: int) -> Tensor:
+def grid_of(tensor: StoredTensor, module: PackedModule, expert: int, start: int, stop: int) -> Tensor:
     """[rows, groups] as float32, of a tensor with one entry for each block. One number may serve all experts."""
     count, height = torch.Size(tensor.shape).numel(), module.scheme.height or module.shape[-2]
     if count == 1:
@@ -38,7 +38,7 @@ def grid_of(tensor: StoredTensor, module: Module, expert: int, start: int, stop:
 
 
 @lru_cache(maxsize=3)
-def turned(module: Module, part: Part) -> Tensor:
+def turned(module: PackedModule, part: Member) -> Tensor:
     """A whole matrix, transposed. Only one module's are kept, as its rows are read one slice after another."""
     return read_tensor(module.parts[part]).T.contiguous()
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Module
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.reference.codecs.packed.integers import unsigned
 from weightsmith.reference.codecs.packed.reading import fields, turned
@@ -15,21 +15,23 @@ _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 """For each of a word's eight outputs, the nibble that holds it."""
 
 
-def gptq(module: Module, expert: int, start: int, stop: int) -> Terms:
+def gptq(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """Codes are packed along the inputs, and zero points along the outputs. The first version stores those less 1."""
     parts, scheme = module.parts, module.scheme
-    codes = fields(turned(module, Part.CODES)[start:stop], scheme.bits, module.shape[1]).float()
+    codes = fields(turned(module, Member.CODES)[start:stop], scheme.bits, module.shape[1]).float()
     first = start // 32  # Every 32 outputs start at a whole word.
-    words = turned(module, Part.ZEROS)[first * scheme.bits : -(stop // -32) * scheme.bits]
+    words = turned(module, Member.ZEROS)[first * scheme.bits : -(stop // -32) * scheme.bits]
     zeros = fields(words.T, scheme.bits, stop - 32 * first).T[start - 32 * first :].float() + (scheme.form is Form.GPTQ)
-    terms = Terms.of(codes, turned(module, Part.SCALES)[start:stop].float(), unsigned(scheme.bits), scheme.group, zeros)
-    return terms.indexed(read_tensor(parts[Part.GROUPS]).long()) if Part.GROUPS in parts else terms
+    terms = Terms.of(
+        codes, turned(module, Member.SCALES)[start:stop].float(), unsigned(scheme.bits), scheme.group, zeros
+    )
+    return terms.indexed(read_tensor(parts[Member.GROUPS]).long()) if Member.GROUPS in parts else terms
 
 
-def awq(module: Module, expert: int, start: int, stop: int) -> Terms:
+def awq(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """Codes and zero points are both packed along the outputs."""
-    codes, zeros = (_outputs(turned(module, part), start, stop) for part in (Part.CODES, Part.ZEROS))
-    scales = turned(module, Part.SCALES)[start:stop].float()
+    codes, zeros = (_outputs(turned(module, part), start, stop) for part in (Member.CODES, Member.ZEROS))
+    scales = turned(module, Member.SCALES)[start:stop].float()
     return Terms.of(codes, scales, unsigned(4), module.scheme.group, zeros)
 
 

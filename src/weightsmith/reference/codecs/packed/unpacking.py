@@ -10,8 +10,8 @@ from torch import Tensor
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.packing.forms import Part
-from weightsmith.checkpoint.packing.modules import Flaw, Module, Packing, find_packing
+from weightsmith.checkpoint.packing.forms import Member
+from weightsmith.checkpoint.packing.modules import Flaw, PackedModule, Packing, find_packing
 from weightsmith.checkpoint.packing.statements import AFFINE_KEY
 from weightsmith.checkpoint.quantization import SCHEME_KEY, read_quantization
 from weightsmith.checkpoint.quantization_signs import as_plain, holds_codes
@@ -23,7 +23,7 @@ from weightsmith.reference.computed import computed, turned_rows
 from weightsmith.reference.storage import read_tensor
 from weightsmith.support.errors import InputError
 
-_OF_INPUTS = (Part.INPUT_SCALE, Part.INPUT_ZERO)
+_OF_INPUTS = (Member.INPUT_SCALE, Member.INPUT_ZERO)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,20 +93,20 @@ def _is_bound_as_stored(checkpoint: Checkpoint) -> bool:
 
 def _stray_indices(packing: Packing) -> Iterator[Flaw]:
     for weight, module in packing.modules.items():
-        if stored := module.parts.get(Part.GROUPS):
+        if stored := module.parts.get(Member.GROUPS):
             index, size = read_tensor(stored), module.scheme.group or module.shape[-1]
             if not 0 <= index.min() <= index.max() < (count := -(module.shape[-1] // -size)):
                 explanation = f"runs from {int(index.min())} to {int(index.max())}, and there are {count} groups"
                 yield Flaw(weight, stored.name, explanation, False, tuple(each.name for each in module.parts.values()))
 
 
-def _decoded(module: Module) -> StoredTensor:
+def _decoded(module: PackedModule) -> StoredTensor:
     rows = partial(_values, module)
     read = turned_rows(rows, module.shape[-2]) if module.turned else rows
-    return computed(module.weight, module.plain_shape, module.parts[Part.CODES].store.path, read)
+    return computed(module.weight, module.plain_shape, module.parts[Member.CODES].store.path, read)
 
 
-def _values(module: Module, expert: int, start: int, stop: int) -> Tensor:
+def _values(module: PackedModule, expert: int, start: int, stop: int) -> Tensor:
     return terms_of(module, expert, start, stop).values()
 
 
