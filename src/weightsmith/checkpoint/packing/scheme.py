@@ -25,7 +25,7 @@ class Form(StrEnum):
     AFFINE = "affine"
 
 
-class Layer(StrEnum):
+class LayerKind(StrEnum):
     """What a loader takes a module for."""
 
     LINEAR = "Linear"
@@ -61,7 +61,7 @@ class Statement(Struct, frozen=True):
     key: str
     """Of the settings within the file; empty if they are all of it."""
     schemes: tuple[Scheme, ...]
-    claim: Callable[[str, Layer], Scheme | None]
+    claim: Callable[[str, LayerKind], Scheme | None]
     """How a loader would build this module; None for a plain one."""
     keys: dict[str, str]
     """What the method calls each field of a Scheme, and its list of `plain` modules."""
