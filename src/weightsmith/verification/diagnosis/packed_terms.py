@@ -11,7 +11,7 @@ from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.packing.scheme import Form
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.reference.mistakes import Mistake
-from weightsmith.verification.packed.grouping import group_costs, is_misgrouped
+from weightsmith.verification.packed.group_index import group_costs, is_misgrouped
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Found, Right
 from weightsmith.verification.packed.slopes import Slopes

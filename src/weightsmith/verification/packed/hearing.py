@@ -23,7 +23,7 @@ from weightsmith.verification.lossy.hearing import Hear, allowing_its_own_golden
 from weightsmith.verification.packed import cancelling
 from weightsmith.verification.packed.calibration import was_calibrated
 from weightsmith.verification.packed.counterparts import counterparts
-from weightsmith.verification.packed.grouping import is_misgrouped
+from weightsmith.verification.packed.group_index import is_misgrouped
 from weightsmith.verification.packed.idle_inputs import allowing_idle_inputs
 from weightsmith.verification.packed.matrices import pair_up
 from weightsmith.verification.packed.measures import measure

@@ -64,7 +64,8 @@ class Rescaling:
     def doubt(self, matrix: Matrix) -> float:
         """How far `right` may be off, as a share."""
         reader = self._readers.get(matrix, matrix)
-        fitted = self._between(reader).errors.median() if self._fed_by_rows(reader) else 0
+        errors = self._between(reader).errors if self._fed_by_rows(reader) else torch.zeros(1)
+        fitted = errors.max().minimum(_CLEARER * errors[errors > 0].median()).nan_to_num(0, 0)
         return 2 * _HALF_STEP + _STANDARD_ERRORS * float(fitted) if self.touches(matrix) else 0
 
     def biases(self) -> Iterator[tuple[str, Tensor, Tensor]]:
