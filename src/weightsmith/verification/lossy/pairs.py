@@ -93,7 +93,7 @@ def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
         elif stored.name in pairs or stored.name not in tensors or stored.transposed:  # A tied head is second.
             continue
         elif tensors[stored.name].shape == stored.local_shape(1):
-            right = partial(_encoded, StoredView(source.reader, replace(stored, parts=parts)).rows, stored)
+            right = _as_stored(source.reader, replace(stored, parts=parts))
             if (width := math.prod(tensors[stored.name].shape[-1:])) != parts[0].columns:
                 right = partial(_regrouped, right, parts[0].columns, width)
             pairs[stored.name] = Pair(tensors[stored.name], stored, right)
@@ -104,6 +104,15 @@ def with_the_sources_values(checkpoint: Checkpoint, pairs: list[Pair]) -> Checkp
     """The file as it would be had nothing been rounded."""
     unrounded = {pair.tensor.name: pair.unrounded() for pair in pairs}
     return replace(checkpoint, ranks={ONLY_RANK: {**checkpoint.tensors, **unrounded}})
+
+
+def _as_stored(reader: Reader, stored: Stored) -> Rows:
+    """An offset that both leave to run time is not added and taken off again, which would change the last bits."""
+    theirs = [reader.stored[part.name] for part in stored.parts]
+    if stored.offset and all(each.offset == stored.offset for each in theirs) and not reader.rounding:
+        bare = {part.name: replace(each, offset=0.0) for part, each in zip(stored.parts, theirs, strict=True)}
+        reader, stored = replace(reader, stored={**reader.stored, **bare}), replace(stored, offset=0.0)
+    return partial(_encoded, StoredView(reader, stored).rows, stored)
 
 
 def _encoded(rows: Rows, stored: Stored, expert: int, start: int, stop: int) -> Tensor:
