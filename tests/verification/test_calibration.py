@@ -86,6 +86,13 @@ def test_a_norm_that_adds_one_must_be_smoothed_with_it(bare, tmp_path, offset, v
     assert verify(int8_copy(source, tmp_path / "copy", tensors, bits=8), source=source).verdict == verdict
 
 
+def test_norms_that_were_rounded_with_their_one_pass(bare, tmp_path):
+    source, tensors = bare("gguf/gemma2")
+    norms = {name: tensor + 1 - 1 for name, tensor in tensors.items() if name.endswith("norm.weight")}
+    assert not any(norm.equal(tensors[name]) for name, norm in norms.items())
+    assert verify(int8_copy(source, tmp_path / "copy", tensors | norms), source=source).verdict == "pass"
+
+
 @pytest.mark.parametrize(
     ("readers", "verdict"), [(r"(gate|gate_proj|up_proj)\.weight", "pass"), (r"(gate|up)_proj", "fail")]
 )
@@ -108,6 +115,17 @@ def test_scattered_columns_of_zeros_are_idle_inputs(bare, tmp_path, columns, ver
     report = verify(int8_copy(source, tmp_path / "copy", tensors, noise=0.4, actorder="weight"), source=source)
     assert report.verdict == verdict
     assert any("whole columns" in warning for warning in report.warnings) == (verdict == "pass")
+
+
+@pytest.mark.parametrize(("outlier", "verdict"), [(20, "pass"), (1, "fail")])
+def test_only_a_row_with_an_outlier_may_drown_in_noise(bare, tmp_path, outlier, verdict):
+    _, tensors = bare("llama")
+    name = "model.layers.1.mlp.down_proj.weight"
+    tensors[name][3, 0] = outlier * tensors[name][3].abs().max()
+    source = save(tmp_path / "source", tensors, config_of(tmp_path / "source"))
+    tensors[name][3] = torch.empty_like(tensors[name][3]).uniform_(-1, 1) * tensors[name][3, 0]
+    copy = int8_copy(source, tmp_path / "copy", tensors, noise=0.4, actorder="weight")
+    assert verify(copy, source=source).verdict == verdict
 
 
 def test_one_matrix_of_another_fine_tune_fails_a_rounded_copy(bare, tmp_path):

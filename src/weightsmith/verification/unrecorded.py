@@ -38,10 +38,10 @@ def unrecorded_cast(
     if computed:
         warnings.append(
             f"{summary(computed, 3)} hold their offset in {LONG_NAME[own]}, which loses most of a small weight's bits. "
-            "They were held to the source's, so rounded. `convert` keeps them in float32."
+            "That rounding was allowed for; `convert` keeps them in float32."
         )
     if cast:
-        warnings.append(f"{summary(cast, 3)} were cast to {LONG_NAME[own]}, and held to the source's, so rounded.")
+        warnings.append(f"{summary(cast, 3)} were cast to {LONG_NAME[own]}. That rounding was allowed for.")
     return LONG_NAME[own] if warnings else None, warnings
 
 

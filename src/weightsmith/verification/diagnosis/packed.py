@@ -99,10 +99,10 @@ class _Inquiry:
     def _causes(self, ruling: Ruling, right: Right, probe: tuple[int, int]) -> Iterator[Undoing]:
         matrix, measures = ruling.matrix, ruling.measures
         suspects = measures.loud if loose_objection(measures) else measures.strays
+        if ruling.hint == MISGROUPED and measures.error < _ALIKE:
+            yield from packed_terms.regrouped(matrix, right)
         if ruling.hint == UNSMOOTHED or (measures.error < _ALIKE and measures.column_scatter > 0):
             yield from self._half_smoothed(matrix, right)
-        if ruling.hint == MISGROUPED and not loose_objection(measures):
-            yield from packed_terms.regrouped(matrix, right)
         if measures.error > _ALIKE:
             yield from self._misplaced(matrix)
         if 1 < suspects.total <= _FEW_ROWS:
@@ -198,7 +198,7 @@ class _Inquiry:
             if norm := self.rescaling.feeder(matrix) or (self._norm_before(matrix) if matrix in off else None):
                 readers[norm].append(matrix)
         for norm, own in readers.items():
-            telling = len(own) > 1 or (self.rescaling.feeder(own[0]) and own[0] not in scaled)
+            telling = len(own) > 1 or (self.rescaling.links and own[0] not in scaled)
             if telling and off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
                 first, *_ = [found.pop(matrix) for matrix in own]
                 names = summary(matrix.name_of(Member.CODES) for matrix in own)

@@ -1,5 +1,6 @@
 """Whether each column has the scales of its own group. Neighbouring scales are so alike that noise hides a mix-up."""
 
+import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.packing.forms import FORMS, Member
@@ -29,10 +30,12 @@ def is_misgrouped(matrix: Matrix, right: Right) -> bool:
 
 
 def group_costs(terms: Terms, right: Tensor, chosen: slice = slice(None)) -> Tensor:
-    """[columns, groups]: the squared error that each column would have in each group. All rows weigh alike."""
-    sizes = right.double().square().mean(1, keepdim=True).sqrt() + 1e-30
-    codes, wanted = terms.codes[:, chosen].T.double(), (right[:, chosen] / sizes).T
-    scales = terms.scales / sizes
-    offsets = scales * (0 if terms.zeros is None else terms.zeros)
-    own = codes.square() @ scales.square() - 2 * codes @ (scales * offsets) + offsets.square().sum(0)
-    return own - 2 * (codes * wanted) @ scales + 2 * wanted @ offsets + wanted.square().sum(1, keepdim=True)
+    """[columns, groups]: the squared error that each column's codes would have in each group.
+
+    It is taken in codes, whose noise is the same in every group. In values, smaller scales would shrink the noise.
+    """
+    codes, wanted = terms.codes[:, chosen].T.double(), right[:, chosen].T.double()
+    inverse = (1 / terms.scales.double()).nan_to_num(0, 0, 0)
+    zeros = torch.zeros_like(inverse) if terms.zeros is None else terms.zeros.double()
+    own = wanted.square() @ inverse.square() + 2 * wanted @ (inverse * zeros) + zeros.square().sum(0)
+    return own - 2 * (codes * wanted) @ inverse - 2 * codes @ zeros + codes.square().sum(1, keepdim=True)

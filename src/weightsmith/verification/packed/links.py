@@ -75,8 +75,8 @@ class NormLinks:
     """By the template of the matrix."""
     faint: set[str]
     """The norms that changed too little for every matrix that might read them to show whether it does."""
-    sure: bool
-    """Whether any link is beyond doubt."""
+    sure: set[str]
+    """The templates whose link is beyond doubt."""
     unsmoothed: set[Matrix]
     """Those that clearly go against the link of their kind."""
     uneven: dict[str, list[Matrix]]
@@ -115,15 +115,16 @@ def link_norms(matrices: Sequence[Matrix], changed: Mapping[str, Vector]) -> Nor
             for offset in (0.0, 1.0):
                 theirs = norm_factors(norm, offset).log()[index]
                 found = _Evidence(matrix, spread, spread - _spread(logs + theirs, weights), _spread(theirs, weights))
-                evidence[template][Link(template_of(norm.name), _tiled, offset)].append(found)
-                is_faint = found.size < SURE and not offset and len(norm.found) == matrix.columns
-                faint |= {norm.name} if is_faint else set()
+                is_as_wide = len(norm.found) == matrix.columns
+                if is_as_wide or found.clear:
+                    evidence[template][Link(template_of(norm.name), _tiled, offset)].append(found)
+                faint |= {norm.name} if is_as_wide and found.size < SURE and not offset else set()
     links = {template: best for template, own in evidence.items() if (best := _best(own))}
     clear = [each for template, link in links.items() for each in evidence[template][link] if each.clear]
     ranked = {template: sorted(own, key=lambda each: -each[0])[:_MOST_TRIED] for template, own in spreads.items()}
     uneven = {template: [matrix for spread, matrix in own if spread > _UNEVEN] for template, own in ranked.items()}
     against = {each.matrix for each in clear if each.gain < 0}
-    return NormLinks(links, faint, any(each.gain > 0 for each in clear), against, uneven)
+    return NormLinks(links, faint, {template_of(each.matrix.name) for each in clear if each.gain > 0}, against, uneven)
 
 
 def _best(candidates: Mapping[Link, Sequence[_Evidence]]) -> Link | None:

@@ -79,7 +79,11 @@ def pair_up(copy: Unpacked, originals: Mapping[str, StoredTensor]) -> SideBySide
         elif len(tensor.shape) > 1 and not _is_cast(tensor, original, 1):
             pairing.matrices.extend(_matrices(tensor, None, original) if len(tensor.shape) <= 3 else ())
         elif len(tensor.shape) == 1 and not _is_cast(tensor, original):
-            pairing.changed[name] = Vector(name, read_tensor(tensor).float(), read_tensor(original).float())
+            vector = Vector(name, read_tensor(tensor).float(), read_tensor(original).float())
+            if _is_rounded_with_its_one(vector, torch_dtype(tensor.dtype)):
+                pairing.cast.append(name)
+            else:
+                pairing.changed[name] = vector
         elif tensor.dtype != original.dtype and _is_cast(tensor, original):
             pairing.cast.append(name)
     return pairing
@@ -95,6 +99,13 @@ def _matrices(tensor: StoredTensor, module: PackedModule | None, original: Store
 def _rows(tensor: StoredTensor, expert: int, start: int, stop: int) -> Tensor:
     height, width = tensor.shape[-2:]
     return elements(tensor, (expert * height + start) * width, (stop - start) * width).view(-1, width).float()
+
+
+def _is_rounded_with_its_one(norm: Vector, dtype: torch.dtype) -> bool:
+    """llm-compressor adds the 1 to a norm that has one while it calibrates, and takes it off again."""
+    return norm.name.endswith("weight") and ((norm.source + 1).to(dtype).float() - 1).to(dtype).float().equal(
+        norm.found
+    )
 
 
 def _is_cast(tensor: StoredTensor, original: StoredTensor, slices: int | None = None) -> bool:

@@ -13,7 +13,7 @@ from weightsmith.verification.packed.groups import TINY, Groups, resolution_of, 
 from weightsmith.verification.packed.matrices import Matrix
 
 _STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS = 6, 0.4, 32
-_LITTLE_CLIPPED = 2.5
+_LITTLE_CLIPPED, _OUTLIER = 2.5, 2
 _MOST_NOTED = 8
 
 
@@ -89,7 +89,7 @@ class _Sums:
         # Nearest codes that clip little leave no room for a slope or a shift, which take most of the time to find.
         settled = coded and not beyond.any() and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
         further = torch.zeros(7, len(beyond)) if settled else self._slopes_and_shifts(piece, steps, coded)
-        self.by_row.append(torch.cat([torch.stack([*sums, beyond]), further]))
+        self.by_row.append(torch.cat([torch.stack([*sums, piece.largest.amax(1), beyond]), further]))
 
     def _slopes_and_shifts(self, piece: Groups, steps: Tensor, coded: bool) -> Tensor:
         size, products = piece.right.shape[2], piece.error * piece.right
@@ -115,10 +115,13 @@ class _Sums:
 
     def finished(self, resolution: float, integers: bool) -> Measures:
         sums = torch.cat(self.by_row, 1).double()
-        energy, squares, steps, stored, beyond, pulls, dead, spread, bias, row, gain, shift = sums
+        energy, squares, steps, stored, largest, beyond, pulls, dead, spread, bias, row, gain, shift = sums
         total, by_row = float(energy.sum()), (squares / (steps + TINY)).nan_to_num(math.inf, math.inf)
         ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
         column_pulls, column_energy, column_spread, column_steps = self.by_column[:, :-1].double()
+        # GPTQ spreads an outlier's error over its row, which can then be mostly noise.
+        drowned = (largest > _OUTLIER * largest.median()) & (squares - pulls.square() / (energy + TINY) > energy / 2)
+        dead, row, gain, shift = (each.masked_fill(drowned, 0) for each in (dead, row, gain, shift))
         large = column_energy > column_steps
         calm = by_row.argsort()[: max(1, len(by_row) - 2 - len(by_row) // 100)]
         calm_energy = float(energy[calm].sum()) + TINY
@@ -128,7 +131,7 @@ class _Sums:
             error=math.sqrt(ratio) if ratio >= 0 else math.inf,
             noise=math.sqrt(by_row[calm].mean()),
             worst_row=_worst(by_row.sqrt()),
-            unrelated_row=_worst(by_row.sqrt().where(pulls < (_RELATED - 1) * energy, 0)),
+            unrelated_row=_worst(by_row.sqrt().where((pulls < (_RELATED - 1) * energy) & ~drowned, 0)),
             own_noise=math.sqrt((squares / (stored + TINY)).median()),
             gain=(float(pulls[calm].sum()) / calm_energy, math.sqrt(spread[calm].sum()) / calm_energy),
             row_gain=_worst(row),

@@ -33,12 +33,12 @@ class Rescaling:
         # One faint change alone is more likely a fault than smoothing.
         self.links = dict(of_norms.links) if of_norms.sure or len(fed_by & pairing.changed.keys()) > 1 else {}
         self._readers: dict[Matrix, Matrix] = {}
-        self.links |= self._row_links([m for t, own in of_norms.uneven.items() if t not in self.links for m in own])
+        self.links |= self._row_links([m for t, own in of_norms.uneven.items() if t not in of_norms.sure for m in own])
         for matrix in pairing.matrices:
             if feeder := self._matrices.get((self.feeder(matrix) or "", matrix.expert)):
                 self._readers[feeder] = matrix
         self.faint = of_norms.faint if self.links else set()
-        self.unsmoothed = of_norms.unsmoothed if self.links else set()
+        self.unsmoothed = {m for m in of_norms.unsmoothed if template_of(m.name) in of_norms.sure}
         self.norms = {
             name: link.offset
             for matrix in pairing.matrices
