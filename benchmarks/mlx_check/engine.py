@@ -9,6 +9,7 @@ import mlx.core as mx
 import mlx_lm
 import numpy as np
 from mlx_lm import utils
+from mlx_lm.generate import generate_step
 
 
 def logits(folder: Path, ids: np.ndarray) -> np.ndarray:
@@ -16,6 +17,12 @@ def logits(folder: Path, ids: np.ndarray) -> np.ndarray:
     model, _ = utils.load_model(folder)
     model.set_dtype(mx.float32)
     return np.array(model(mx.array([ids.tolist()]))[0])
+
+
+def generates(folder: Path, ids: np.ndarray) -> bool:
+    """Whether a few steps give finite numbers, in the folder's own dtypes and with a cache."""
+    steps = generate_step(mx.array(ids.tolist()), utils.load_model(folder)[0], max_tokens=3)
+    return all(mx.isfinite(scores).all().item() for _, scores in steps)
 
 
 def convert(source: Path, out: Path, bits: int) -> Path:

@@ -44,7 +44,7 @@ def _whole_case(entry: dict, scratch: Path) -> str:
             theirs = engine.convert(plain.out, scratch / f"theirs-{bits}", bits)
             results += [] if bits else ["mlx-lm starts from our plain folder"]
         equal = same_folders(ours, theirs)
-        if not np.isfinite(engine.logits(ours, ids)).all():
+        if bits and not engine.generates(ours, ids):
             raise Failure(f"{ours.name} gives logits that are not finite")
         passes(theirs, source)
         if bits == 4:

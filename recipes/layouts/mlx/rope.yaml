@@ -27,7 +27,8 @@ rules:
       - {require: '"factor" in scaling', why: mlx-lm needs YaRN's factor written out}
       - when: '"original_max_position_embeddings" not in scaling and get(config, "max_position_embeddings", 0) != 4096'
         warn: mlx-lm takes YaRN's original_max_position_embeddings to be 4096, so its logits differ
-      - when: get(scaling, "attention_factor", 0) > 0 and not 0.99999 < scaling["attention_factor"] / (1 + ln(factor) / 10) < 1.00001
+      - let: {usual: 1 + ln(factor) / 10}
+        when: not 0.99999 < get(scaling, "attention_factor", usual) / usual < 1.00001
         warn: mlx-lm ignores YaRN's attention_factor, so its logits differ
       - when: (mscale == 0 and mscale_all_dim != 0) or (mscale not in [0, 1] and mscale_all_dim == 0)
         warn: mlx-lm applies YaRN's mscale or mscale_all_dim without the other, so its logits differ

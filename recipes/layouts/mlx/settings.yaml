@@ -6,12 +6,12 @@ rules:
     why: MLX has another form of quantised weights; add --dequantize, and --quantize to round them again
   - {require: model_dtype != "float64", why: MLX loads no float64; give --dtype}
   - {require: 'get(outer_config, "model_type", null) != null', why: mlx-lm picks its code by the config's model_type}
-  - {each: {key: needed_sizes}, require: &there key in text, why: &add "mlx-lm needs {key} written out in the config"}
-  - {each: {key: needed}, require: *there, why: *add}
+  - {block: needs, let: {keys: needed_sizes}}
+  - {block: needs, let: {keys: needed}}
   - when: head == "unless tied"
     rules:
       - require: get(text, "tie_word_embeddings", tie_word_embeddings) == tie_word_embeddings
-        why: mlx-lm ties the head by text_config, and transformers by the outer config. Give both one tie_word_embeddings
+        why: mlx-lm ties the head by text_config, and transformers by the outer config. Make the two agree
       - {when: tie_word_embeddings != assumed_tie, state: {tie_word_embeddings: tie_word_embeddings}}
   - when: activation not in activations
     warn: mlx-lm computes {activations[0]} where this config has {activation}, so its logits differ

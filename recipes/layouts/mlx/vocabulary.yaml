@@ -24,6 +24,9 @@ rules:
   - when: tie_word_embeddings and head == "always"
     forms:
       tied_as_embedding:
-        - {from: model.embed_tokens.weight, shape: [V, H], to: &both [model.embed_tokens.weight, lm_head.weight], affine: true}
+        - from: model.embed_tokens.weight
+          shape: [V, H]
+          to: &both [model.embed_tokens.weight, lm_head.weight]
+          affine: true
         - *tied
       tied_as_head: [{from: lm_head.weight, shape: [V, H], to: *both, affine: true}]

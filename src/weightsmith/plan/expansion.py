@@ -154,10 +154,8 @@ class _Expander:
                 found.mappings.append(self._move(spec, self._reader(scope, where, context), context))
             case schema.Fill():
                 found.fills.append(_filled(spec, self._reader(scope, where, context), context))
-            case schema.KeyRule():
-                found.keys += evaluate_keys(spec, scope, where)
-            case schema.State():
-                found.stated += _stated(spec, scope, where)
+            case schema.KeyRule() | schema.State():
+                found.extend(_settings(spec, scope, where))
             case schema.Drop():
                 found.drops += _droppings(spec, self._reader(scope, where, context))
             case schema.Require() if not scope.holds(spec.require, where):
@@ -280,6 +278,12 @@ def _listed_numbers(fill: schema.Fill, shape: tuple[int, ...], scope: Scope, whe
     if shape != (len(listed),) or fill.step or any(type(number) not in (int, float) for number in listed):
         raise scope.error(fill.fill, where, f"expected numbers of the shape {list(shape)}, found {listed!r:.60}")
     return tuple(scope.number(number, where) for number in listed)
+
+
+def _settings(rule: schema.KeyRule | schema.State, scope: Scope, where: str) -> Expansion:
+    if isinstance(rule, schema.State):
+        return Expansion(stated=list(_stated(rule, scope, where)))
+    return Expansion(keys=list(evaluate_keys(rule, scope, where)))
 
 
 def _stated(rule: schema.State, scope: Scope, where: str) -> Iterator[StatedKey]:

@@ -12,7 +12,8 @@ let:
   router_bits: 8
   full_layers: '[i for i in range(L) if layer_types[i] == "full_attention"]'
 rules:
-  - {require: L - 1 in full_layers, why: "transformers gives the last layer full attention, and mlx-lm goes by layer_types"}
+  - require: L - 1 in full_layers
+    why: transformers gives the last layer full attention, and mlx-lm goes by layer_types
   - each: {i: range(L)}
     when: '"per_layer_config" in config'
     let:

@@ -8,5 +8,5 @@ let:
   reads_head_dim: true
   router_bits: 8
 rules:
-  - when: get(config, "rotary_dim", 0) != int(P * get(config, "partial_rotary_factor", get(config, "rotary_dim", P) / P))
+  - when: '"partial_rotary_factor" in config and get(config, "rotary_dim", 0) != int(P * partial_rotary_factor)'
     warn: mlx-lm turns rotary_dim rows of each head, which partial_rotary_factor contradicts, so its logits differ

@@ -13,6 +13,7 @@ let:
   activations: [relu2]
   router_bits: false
 rules:
-  - {require: 'get(config, "mamba_proj_bias", use_bias) == use_bias', why: "mlx-lm goes by mamba_proj_bias, not use_bias"}
+  - require: get(config, "mamba_proj_bias", use_bias) == use_bias
+    why: mlx-lm goes by mamba_proj_bias, and transformers by use_bias
   - require: not get(config, "attention_bias", false)
     why: mlx-lm obeys attention_bias, and transformers has no such biases

@@ -6,10 +6,11 @@ let:
   assumed_share: 1
   window: get(config, "sliding_window", null)
   written_scaling: get(text, "rope_scaling", get(text, "rope_parameters", null))
-  original_length: get(written_scaling, "original_max_position_embeddings", get(config, "original_max_position_embeddings", 4096))
+  original_length: >-
+    get(written_scaling, "original_max_position_embeddings", get(config, "original_max_position_embeddings", 4096))
 rules:
   - when: get(config, "rope_scaling", null) != null
     rules:
-      - {require: '"type" in written_scaling', why: mlx-lm needs the type of this model's RoPE scaling under the key `type`}
-      - {require: '"max_position_embeddings" in text', why: mlx-lm needs max_position_embeddings written out in the config}
+      - {require: '"type" in written_scaling', why: mlx-lm needs the kind of this model's RoPE scaling as `type`}
+      - {block: needs, let: {keys: [max_position_embeddings]}}
       - {when: original_length != 4096, state: {original_max_position_embeddings: original_length}}

@@ -60,7 +60,7 @@ class _AffineCodes(_ByGroup):
         scales, biases = _grid(values, self.bits)
         values -= biases[:, None]
         values /= scales[:, None]
-        codes = np.rint(values, out=values).clip(0, 2**self.bits - 1, out=values).astype(np.uint8)
+        codes: Array = np.rint(values, out=values).clip(0, 2**self.bits - 1, out=values).astype(np.uint8)
         if self.bits == 8:
             return codes
         pairs = codes.view("<u2")

@@ -88,7 +88,7 @@ def pairs_of(subject: Subject, source: Subject) -> list[Pair]:
         assembly = subject.binding.assemblies.get(stored.name)
         if assembly and isinstance(spread := assembly.make, Spread):
             for name in assembly.sources:
-                right = partial(_piece, source.reader, replace(spread, weight=parts[0], latest=latest), name)
+                right: Rows = partial(_piece, source.reader, replace(spread, weight=parts[0], latest=latest), name)
                 pairs[name] = Pair(tensors[name], stored, right, spread=True)
         elif stored.name in pairs or stored.name not in tensors or stored.transposed:  # A tied head is second.
             continue

@@ -83,9 +83,7 @@ QUIRKS = by_architecture(
             drops=_QWEN_TOWER, names=_WRAPPED
         ),
         "Qwen3VLForConditionalGeneration": Quirks(drops=_QWEN_TOWER, lacks=_ATTENTION_BIASES, names=_WRAPPED),
-        "Qwen3VLMoeForConditionalGeneration": Quirks(
-            drops=_QWEN_TOWER, lacks=_ATTENTION_BIASES, names=_WRAPPED
-        ),
+        "Qwen3VLMoeForConditionalGeneration": Quirks(drops=_QWEN_TOWER, lacks=_ATTENTION_BIASES, names=_WRAPPED),
         "Qwen3NextForCausalLM": Quirks(adds_one=_QWEN_NORMS),
         ("Qwen3_5ForConditionalGeneration", "Qwen3_5MoeForConditionalGeneration"): Quirks(
             skips_tied_head=True,
