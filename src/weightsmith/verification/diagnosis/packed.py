@@ -195,7 +195,10 @@ class _Inquiry:
         }
         off |= scaled if all(map(self.rescaling.feeder, scaled)) else set()  # Or else all scales are off.
         for matrix in self.rescaling.pairing.matrices:
-            if norm := self.rescaling.feeder(matrix) or (self._norm_before(matrix) if matrix in off else None):
+            feeder = self.rescaling.feeder(matrix)
+            # Where a norm lost its smoothing in every layer, its readers may have been linked to a similar one.
+            in_doubt = matrix in off and (feeder is None or feeder in self.rescaling.norms)
+            if norm := (self._norm_before(matrix) if in_doubt else None) or feeder:
                 readers[norm].append(matrix)
         for norm, own in readers.items():
             telling = len(own) > 1 or (self.rescaling.links and own[0] not in scaled)

@@ -40,7 +40,7 @@ def _blamed(subject: Subject, rescaling: Rescaling, block: Block, error: float |
     readers = summary(matrix.name for matrix in rescaling.pairing.matrices if rescaling.feeder(matrix) == first)
     explanation = (
         f"{_HALF}: it was rescaled, and {readers} took the inverse, but the model's output changes even without "
-        "rounding. Something else reads it too"
+        "rounding. They do not read it, or something else does too"
     )
     return Finding(
         first, Mistake.SMOOTHING, explanation, layer=block.layer, block=block.name, error=error, alternatives=(*others,)
