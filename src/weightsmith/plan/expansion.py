@@ -154,7 +154,7 @@ class _Expander:
                 found.mappings.append(self._move(spec, self._reader(scope, where, context), context))
             case schema.Fill():
                 found.fills.append(_filled(spec, self._reader(scope, where, context), context))
-            case schema.KeyRule() | schema.State():
+            case schema.KeyRule() | schema.StateRule():
                 found.extend(_settings(spec, scope, where))
             case schema.Drop():
                 found.drops += _droppings(spec, self._reader(scope, where, context))
@@ -280,13 +280,13 @@ def _listed_numbers(fill: schema.Fill, shape: tuple[int, ...], scope: Scope, whe
     return tuple(scope.number(number, where) for number in listed)
 
 
-def _settings(rule: schema.KeyRule | schema.State, scope: Scope, where: str) -> Expansion:
-    if isinstance(rule, schema.State):
+def _settings(rule: schema.KeyRule | schema.StateRule, scope: Scope, where: str) -> Expansion:
+    if isinstance(rule, schema.StateRule):
         return Expansion(stated=list(_stated(rule, scope, where)))
     return Expansion(keys=list(evaluate_keys(rule, scope, where)))
 
 
-def _stated(rule: schema.State, scope: Scope, where: str) -> Iterator[StatedKey]:
+def _stated(rule: schema.StateRule, scope: Scope, where: str) -> Iterator[StatedKey]:
     level = level_of(scope.config.raw if scope.config else {}, rule.outer)
     for key, expression in rule.state.items():
         if level.get(key) is None and ((value := scope.value(expression, where)) is not None or key not in level):

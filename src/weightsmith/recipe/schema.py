@@ -159,7 +159,7 @@ class KeyRule(RuleSpec, frozen=True, kw_only=True):
     metadata: dict[Text, KeySpec]
 
 
-class State(RuleSpec, frozen=True, kw_only=True):
+class StateRule(RuleSpec, frozen=True, kw_only=True):
     """Config keys that the target's engine reads, written where the config lacks them or has null.
 
     They go into `text_config` if there is one, unless they are `outer`. The keys that they `replace` are removed.
@@ -219,7 +219,7 @@ RULE_KINDS: dict[str, type[RuleSpec]] = {
     "from": Move,
     "fill": Fill,
     "metadata": KeyRule,
-    "state": State,
+    "state": StateRule,
     "drop": Drop,
     "require": Require,
     "warn": Warn,
