@@ -15,9 +15,10 @@ from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Measures
 
 _NOISE, _ROW_NOISE, _BIAS, _GROUP_BIAS = 1.2, 1.5, 0.15, 0.4
-_GAIN, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.3, 4
+_SHRINKING, _GROWING, _MOST_GAIN, _STANDARD_ERRORS = 0.6, 0.2, 0.3, 4
 _LINE_GAIN, _GROUP_GAIN, _SCATTER = 0.2, 0.3, 0.1
 _ROUNDED_NOISE, _FEW_ROWS, _MOST_ROUNDED = 0.35, 0.05, 0.75
+_COARSENESS = 4
 UNSMOOTHED = "its columns follow the source's as they were, and not as its norm's smoothing requires"
 MISGROUPED = "many of its columns fit the scales of another group better than their own"
 
@@ -35,11 +36,19 @@ class Ruling:
 
     @property
     def objection(self) -> str | None:
-        return loose_objection(self.measures) or self.hint or self._sharp_objection()
+        return loose_objection(self.measures) or self.hint or self._sharp_objection() or self._too_coarse()
 
     @property
     def is_rounded(self) -> bool:
         return not self.measures.strays.total and _has_the_noise_of_rounding(self.matrix, self.measures)
+
+    def _too_coarse(self) -> str | None:
+        """Where rows share a scale, errors are counted in the stored steps, so those must fit the source."""
+        module, times = self.matrix.module, self.measures.coarseness
+        serves_all_experts = module and len(module.shape) > 2 and not module.scheme.height
+        if times <= _COARSENESS or serves_all_experts:
+            return None
+        return f"its grid is {times:.3g} times as coarse as the source's largest value calls for"
 
     def _sharp_objection(self) -> str | None:
         """Calibration moves codes in most rows, so a few far ones in a matrix that was otherwise rounded are damage."""
@@ -58,7 +67,8 @@ def loose_objection(measures: Measures) -> str | None:
         return "it is not finite"
     if not measures.noise <= _NOISE:
         return f"its error is {measures.noise:.2g} steps of its grid, where calibration stays below {_NOISE}"
-    if not abs(gain) <= min(_GAIN * measures.resolution, _MOST_GAIN) + _STANDARD_ERRORS * doubt:
+    allowed = min((_SHRINKING if gain < 0 else _GROWING) * measures.resolution, _MOST_GAIN)  # Clipping only shrinks.
+    if not abs(gain) <= allowed + _STANDARD_ERRORS * doubt:
         return f"its values are {1 + gain:.3g} times the source's on the whole"
     if not abs(measures.bias) <= _BIAS + _STANDARD_ERRORS * measures.noise / math.sqrt(measures.count):
         return f"its values are too {'high' if measures.bias > 0 else 'low'} by {abs(measures.bias):.2g} steps"
