@@ -76,7 +76,7 @@ class _Inquiry:
         if math.isinf(measures.error) and (name := _not_finite(matrix)):
             return Finding(name, Mistake.NAN, NOT_FINITE)
         right, likeliest = partial(self.rescaling.right, matrix), None
-        start = min(measures.worst_row[1], *(measures.strays.first[:1] if not loose_objection(measures) else [1 << 62]))
+        start = min([measures.worst_row[1], *([] if loose_objection(measures) else measures.strays.first[:1])])
         probe = start // 32 * 32, min(start // 32 * 32 + _PROBED_ROWS, matrix.rows)
         before = _distance(matrix.found(*probe), right(*probe))
         for cause in self._causes(ruling, right, probe):

@@ -9,11 +9,26 @@ from weightsmith.reference.subject import Subject
 from weightsmith.support.folding import summary
 from weightsmith.support.progress import Progress
 from weightsmith.verification.baseline import Baseline
+from weightsmith.verification.checks.weights import NOT_FINITE
 from weightsmith.verification.observation import observe
 from weightsmith.verification.packed.rescaling import Rescaling
 from weightsmith.verification.report import Finding
 
 _HALF = "smoothing was half applied"
+
+
+def of_norms(rescaling: Rescaling) -> Iterator[Finding]:
+    """Smoothing's factors are positive. Where a norm shows none, the matrices were judged as if it were unchanged."""
+    for name, offset in rescaling.norms.items():
+        norm = rescaling.pairing.changed[name]
+        found, source = norm.found + offset, norm.source + offset
+        if not found.isfinite().all():
+            yield Finding(name, Mistake.NAN, NOT_FINITE)
+        elif places := ((found.sign() != source.sign()) & (found != 0)).nonzero().flatten().tolist():
+            explanation = f"no smoothing explains its value at index {places[0]}, whose sign is not the source's"
+            yield Finding(
+                name, Mistake.UNKNOWN, explanation + f". So it is for {len(places)} values" * (len(places) > 1)
+            )
 
 
 def of_biases(copy: Subject, rescaling: Rescaling) -> Iterator[Finding]:

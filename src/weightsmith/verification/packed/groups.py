@@ -10,7 +10,7 @@ from weightsmith.reference.codecs.packed.terms import Terms
 
 _ARITHMETIC = 3 * 2.0**-8
 """Quantisers divide, add and keep their scales in bfloat16."""
-_LEAST_STEP = 2.0**-16
+LEAST_STEP = 2.0**-16
 """Some give no group a finer one."""
 _FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
 TINY = 1e-30
@@ -45,12 +45,12 @@ class Groups:
         """From the source, since one from the stored scale would grow with a wrong scale."""
         resolution, terms = resolution_of(scheme, self.terms), self.terms
         if scheme is None or terms is None or resolution == _FP8_STEP:
-            return resolution * (self.energy / self.right.shape[2]).sqrt() + _LEAST_STEP * 2**-4
+            return resolution * (self.energy / self.right.shape[2]).sqrt() + LEAST_STEP * 2**-4
         stored = self.stored * (terms.levels.high * resolution if terms.levels.share else 1)
         if scheme.height != 1 or (not scheme.group and stored.shape[1] > 1):  # Other rows have a say in it.
             return stored
         own = self.largest * resolution  # A small group may share in the coarseness of scales that are quantised too.
-        return own.maximum(stored.clamp(max=max(float(own.median()), _LEAST_STEP)))
+        return own.maximum(stored.clamp(max=max(float(own.median()), LEAST_STEP)))
 
     def unclipped(self) -> tuple[Tensor, Tensor]:
         """The errors and the source's values, with zeros where a value lies past the end of its grid."""

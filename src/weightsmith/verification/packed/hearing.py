@@ -66,7 +66,7 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     results = {ruling: _differing(examiner, ruling) for ruling in rulings if ruling.objection}
     wrong = [ruling for ruling, result in results.items() if result.outcome is Outcome.DIFFERS]
     baseline, sound = hearing.lead.comparison.baseline, hearing.relative_error is not None and not copy.unreadable
-    findings = [] if wrong else list(cancelling.of_biases(copy, rescaling))
+    findings = [*cancelling.of_norms(rescaling), *(() if wrong else cancelling.of_biases(copy, rescaling))]
     if rescaling.links and sound and not wrong and (hearing.relative_error or 0) <= baseline.tolerances.outputs:
         rescaled = _having(loader, copy, source, restored | rescaling.tensors())
         findings += cancelling.of_outputs(rescaled, rescaling, baseline, examiner.progress)

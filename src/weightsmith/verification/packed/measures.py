@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from weightsmith.reference.codecs.packed.terms import Terms
-from weightsmith.verification.packed.groups import TINY, Groups, resolution_of, squared
+from weightsmith.verification.packed.groups import LEAST_STEP, TINY, Groups, resolution_of, squared
 from weightsmith.verification.packed.matrices import Matrix
 
 _STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS = 6, 0.4, 32
@@ -57,6 +57,8 @@ class Measures:
     """Those whose error is far above the others'."""
     resolution: float
     """A step, as a share of a group's largest magnitude."""
+    coarseness: float
+    """The largest step of a row, over that which the matrix's largest magnitude calls for."""
 
 
 Right = Callable[[int, int], Tensor]
@@ -125,6 +127,7 @@ class _Sums:
         large = column_energy > column_steps
         calm = by_row.argsort()[: max(1, len(by_row) - 2 - len(by_row) // 100)]
         calm_energy = float(energy[calm].sum()) + TINY
+        needed = float(largest.max()) * resolution + LEAST_STEP
         return Measures(
             count=len(energy) * self.columns,
             integers=integers,
@@ -145,6 +148,7 @@ class _Sums:
             far=_where(beyond > 0.5),
             loud=_where(by_row > 6 * by_row.median()),
             resolution=resolution,
+            coarseness=math.sqrt(steps.max() / self.columns) / needed if ratio else 0,
         )
 
 
