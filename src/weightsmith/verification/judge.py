@@ -92,7 +92,8 @@ def _hearing(request: Request, examiner: Examiner) -> tuple[Hearing, Callable[[]
     if not is_quantized(subject):
         return hear(examiner), tuple
     source, recorded = _source(request), _right_config(request) if request.golden else None
-    if is_quantized_anew(subject, source, recorded):
+    by_file = isinstance(request.golden, RecordedGolden) and request.golden.facts.has_a_quantizers_file
+    if is_quantized_anew(subject, source, None if by_file else recorded):
         examiner = replace(examiner, source=request.source.decoded())
         hearing, objections = hear_packed(examiner, examiner.source.required if source else None, hear)
         return hearing, partial(explain_objections, objections) if objections and objections.wrong else tuple

@@ -45,7 +45,7 @@ def gptq(settings: Settings, stated: Stated) -> Statement:
     rules = [
         (
             _compiled(pattern.removeprefix("-:").removeprefix("+:")),
-            None if pattern.startswith("-:") else scheme_of(settings | (own and mapping_of(own, pattern))),
+            None if pattern.startswith("-:") else scheme_of(settings | (mapping_of(own, pattern) if own else {})),
         )
         for pattern, own in (mapping_of(settings["dynamic"], "dynamic") if settings.get("dynamic") else {}).items()
     ]
@@ -115,16 +115,17 @@ def modelopt(settings: Settings, stated: Stated) -> Statement:
         one_of(settings, "group_size", scheme.group)
     for group in mapping_of(settings["config_groups"], "config_groups").values() if "config_groups" in settings else ():
         one_of(mapping_of(mapping_of(group, "a config group").get("weights"), "weights"), "num_bits", scheme.bits)
-    key, names = next(iter(lists_in(settings, "exclude_modules", "ignore").items()), ("ignore", ()))
+    key, names = next(iter(lists_in(settings, "exclude_modules", "ignore").items()), ("", ()))
     cache = one_of(settings, "kv_cache_quant_algo", "FP8") or one_of(
         settings, "kv_cache_scheme", {"dynamic": False, "num_bits": 8, "type": "float"}
     )
 
     def claim(module: str, layer: LayerKind) -> Scheme | None:
         listed = _has_run(module, names) or any(fnmatchcase(module, name) for name in names if "*" in name)
-        return None if listed or layer is LayerKind.EMBEDDING else scheme
+        plain = layer is LayerKind.EMBEDDING or (layer is LayerKind.HEAD and not key)  # Early releases list nothing.
+        return None if listed or plain else scheme
 
-    keys = {"form": f"{within}quant_algo", "input_scales": f"{within}quant_algo", "plain": within + key}
+    keys = {"form": f"{within}quant_algo", "input_scales": f"{within}quant_algo", "plain": within + (key or "ignore")}
     return stated((scheme,), claim, keys, cache_scales=bool(cache))
 
 

@@ -13,7 +13,7 @@ from weightsmith.checkpoint.packing.scheme import Form, LayerKind, Scheme, State
 from weightsmith.checkpoint.packing.statements import statements
 from weightsmith.checkpoint.tensors import Shape, Table
 
-_CACHE_SCALES = (".k_scale", ".v_scale", ".q_scale", ".k_zero_point", ".v_zero_point", ".q_zero_point")
+_CACHE_SCALES = (".k_scale", ".v_scale", ".q_scale", ".kv_scale", ".k_zero_point", ".v_zero_point", ".q_zero_point")
 _CONV1D_TYPES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 """Their layers' plain weights are [I, O], and quantisers turn them. Square ones would not show it."""
 _CONV1D_NAMES = tuple(f".{name}.weight" for name in ("c_attn", "q_attn", "c_proj", "c_fc"))

@@ -62,8 +62,10 @@ def _judge_unpacked(comparison: Comparison, file: str, key: str, stated: object,
         yield _differs(file, Mistake.UNLOADABLE, found, key)
     elif wanted not in (None, stated):
         found += f"; the source's gives {wanted!s:.40}"
-        is_a_plain_copy = theirs is not None and in_effect(theirs) == in_effect(comparison.given.checkpoint.config)
-        meant = not is_a_plain_copy or (comparison.baseline.facts and comparison.baseline.facts.cast)
+        facts, scheme = comparison.baseline.facts, theirs and in_effect(theirs)
+        was_quantized = scheme or (facts and facts.has_a_quantizers_file)
+        is_a_plain_copy = was_quantized and scheme == in_effect(comparison.given.checkpoint.config)
+        meant = not is_a_plain_copy or (facts and facts.cast)
         yield _warning(f"{file} {found}.") if meant else _differs(file, Mistake.CONFIG, found, key)
 
 

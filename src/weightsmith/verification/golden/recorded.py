@@ -13,6 +13,7 @@ import xxhash
 from safetensors.torch import save
 from torch import Tensor
 
+from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.reference.programs.program import TOKENS, state_after
 from weightsmith.reference.seeded import noise
 from weightsmith.reference.weight import Component
@@ -75,6 +76,11 @@ class Facts(msgspec.Struct, frozen=True):
     @property
     def quantized(self) -> bool:
         return any(Component.CODES.of(name) in self.weights for name in self.weights)
+
+    @property
+    def has_a_quantizers_file(self) -> bool:
+        """Such a file may be all that states the scheme, beside a plain config."""
+        return any(name in (self.side.files or ()) for name in QUANTIZATION_NAMES)
 
 
 @dataclass(frozen=True, kw_only=True)

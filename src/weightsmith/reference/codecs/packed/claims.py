@@ -82,6 +82,8 @@ def _of_plain_modules(stated: Statement, packing: Packing, binding: Binding) -> 
     templates, parents = set(map(template_of, quantized)), {name.rsplit(".", 2)[0] for name in quantized}
     for stored in () if stated.by_tensors else binding.tensors():
         weight = stored.parts[0]
+        if weight.role == HEAD_ROLE and weight.name in quantized:  # Tied or not, it has codes of its own.
+            continue
         for name in (name for name in stored.names() if name not in quantized and name.endswith(".weight")):
             module = (weight.name if weight.role == HEAD_ROLE else name).removesuffix(".weight")
             linear = weight.role.startswith(_LINEAR_ROLES) and len(weight.shape) == 2
