@@ -10,6 +10,7 @@ import mlx_lm
 import numpy as np
 from mlx_lm import utils
 from mlx_lm.generate import generate_step
+from mlx_lm.models.switch_layers import SwitchLinear
 
 
 def logits(folder: Path, ids: np.ndarray) -> np.ndarray:
@@ -21,7 +22,10 @@ def logits(folder: Path, ids: np.ndarray) -> np.ndarray:
 
 def generates(folder: Path, ids: np.ndarray) -> bool:
     """Whether a few steps give finite numbers, in the folder's own dtypes and with a cache."""
-    steps = generate_step(mx.array(ids.tolist()), utils.load_model(folder)[0], max_tokens=3)
+    model, _ = utils.load_model(folder)
+    if any(isinstance(module, SwitchLinear) for module in model.modules()):
+        model.set_dtype(mx.float32)  # On a CPU, MLX multiplies plain experts in no other.
+    steps = generate_step(mx.array(ids.tolist()), model, max_tokens=3)
     return all(mx.isfinite(scores).all().item() for _, scores in steps)
 
 
