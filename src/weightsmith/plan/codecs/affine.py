@@ -64,7 +64,7 @@ class _AffineCodes(_ByGroup):
         if self.bits == 8:
             return codes
         pairs = codes.view("<u2")
-        return (pairs | pairs >> 4).astype(np.uint8)
+        return np.asarray((pairs | pairs >> 4).astype(np.uint8))
 
 
 class _Scales(_ByGroup):
