@@ -23,6 +23,7 @@ from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.cache import bind_cache_scales
 from weightsmith.reference.codecs.catalogue import bind_quantized
 from weightsmith.reference.codecs.packed.claims import with_packing_problems
+from weightsmith.reference.codecs.packed.experts import bind_split_stacks
 from weightsmith.reference.codecs.packed.unpacking import Unpacked, readable
 from weightsmith.reference.codecs.regridding import coarsen
 from weightsmith.reference.family import Family, blaming_plugins
@@ -73,7 +74,9 @@ class Loader:
         _check_split(checkpoint, layout, binding)
         packed = checkpoint if isinstance(checkpoint, Unpacked) else None
         scheme = None if packed else read_quantization(checkpoint.config)
-        binding.tolerated.update(packed.spare if packed else ())
+        if packed:
+            binding.tolerated.update(packed.spare)
+            bind_split_stacks(binding)
         quantized = bind_quantized(binding, scheme) if scheme else {}
         homeless = bind_cache_scales(binding) if scheme and scheme.cache_scales else []
         gathered = gather(checkpoint, binding, quantized)

@@ -1,12 +1,13 @@
 """The source's numbers under the names, and in the arrangement, that a copy has."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from torch import Tensor
 
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.codecs.packed.experts import SplitStack, split_stacks
 from weightsmith.reference.computed import MatrixRows, computed, turned_rows
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
@@ -18,9 +19,13 @@ def counterparts(copy: Subject, source: Subject) -> dict[str, StoredTensor]:
     """By the copy's names. A tensor with a fault in its structure has none."""
     tensors, theirs = copy.checkpoint.tensors, source.checkpoint.tensors
     found = {pair.tensor.name: pair.unrounded() for pair in pairs_of(copy, source)}
+    stacks = {stack.stored: stack for stack in split_stacks(copy.binding)}
     for stored in copy.binding.tensors():
         if all(w.name in source.binding.stored and source.model.weights[w.name].shape == w.shape for w in stored.parts):
-            found.update(_as_stored(copy, source, stored) or _by_weights(source, stored))
+            if stored in stacks:
+                found.update(_split_alike(source, stacks[stored]))
+            else:
+                found.update(_as_stored(copy, source, stored) or _by_weights(source, stored))
     found.update({name: theirs[name] for name in copy.unread if name in theirs})
     found.update({name: found[twin] for name, twin in copy.binding.copies.items() if twin in found})
     return {
@@ -64,6 +69,30 @@ def _by_weights(source: Subject, stored: Stored) -> Iterator[tuple[str, StoredTe
     elif stored.transposed:
         turned = turned_rows(partial(_on_cpu, rows), shape[0])
         yield stored.name, computed(stored.name, stored.local_shape(1), source.checkpoint.location, turned)
+
+
+def _split_alike(source: Subject, stack: SplitStack) -> Iterator[tuple[str, StoredTensor]]:
+    rows, (_, height, width) = StoredView(source.reader, stack.stored).rows, stack.stored.local_shape(1)
+
+    def stacked(expert: int, start: int, stop: int) -> Tensor:
+        if stack.stored.parts[0].experts:
+            return rows(expert, start, stop).cpu()
+        return whole(expert)[start:stop]
+
+    @lru_cache(maxsize=1)
+    def whole(expert: int) -> Tensor:
+        """Where the stack is one weight, each expert is a row of it."""
+        return rows(0, expert, expert + 1).cpu().view(height, width)
+
+    outputs = turned_rows(stacked, height) if stack.turned else stacked
+    for expert, names in enumerate(stack.names):
+        for place, name in enumerate(names):
+            own = partial(_from_row, outputs, expert, place * stack.shape[0])
+            yield name, computed(name, stack.shape, source.checkpoint.location, own)
+
+
+def _from_row(rows: MatrixRows, expert: int, first: int, _: int, start: int, stop: int) -> Tensor:
+    return rows(expert, first + start, first + stop)
 
 
 def _of_expert(rows: MatrixRows, expert: int, _: int, start: int, stop: int) -> Tensor:
