@@ -85,3 +85,44 @@ def test_a_dynamic_rule_with_no_settings_changes_nothing(tmp_path):
     scheme = config_of(CASES / "gptq-autoround")["quantization_config"] | {"dynamic": {"+:.*up_proj": None}}
     copy = changed("gptq-autoround", tmp_path / "copy", quantization_config=scheme)
     assert verify(copy, source=SOURCE).verdict == "pass"
+
+
+@pytest.mark.parametrize("family", ["llama4-text", "qwen3-vl-moe"])
+def test_a_stack_of_experts_may_be_split_into_modules(tmp_path, family):
+    """Both publish [experts, inputs, outputs], with gate before up."""
+    source = GOLDEN / "families" / family / "source"
+    tensors = load(source)
+    for name in [name for name in tensors if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        at, members = name.rpartition(".")[0], ("down",) if name.endswith("down_proj") else ("gate", "up")
+        for expert, matrix in enumerate(tensors.pop(name)):
+            parts = zip(members, matrix.T.chunk(len(members)), strict=True)
+            tensors |= {f"{at}.{expert}.{member}_proj.weight": part for member, part in parts}
+    copy = int8(tmp_path / "copy", tensors, config_of(source), r"experts\.\d+\.\w+_proj$")
+    assert verify(copy, source=source).verdict == "pass"
+    rewrite(copy / "model.safetensors", lambda tensors: tensors[f"{at}.3.up_proj.weight_scale"].mul_(1.1))
+    report = verify(copy, source=source)
+    assert (report.verdict, report.findings[0].tensor) == ("fail", f"{at}.3.up_proj.weight_scale")
+
+
+@pytest.mark.parametrize(("place", "change"), [((1, 3), 1.0), (1, 0.05)], ids=["one value", "one row"])
+def test_a_plain_router_that_was_smoothed_has_no_room_for_noise(tmp_path, place, change):
+    """`change` is in units of the router's own deviation."""
+    original, at = GOLDEN / "gguf/qwen3-moe/source", "model.layers.1."
+    source = save(tmp_path / "source", tensors := load(original), config_of(original))
+    factors = torch.linspace(0.5, 2, config_of(source)["hidden_size"])
+    for name in [name for name in tensors if name.startswith(at)]:
+        if name.endswith("post_attention_layernorm.weight"):
+            tensors[name] = tensors[name] / factors
+        elif name.endswith(("gate.weight", "gate_proj.weight", "up_proj.weight")):
+            tensors[name] = tensors[name] * factors
+    router = tensors[f"{at}mlp.gate.weight"]
+    router[place] += change * router.std()
+    report = verify(int8(tmp_path / "copy", tensors, config_of(source)), source=source)
+    assert (report.verdict, [each.tensor for each in report.findings]) == ("fail", [f"{at}mlp.gate.weight"])
+
+
+def test_a_calibrated_copy_may_not_fill_a_row_that_is_zeros_in_the_source(tmp_path):
+    tensors, name = load(SOURCE), "model.layers.1.mlp.up_proj"
+    tensors[f"{name}.weight"][3] = 0
+    report = verify(CASES / "ct-w4a16-gptq", source=save(tmp_path / "source", tensors, config_of(SOURCE)))
+    assert report.verdict == "fail" and report.findings[0].tensor.startswith(name)

@@ -75,6 +75,8 @@ class _Inquiry:
         matrix, measures = ruling.matrix, ruling.measures
         if math.isinf(measures.error) and (name := _not_finite(matrix)):
             return Finding(name, Mistake.NAN, NOT_FINITE)
+        if math.isinf(measures.error) and not any(matrix.source(*span).any() for span in matrix.spans()):
+            return Finding(matrix.name_of(Member.CODES), Mistake.UNKNOWN, "holds values, where the source's is zeros")
         right, likeliest = partial(self.rescaling.right, matrix), None
         start = min([measures.worst_row[1], *([] if loose_objection(measures) else measures.strays.first[:1])])
         probe = start // 32 * 32, min(start // 32 * 32 + _PROBED_ROWS, matrix.rows)
@@ -90,7 +92,8 @@ class _Inquiry:
             if sure:
                 return finding
             likeliest = likeliest or (finding if after.measures.error < min(measures.error / 2, _ALIKE) else None)
-        explanation = f"is not the source's, quantised: {ruling.objection}. Its relative error is {measures.error:.2g}"
+        how = "quantised" if matrix.module else "rescaled"
+        explanation = f"is not the source's, {how}: {ruling.objection}. Its relative error is {measures.error:.2g}"
         slight = measures.strays.total > matrix.rows / 2 and measures.error < 3 * measures.resolution
         explanation += ". It may be of another step of training, or have been quantised twice" * slight
         mistake = Mistake.SMALL_CHANGE if slight else Mistake.UNKNOWN

@@ -13,6 +13,7 @@ _ARITHMETIC = 3 * 2.0**-8
 LEAST_STEP = 2.0**-16
 """Some give no group a finer one."""
 _FP8_STEP, _FP4_STEP, _PLAIN_STEP = 0.092, 1 / 6, 2.0**-7
+_FACTOR_ERROR, _PLAIN_REACH = 0.1, 4
 TINY = 1e-30
 
 
@@ -59,6 +60,11 @@ class Groups:
         outward = self.error * terms.scales[..., None].sign()
         kept = ~(_is_clipped(terms, terms.codes.view(outward.shape), outward) & (self.sizes > self.step[..., None]))
         return self.error * kept, self.right * kept
+
+    def beyond_rescaling(self) -> Tensor:
+        """For each row of a plain matrix, how many steps its worst value lies beyond what a factor's error explains."""
+        excess = (self.sizes - _FACTOR_ERROR * self.right.abs()).amax(2) / self.step - _PLAIN_REACH
+        return excess.amax(1).clamp(min=0)
 
     def beyond_nearest(self) -> Tensor:
         """For each row, how many stored steps its worst code lies beyond the nearest. Clipping does not count."""

@@ -86,7 +86,9 @@ class _Sums:
 
     def add(self, piece: Groups, coded: bool) -> None:
         size = piece.right.shape[2]
-        steps, beyond = piece.step.square() * size, piece.beyond_nearest() if coded else torch.zeros(len(piece.step))
+        steps = piece.step.square() * size
+        uncoded = torch.zeros(len(piece.step)) if piece.terms else piece.beyond_rescaling()
+        beyond = piece.beyond_nearest() if coded else uncoded
         sums = [each.sum(1) for each in (piece.energy, piece.squares, steps, piece.stored.square() * size)]
         # Nearest codes that clip little leave no room for a slope or a shift, which take most of the time to find.
         settled = coded and not beyond.any() and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
@@ -124,6 +126,8 @@ class _Sums:
         # GPTQ spreads an outlier's error over its row, which can then be mostly noise.
         drowned = (largest > _OUTLIER * largest.median()) & (squares - pulls.square() / (energy + TINY) > energy / 2)
         dead, row, gain, shift = (each.masked_fill(drowned, 0) for each in (dead, row, gain, shift))
+        # A row of zeros, or nearly, has no slope to go by.
+        unrelated = (pulls < (_RELATED - 1) * energy) | (squares > self.columns * largest.square())
         large = column_energy > column_steps
         calm = by_row.argsort()[: max(1, len(by_row) - 2 - len(by_row) // 100)]
         calm_energy = float(energy[calm].sum()) + TINY
@@ -134,7 +138,7 @@ class _Sums:
             error=math.sqrt(ratio) if ratio >= 0 else math.inf,
             noise=math.sqrt(by_row[calm].mean()),
             worst_row=_worst(by_row.sqrt()),
-            unrelated_row=_worst(by_row.sqrt().where((pulls < (_RELATED - 1) * energy) & ~drowned, 0)),
+            unrelated_row=_worst(by_row.sqrt().where(unrelated & ~drowned, 0)),
             own_noise=math.sqrt((squares / (stored + TINY)).median()),
             gain=(float(pulls[calm].sum()) / calm_energy, math.sqrt(spread[calm].sum()) / calm_energy),
             row_gain=_worst(row),

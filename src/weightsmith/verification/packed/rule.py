@@ -36,11 +36,20 @@ class Ruling:
 
     @property
     def objection(self) -> str | None:
-        return loose_objection(self.measures) or self.hint or self._sharp_objection() or self._too_coarse()
+        if found := loose_objection(self.measures) or self.hint:
+            return found
+        return self._sharp_objection() or self._too_coarse() if self.matrix.module else self._plain_objection()
 
     @property
     def is_rounded(self) -> bool:
         return not self.measures.strays.total and _has_the_noise_of_rounding(self.matrix, self.measures)
+
+    def _plain_objection(self) -> str | None:
+        """A matrix that was only rescaled has no quantiser's noise in any row."""
+        (noise, row), strays = self.measures.worst_row, self.measures.strays
+        if noise <= _ROW_NOISE and not strays.total:
+            return None
+        return f"row {strays.first[0] if strays.total else row} differs by more than rescaling and rounding explain"
 
     def _too_coarse(self) -> str | None:
         """Where rows share a scale, errors are counted in the stored steps, so those must fit the source."""
