@@ -97,7 +97,10 @@ def texts(tree):
 @pytest.mark.parametrize(
     ("names", "homes"),
     [
-        (r"llama(?! ?3|\.cpp|_4_scaling)|mistral|qwen|plamo|mimo|step3p5|alice", ("reference.families", "reference.layouts")),
+        (
+            r"llama(?! ?3|\.cpp|_4_scaling)|mistral|qwen|plamo|mimo|step3p5|alice",
+            ("reference.families", "reference.layouts"),
+        ),
         (r"vllm|torchtitan", ("reference.layouts", "checkpoint.layout_names", "cli")),
     ],
 )
