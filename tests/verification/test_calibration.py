@@ -143,3 +143,11 @@ def test_a_copy_of_a_quantised_source_is_judged_by_its_values(bare, tmp_path):
     values = {name: held[name] * held.get(f"{name}_scale", 1) for name in tensors}
     report = verify(int8_copy(source, tmp_path / "narrow", values), source=wide)
     assert (report.verdict, report.quantization.rule) == ("pass", "rounding")
+
+
+def test_one_value_of_a_smoothed_norm_doubled_fails(bare, tmp_path):
+    source, tensors = bare("llama")
+    smooth(tensors, "input_layernorm", r"[qkv]_proj\.weight")
+    tensors["model.layers.1.input_layernorm.weight"][5] *= 2
+    copy = int8_copy(source, tmp_path / "copy", tensors, noise=0.3, actorder="weight")
+    assert verify(copy, source=source).verdict == "fail"

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from folder_tools import GOLDEN, config_of, load, rewrite, save
-from quantized_tools import FP4, compressed, quantized
+from quantized_tools import CACHE, FP4, compressed, quantized
 
 from weightsmith import InputError, check, convert, record_golden, verify
 from weightsmith.checkpoint.opening import open_checkpoint
@@ -279,3 +279,18 @@ def test_nvfp4_that_the_first_release_dequantised_still_passes(tmp_path):
     manifest = json.loads((out / "weightsmith.json").read_text()) | {"written_by": "weightsmith 0.1.0"}
     (out / "weightsmith.json").write_text(json.dumps(manifest))
     assert verify(out).verdict == "pass"
+
+
+def test_cache_scales_that_are_announced_must_be_there(damaged):
+    report = damaged("ct-w4a16-rtn", settings=lambda scheme: scheme.update(kv_cache_scheme=CACHE))
+    assert (report.verdict, report.findings[0].tensor) == ("fail", "model.layers.0.self_attn.k_scale")
+
+
+def test_scales_a_tenth_too_large_show_in_a_table_of_levels(damaged):
+    def raise_scales(tensors):
+        name = f"{MLP}up_proj.weight.quant_state.bitsandbytes__nf4"
+        state = json.loads(bytes(tensors[name].tolist()))
+        tensors[name] = torch.tensor(list(json.dumps(state | {"nested_offset": 1.1 * state["nested_offset"]}).encode()))
+        tensors[name] = tensors[name].to(torch.uint8)
+
+    assert_named(damaged("bnb-nf4-double", raise_scales), f"{MLP}up_proj.weight.absmax", "scale")

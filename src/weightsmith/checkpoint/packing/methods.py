@@ -178,8 +178,9 @@ def compressed_tensors(settings: Settings, stated: Stated) -> Statement:
     keys = {field: f"weights.{key}" for field, key in fields.items()} | {"input_scales": "input_activations"}
     keys = {field: at + key if at else "config_groups" for field, key in keys.items()} | {"plain": "ignore"}
     calibrated = any(group["weights"].get("actorder") for group in groups.values())
-    schemes, cache = tuple(scheme for scheme, _ in targeted), bool(settings.get("kv_cache_scheme"))
-    return stated(schemes, claim, keys, calibrated=calibrated, cache_scales=cache)
+    schemes, cache = tuple(scheme for scheme, _ in targeted), settings.get("kv_cache_scheme")
+    stored = bool(cache) and mapping_of(cache, "kv_cache_scheme").get("dynamic") is not True
+    return stated(schemes, claim, keys, calibrated=calibrated, cache_scales=stored)
 
 
 _COMPRESSED_FORMS = {

@@ -82,7 +82,7 @@ class _Sums:
     def __init__(self, columns: int) -> None:
         self.columns = columns
         self.by_row: list[Tensor] = []
-        self.by_column = torch.zeros(4, columns + 1)
+        self.by_column = torch.zeros(6, columns + 1)
 
     def add(self, piece: Groups, coded: bool) -> None:
         size = piece.right.shape[2]
@@ -91,7 +91,9 @@ class _Sums:
         beyond = piece.beyond_nearest() if coded else uncoded
         sums = [each.sum(1) for each in (piece.energy, piece.squares, steps, piece.stored.square() * size)]
         # Nearest codes that clip little leave no room for a slope or a shift, which take most of the time to find.
-        settled = coded and not beyond.any() and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
+        # That holds for integers: a float's neighbours are reckoned generously.
+        settled = coded and piece.terms is not None and not piece.terms.levels.share and not beyond.any()
+        settled = settled and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
         further = torch.zeros(7, len(beyond)) if settled else self._slopes_and_shifts(piece, steps, coded)
         self.by_row.append(torch.cat([torch.stack([*sums, piece.largest.amax(1), beyond]), further]))
 
@@ -108,7 +110,8 @@ class _Sums:
         gain = _excess(pulls, energy, left.maximum(left.mean(1, keepdim=True)) / size * energy, steps)
         scatter = (squares - shifts.square() / size).clamp(min=0).sqrt()
         shift = (shifts.abs() - _STANDARD_ERRORS * scatter) / (piece.step * size + TINY)
-        own = [products.sum(0), right.square().sum(0), products.square_().sum(0)]
+        powers = right.square()
+        own = [each.sum(0) for each in (products, powers, products.square(), products * powers, powers.square())]
         own.append((steps.sum(0) / size)[:, None].expand_as(own[0]))
         order = torch.arange(self.columns) if piece.order is None else piece.order
         self.by_column.index_add_(1, order, torch.stack(own).flatten(1))
@@ -122,7 +125,9 @@ class _Sums:
         energy, squares, steps, stored, largest, beyond, pulls, dead, spread, bias, row, gain, shift = sums
         total, by_row = float(energy.sum()), (squares / (steps + TINY)).nan_to_num(math.inf, math.inf)
         ratio = float(squares.sum()) / total if total else float(squares.sum()) and math.inf
-        column_pulls, column_energy, column_spread, column_steps = self.by_column[:, :-1].double()
+        column_pulls, column_energy, about_zero, mixed, fourths, column_steps = self.by_column[:, :-1].double()
+        slopes = column_pulls / (column_energy + TINY)  # Taken about these, a wrong factor is no part of the noise.
+        column_spread = (about_zero - 2 * slopes * mixed + slopes.square() * fourths).clamp(min=0)
         # GPTQ spreads an outlier's error over its row, which can then be mostly noise.
         drowned = (largest > _OUTLIER * largest.median()) & (squares - pulls.square() / (energy + TINY) > energy / 2)
         dead, row, gain, shift = (each.masked_fill(drowned, 0) for each in (dead, row, gain, shift))

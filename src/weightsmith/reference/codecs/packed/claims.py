@@ -39,8 +39,20 @@ def with_packing_problems(checkpoint: Unpacked, binding: Binding, problems: Sequ
             values = read_tensor(checkpoint.tensors[name]).float()
             if not (values.isfinite() & (values > 0)).all():
                 found.append(Problem(name, Mistake.SCALE, "is no positive number, as a scale must be"))
+    found += _lost_cache_scales(packing, binding)
     flawed = {flaw.weight for flaw in packing.flaws}
     return [*found, *(problem for problem in problems if problem.tensor not in flawed)]
+
+
+def _lost_cache_scales(packing: Packing, binding: Binding) -> Iterator[Problem]:
+    """ModelOpt leaves them out where they are 1."""
+    stated, held = packing.statements[0], {*packing.cache_scales}
+    for stored in binding.tensors() if stated.cache_scales and stated.method != "modelopt" else ():
+        if stored.parts[0].role == "attention.k" and stored.name in packing.modules:
+            at = stored.name.rsplit(".", 2)[0]
+            for own in "kv":
+                if held.isdisjoint((f"{at}.{own}_scale", f"{at}.{own}_proj.{own}_scale", f"{at}.kv_scale")):
+                    yield Problem(f"{at}.{own}_scale", Mistake.MISSING, "is missing, though the config announces it")
 
 
 def _misreadings(stated: Statement, packing: Packing, binding: Binding) -> Iterator[Problem]:
