@@ -12,7 +12,7 @@ from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.verification.packed.groups import LEAST_STEP, TINY, Groups, resolution_of, squared
 from weightsmith.verification.packed.matrices import Matrix
 
-_STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS = 6, 0.4, 32
+_STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS, _FEWEST_VALUES = 6, 0.4, 32, 10
 _LITTLE_CLIPPED, _OUTLIER = 2.5, 2
 _MOST_NOTED = 8
 
@@ -128,6 +128,8 @@ class _Sums:
         column_pulls, column_energy, about_zero, mixed, fourths, column_steps = self.by_column[:, :-1].double()
         slopes = column_pulls / (column_energy + TINY)  # Taken about these, a wrong factor is no part of the noise.
         column_spread = (about_zero - 2 * slopes * mixed + slopes.square() * fourths).clamp(min=0)
+        # Where a few outliers set the slope, it fits them whatever their noise.
+        column_spread = column_spread.where(column_energy.square() > _FEWEST_VALUES * fourths, about_zero)
         # GPTQ spreads an outlier's error over its row, which can then be mostly noise.
         drowned = (largest > _OUTLIER * largest.median()) & (squares - pulls.square() / (energy + TINY) > energy / 2)
         dead, row, gain, shift = (each.masked_fill(drowned, 0) for each in (dead, row, gain, shift))
@@ -163,7 +165,8 @@ class _Sums:
 
 def _excess(pulls: Tensor, energy: Tensor, variance: Tensor, steps: Tensor) -> Tensor:
     """How far a slope is from 1, less what noise explains. Values far below a step may all be rounded to zero."""
-    explained = _STANDARD_ERRORS * variance.clamp(min=0).sqrt() + 0.4 * (steps * energy).sqrt()
+    rounding = torch.where(pulls < 0, 0.4, 0.1) * (steps * energy).sqrt()
+    explained = _STANDARD_ERRORS * variance.clamp(min=0).sqrt() + rounding
     return ((pulls.abs() - explained) / (energy + TINY)).clamp(min=0).where(energy > 0, 0)
 
 
