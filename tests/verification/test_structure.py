@@ -78,7 +78,8 @@ def test_unfilled_input_scales_may_hold_anything(workshop):
     ("options", "message"),
     [
         ({}, "--layout vllm"),
-        ({"layout": "gguf"}, "cannot judge.*--plugin"),
+        ({"layout": "onnx"}, "cannot judge.*--plugin"),
+        ({"layout": "gguf"}, "is no GGUF file"),
         ({"layout": "vllm", "golden": None}, "--golden FILE or --source"),
         ({"layout": "vllm", "prompt": "hello"}, "own input"),
         ({"layout": "vllm", "device": "tpu"}, "unknown device"),

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.layouts.gguf.settings.reading import own_config, readable
@@ -27,6 +27,8 @@ def layout_of(checkpoint: Checkpoint, given: str | None) -> str:
             f"{checkpoint.location}: holds an engine's rank files and no manifest, so its layout is unknown. "
             f"Name it, as in --layout {DEFAULT_TARGET}."
         )
+    if layout == GGUF and not checkpoint.metadata:
+        raise InputError(f"{checkpoint.location}: is no GGUF file, so its layout cannot be {GGUF}. Leave --layout out.")
     return layout or HF
 
 
