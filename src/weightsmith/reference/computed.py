@@ -11,8 +11,8 @@ from weightsmith.checkpoint.tensors import Shape, StoredTensor
 
 MatrixRows = Callable[[int, int, int], Tensor]
 """(expert, start, stop) -> those rows of one of the tensor's matrices."""
-SLICE = 1 << 18
-"""In values, so that the temporaries of a slice stay in the cache."""
+SLICE = 1 << 19
+"""In values: enough for each operation to be worth sharing among threads."""
 
 
 def computed(name: str, shape: Shape, path: str, rows: MatrixRows, experts: int | None = None) -> StoredTensor:
