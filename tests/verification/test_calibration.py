@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from folder_tools import GOLDEN, config_of, load, save
+from folder_tools import GOLDEN, config_of, load, rewrite, save
 
 from weightsmith import verify
 
@@ -151,3 +151,11 @@ def test_one_value_of_a_smoothed_norm_doubled_fails(bare, tmp_path):
     tensors["model.layers.1.input_layernorm.weight"][5] *= 2
     copy = int8_copy(source, tmp_path / "copy", tensors, noise=0.3, actorder="weight")
     assert verify(copy, source=source).verdict == "fail"
+
+
+def test_codes_off_by_one_fail_at_8_bits(bare, tmp_path):
+    source, tensors = bare("llama")
+    copy, name = int8_copy(source, tmp_path / "copy", tensors, bits=8), "model.layers.1.mlp.up_proj.weight"
+    rewrite(copy / "model.safetensors", lambda held: held[name].clamp_(max=126).add_(1))
+    report = verify(copy, source=source)
+    assert (report.verdict, report.findings[0].tensor, report.findings[0].fault) == ("fail", name, "zero_points")

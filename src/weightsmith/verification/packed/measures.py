@@ -13,7 +13,7 @@ from weightsmith.verification.packed.groups import LEAST_STEP, TINY, Groups, res
 from weightsmith.verification.packed.matrices import Matrix
 
 _STANDARD_ERRORS, _RELATED, _FEWEST_COLUMNS, _FEWEST_VALUES = 6, 0.4, 32, 10
-_LITTLE_CLIPPED, _OUTLIER = 2.5, 2
+_LITTLE_CLIPPED, _QUIET, _OUTLIER = 2.5, 0.5, 2
 _MOST_NOTED = 8
 
 
@@ -90,10 +90,7 @@ class _Sums:
         uncoded = torch.zeros(len(piece.step)) if piece.terms else piece.beyond_rescaling()
         beyond = piece.beyond_nearest() if coded else uncoded
         sums = [each.sum(1) for each in (piece.energy, piece.squares, steps, piece.stored.square() * size)]
-        # Nearest codes that clip little leave no room for a slope or a shift, which take most of the time to find.
-        # That holds for integers: a float's neighbours are reckoned generously.
-        settled = coded and piece.terms is not None and not piece.terms.levels.share and not beyond.any()
-        settled = settled and bool((piece.worst <= _LITTLE_CLIPPED * piece.step).all())
+        settled = coded and not beyond.any() and _is_plainly_rounded(piece)
         further = torch.zeros(7, len(beyond)) if settled else self._slopes_and_shifts(piece, steps, coded)
         self.by_row.append(torch.cat([torch.stack([*sums, piece.largest.amax(1), beyond]), further]))
 
@@ -161,6 +158,17 @@ class _Sums:
             resolution=resolution,
             coarseness=math.sqrt(steps.max() / self.columns) / needed if ratio else 0,
         )
+
+
+def _is_plainly_rounded(piece: Groups) -> bool:
+    """Nearest codes then leave no room for a slope or a shift, which take most of the time to find.
+
+    A float's neighbours are reckoned generously, and at 8 bits the slack for arithmetic exceeds a step.
+    """
+    if piece.terms is None or piece.terms.levels.share:
+        return False
+    quiet = piece.squares <= (_QUIET * piece.stored).square() * piece.right.shape[2]
+    return bool((quiet & (piece.worst <= _LITTLE_CLIPPED * piece.step)).all())
 
 
 def _excess(pulls: Tensor, energy: Tensor, variance: Tensor, steps: Tensor) -> Tensor:
