@@ -1,6 +1,5 @@
 """A float32 tensor that no file holds, whose rows are computed as they are read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -8,35 +7,30 @@ import torch
 from torch import Tensor
 
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
+from weightsmith.reference.reader import Rows
 
-MatrixRows = Callable[[int, int, int], Tensor]
-"""(expert, start, stop) -> those rows of one of the tensor's matrices."""
 SLICE = 1 << 19
 """In values: enough for each operation to be worth sharing among threads."""
 
 
-def computed(name: str, shape: Shape, path: str, rows: MatrixRows, experts: int | None = None) -> StoredTensor:
+def computed(name: str, shape: Shape, path: str, rows: Rows, experts: int | None = None) -> StoredTensor:
     """All axes before the last two count experts, unless their number is given."""
     size = torch.Size(shape)
     height = size[:-1].numel() // (experts or size[:-2].numel())
     return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, shape[-1]), 0)
 
 
-def turned_rows(rows: MatrixRows, height: int) -> MatrixRows:
+def turned_rows(rows: Rows, height: int) -> Rows:
     """Of the transposes of matrices with `height` rows."""
     return partial(_turned_rows, rows, height)
 
 
-def forget_turned() -> None:
-    _turned.cache_clear()
-
-
-def _turned_rows(rows: MatrixRows, height: int, expert: int, start: int, stop: int) -> Tensor:
+def _turned_rows(rows: Rows, height: int, expert: int, start: int, stop: int) -> Tensor:
     return _turned(rows, height, expert)[start:stop]
 
 
 @lru_cache(maxsize=2)
-def _turned(rows: MatrixRows, height: int, expert: int) -> Tensor:
+def _turned(rows: Rows, height: int, expert: int) -> Tensor:
     """Only the latest are kept: a matrix is read one slice after another."""
     first = rows(expert, 0, 1)
     whole, step = torch.empty(first.shape[1], height), max(1, SLICE // first.shape[1])
@@ -48,7 +42,7 @@ def _turned(rows: MatrixRows, height: int, expert: int) -> Tensor:
 @dataclass(frozen=True, eq=False)
 class _ComputedStore:
     path: str
-    rows: MatrixRows
+    rows: Rows
     height: int
     columns: int
 

@@ -71,7 +71,7 @@ def rounded(source: Subject, cast: IntendedCast | None, spared: Collection[str] 
     if cast is None:
         return source
     known = cast.layout in source.family.layouts and cast.layout != source.layout
-    plain = dequantized(source.checkpoint) if source.unpacked else source.checkpoint
+    plain = dequantized(source.checkpoint) if known and source.unpacked else source.checkpoint
     target = bind(plain, source.family, cast.layout, SINGLE) if known else source.binding
     rounding = Rounding(
         cast.dtype, cast.dequantized, target.stored, spared, source.unpacked, writer == "weightsmith 0.1.0"

@@ -15,7 +15,7 @@ from weightsmith.support.folding import spans, template_of
 from weightsmith.verification.checks.weights import NOT_FINITE
 from weightsmith.verification.diagnosis import catalogue
 from weightsmith.verification.diagnosis.faults import fault_in, findings_of
-from weightsmith.verification.diagnosis.repair import Repair, Repairer
+from weightsmith.verification.diagnosis.repair import Repair, Repairer, distance_from
 from weightsmith.verification.lossy.pairs import Pair
 from weightsmith.verification.lossy.rule import MOST_NOTED, Tally
 from weightsmith.verification.lossy.trial import Trial, Unsound, measured
@@ -129,14 +129,14 @@ class _Detective:
         start = tally.places[0][0] if tally.places else 0
         span = trial.expert, start, min(start + _PROBED_ROWS, pair.rows)
         right = pair.right(*span)
-        bar = min(_ALIKE, _distance(pair.found(*span), right) / 2)
+        bar = min(_ALIKE, distance_from(pair.found(*span), right) / 2)
 
         def repaired(repair: Repair) -> Rows:
             rows = StoredView(reader.patched(repair.overrides), pair.stored).rows
             return lambda *at: rows(*at).cpu()
 
         repairs = catalogue.of_tensor(self.subject, reader, pair.stored)
-        attempts = self.repairer.attempts(repairs, lambda repair: _distance(repaired(repair)(*span), right))
+        attempts = self.repairer.attempts(repairs, lambda repair: distance_from(repaired(repair)(*span), right))
         noise = min(bar, tally.grid.step if tally.grid else 0.01)
         near = [each.repair for each in self.repairer.best(attempts, noise) if each.distance <= bar][:_MOST_TRIED]
         self._defied[kind] = 0 if near else self._defied[kind] + 1
@@ -218,7 +218,3 @@ def _glimpse(read: Rows, pair: Pair, expert: int) -> Tensor:
 
 def _of_expert(read: Rows, slot: int, expert: int, start: int, stop: int) -> Tensor:
     return read(slot, start, stop)
-
-
-def _distance(found: Tensor, right: Tensor) -> float:
-    return float(((found - right).norm() / right.norm()).nan_to_num(math.inf))

@@ -19,8 +19,9 @@ from weightsmith.verification.checks.weights import NOT_FINITE
 from weightsmith.verification.diagnosis import catalogue, packed_terms
 from weightsmith.verification.diagnosis.faults import Fault, fault_in, findings_of
 from weightsmith.verification.diagnosis.packed_terms import Undoing
-from weightsmith.verification.diagnosis.repair import Repair, Repairer
+from weightsmith.verification.diagnosis.repair import Repair, Repairer, distance_from
 from weightsmith.verification.packed import slopes
+from weightsmith.verification.packed.cancelling import HALF_APPLIED
 from weightsmith.verification.packed.hearing import Objections
 from weightsmith.verification.packed.matrices import Matrix
 from weightsmith.verification.packed.measures import Right, measure
@@ -30,7 +31,6 @@ from weightsmith.verification.stored_view import StoredView
 
 _ALIKE, _GLIMPSE, _PROBED_ROWS = 0.7, 256, 128
 _MOST_TRIED, _PATIENCE, _FEW_ROWS = 4, 6, 8
-_HALF = "smoothing was half applied"
 
 
 def explain_objections(objections: Objections) -> tuple[Finding, ...]:
@@ -80,10 +80,10 @@ class _Inquiry:
         right, likeliest = partial(self.rescaling.right, matrix), None
         start = min([measures.worst_row[1], *([] if loose_objection(measures) else measures.strays.first[:1])])
         probe = start // 32 * 32, min(start // 32 * 32 + _PROBED_ROWS, matrix.rows)
-        before = _distance(matrix.found(*probe), right(*probe))
+        before = distance_from(matrix.found(*probe), right(*probe))
         for cause in self._causes(ruling, right, probe):
             tried = cause.found(*probe)
-            if not _distance(tried.values() if isinstance(tried, Terms) else tried, right(*probe)) < before:
+            if not distance_from(tried.values() if isinstance(tried, Terms) else tried, right(*probe)) < before:
                 continue
             after = replace(ruling, measures=measure(matrix, right, self.rescaling.doubt(matrix), cause.found), hint="")
             sure = not (loose_objection(after.measures) if cause.fitted else after.objection)
@@ -165,7 +165,7 @@ class _Inquiry:
             return lambda start, stop: rows(expert, start, stop).cpu()
 
         wanted, repairs = right(*probe), catalogue.of_tensor(self.subject, reader, stored)
-        attempts = self.repairer.attempts(repairs, lambda repair: _distance(repaired(repair)(*probe), wanted))
+        attempts = self.repairer.attempts(repairs, lambda repair: distance_from(repaired(repair)(*probe), wanted))
         near = [each.repair for each in self.repairer.best(attempts, 0.15) if each.distance <= _ALIKE][:_MOST_TRIED]
         self._defied[kind] = 0 if near else self._defied[kind] + 1
         for repair in near:
@@ -183,9 +183,11 @@ class _Inquiry:
                 else "were rescaled, and nothing undoes it"
             )
             found = partial(_divided, matrix, torch.ones(matrix.rows), columns.values)
-            yield Undoing(Mistake.SMOOTHING, Member.CODES, f"{_HALF}: its columns {how}", undo, found, True)
+            yield Undoing(Mistake.SMOOTHING, Member.CODES, f"{HALF_APPLIED}: its columns {how}", undo, found, True)
         if reader and (rows := slopes.of_rows(matrix, right)).errors.isfinite().all():
-            explanation = f"{_HALF}: its rows do not take the inverse of the factors of {reader.name_of(Member.CODES)}"
+            explanation = (
+                f"{HALF_APPLIED}: its rows do not take the inverse of the factors of {reader.name_of(Member.CODES)}"
+            )
             found = partial(_divided, matrix, rows.values, torch.ones(matrix.columns))
             yield Undoing(Mistake.SMOOTHING, Member.SCALES, explanation, undo, found, True)
 
@@ -208,7 +210,7 @@ class _Inquiry:
             if telling and off.issuperset(own) and norm in self._stored and len(self._stored[norm].parts[0].shape) == 1:
                 first, *_ = [found.pop(matrix) for matrix in own]
                 names = summary(matrix.name_of(Member.CODES) for matrix in own)
-                explanation = f"{_HALF}: it does not undo the factors in the columns of {names}"
+                explanation = f"{HALF_APPLIED}: it does not undo the factors in the columns of {names}"
                 yield self.fault(norm, replace(first, tensor=norm, fault=Mistake.SMOOTHING, explanation=explanation))
 
     def _norm_before(self, matrix: Matrix) -> str | None:
@@ -278,7 +280,3 @@ def _glimpse(read: Right, matrix: Matrix) -> Tensor:
     """Of length 1, as a row may have been rescaled."""
     values = read(0, min(matrix.rows, -(_GLIMPSE // -matrix.columns))).flatten()[:_GLIMPSE]
     return torch.nn.functional.normalize(values, dim=0).nan_to_num(0, 0, 0)
-
-
-def _distance(found: Tensor, right: Tensor) -> float:
-    return float(((found - right).norm() / right.norm()).nan_to_num(math.inf))

@@ -56,6 +56,11 @@ class Attempt:
 Test = Callable[[Repair], float]
 
 
+def distance_from(found: Tensor, right: Tensor) -> float:
+    """Relative to `right`; infinite for NaN."""
+    return float(((found - right).norm() / right.norm()).nan_to_num(math.inf))
+
+
 class Repairer:
     """Tries repairs against any test, and remembers those that worked, as recipes and scripts repeat their mistakes."""
 

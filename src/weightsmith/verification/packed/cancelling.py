@@ -14,7 +14,7 @@ from weightsmith.verification.observation import observe
 from weightsmith.verification.packed.rescaling import Rescaling
 from weightsmith.verification.report import Finding
 
-_HALF = "smoothing was half applied"
+HALF_APPLIED = "smoothing was half applied"
 
 
 def of_norms(rescaling: Rescaling) -> Iterator[Finding]:
@@ -34,7 +34,7 @@ def of_norms(rescaling: Rescaling) -> Iterator[Finding]:
 def of_biases(copy: Subject, rescaling: Rescaling) -> Iterator[Finding]:
     for name, right, room in rescaling.biases():
         if not ((read_tensor(copy.checkpoint.tensors[name]).float() - right).abs() <= room).all():
-            yield Finding(name, Mistake.SMOOTHING, f"{_HALF}: it was not rescaled as its module's weight was")
+            yield Finding(name, Mistake.SMOOTHING, f"{HALF_APPLIED}: it was not rescaled as its module's weight was")
 
 
 def of_outputs(rescaled: Subject, rescaling: Rescaling, baseline: Baseline, progress: Progress) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def _blamed(subject: Subject, rescaling: Rescaling, block: Block, error: float |
     first, *others = dict.fromkeys(own or everywhere or sorted(feeders))
     readers = summary(matrix.name for matrix in rescaling.pairing.matrices if rescaling.feeder(matrix) == first)
     explanation = (
-        f"{_HALF}: it was rescaled, and {readers} took the inverse, but the model's output changes even without "
+        f"{HALF_APPLIED}: it was rescaled, and {readers} took the inverse, but the model's output changes even without "
         "rounding. They do not read it, or something else does too"
     )
     return Finding(

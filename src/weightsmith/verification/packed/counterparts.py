@@ -8,7 +8,8 @@ from torch import Tensor
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.codecs.packed.experts import SplitStack, split_stacks
-from weightsmith.reference.computed import MatrixRows, computed, turned_rows
+from weightsmith.reference.computed import computed, turned_rows
+from weightsmith.reference.reader import Rows
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
 from weightsmith.verification.lossy.pairs import pairs_of
@@ -91,13 +92,13 @@ def _split_alike(source: Subject, stack: SplitStack) -> Iterator[tuple[str, Stor
             yield name, computed(name, stack.shape, source.checkpoint.location, own)
 
 
-def _from_row(rows: MatrixRows, expert: int, first: int, _: int, start: int, stop: int) -> Tensor:
+def _from_row(rows: Rows, expert: int, first: int, _: int, start: int, stop: int) -> Tensor:
     return rows(expert, first + start, first + stop)
 
 
-def _of_expert(rows: MatrixRows, expert: int, _: int, start: int, stop: int) -> Tensor:
+def _of_expert(rows: Rows, expert: int, _: int, start: int, stop: int) -> Tensor:
     return rows(expert, start, stop).cpu()
 
 
-def _on_cpu(rows: MatrixRows, expert: int, start: int, stop: int) -> Tensor:
+def _on_cpu(rows: Rows, expert: int, start: int, stop: int) -> Tensor:
     return rows(expert, start, stop).cpu()

@@ -14,7 +14,8 @@ from weightsmith.reference.codecs.packed.catalogue import terms_of
 from weightsmith.reference.codecs.packed.reading import elements
 from weightsmith.reference.codecs.packed.terms import Terms
 from weightsmith.reference.codecs.packed.unpacking import Unpacked
-from weightsmith.reference.computed import SLICE, MatrixRows, turned_rows
+from weightsmith.reference.computed import SLICE, turned_rows
+from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import read_tensor, torch_dtype
 
 _HALVES = (torch.bfloat16, torch.float16)
@@ -28,7 +29,7 @@ class Matrix:
     expert: int
     rows: int
     columns: int
-    original: MatrixRows
+    original: Rows
 
     @property
     def name(self) -> str:
@@ -91,7 +92,7 @@ def pair_up(copy: Unpacked, originals: Mapping[str, StoredTensor]) -> SideBySide
 
 def _matrices(tensor: StoredTensor, module: PackedModule | None, original: StoredTensor) -> Iterator[Matrix]:
     *experts, rows, columns = module.shape if module else tensor.shape
-    plain: MatrixRows = partial(_rows, original)
+    plain: Rows = partial(_rows, original)
     read = turned_rows(plain, columns) if module and module.turned else plain
     return (Matrix(tensor, module, expert, rows, columns, read) for expert in range(torch.Size(experts).numel()))
 

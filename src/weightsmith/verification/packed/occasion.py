@@ -13,9 +13,7 @@ def is_quantized(subject: Subject) -> bool:
 
 
 def is_quantized_anew(subject: Subject, source: Subject | None, recorded: Config | None) -> bool:
-    """`recorded` is the config in a golden of ours. An engine's golden is taken to be that of the folder itself."""
-    if not is_quantized(subject):
-        return False
+    """For a quantised subject. `recorded` is the config in our golden; an engine's is taken to be the folder's own."""
     if source is None:
         return recorded is not None and not recorded.values.get(SCHEME_KEY) and not _stated_elsewhere(subject)
     if not is_quantized(source):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from weightsmith.verification.packed.groups import TINY
 from weightsmith.verification.packed.matrices import Matrix
 
-_TINY = 1e-30
 _FLOAT_NOISE = 2.0**-10
 """No slope is surer: both sides were rounded to 16 bits."""
 _SAMPLED_ROWS = 128
@@ -24,9 +24,9 @@ class Slopes:
     def of(sums: Tensor, count: int) -> "Slopes":
         """From sums over `count` values: of found times source, of source squared and of found squared."""
         dots, energies, found_energies = sums
-        slopes = dots / (energies + _TINY)
+        slopes = dots / (energies + TINY)
         left = (found_energies - slopes * dots).clamp(min=0) / max(count - 1, 1)
-        errors = ((left / (energies + _TINY)).sqrt() / slopes).clamp(min=_FLOAT_NOISE)
+        errors = ((left / (energies + TINY)).sqrt() / slopes).clamp(min=_FLOAT_NOISE)
         sound = (slopes > 0) & slopes.isfinite() & errors.isfinite()
         return Slopes(slopes.float().where(sound, 1), errors.float().where(sound, torch.inf))
 
@@ -34,8 +34,8 @@ class Slopes:
     def across_rows(sums: Tensor, count: int) -> "Slopes":
         """A column shares its rows' steps. One that is hardly above their noise was mostly rounded to zero."""
         slopes, (dots, energies, found) = Slopes.of(sums, count), sums
-        noise = (found - dots.square() / (energies + _TINY)).nanmedian()
-        return Slopes(slopes.values, slopes.errors.fmax(2 * (noise / (found + _TINY)).square().float()))
+        noise = (found - dots.square() / (energies + TINY)).nanmedian()
+        return Slopes(slopes.values, slopes.errors.fmax(2 * (noise / (found + TINY)).square().float()))
 
     def __getitem__(self, index: Tensor) -> "Slopes":
         return Slopes(self.values[index], self.errors[index])

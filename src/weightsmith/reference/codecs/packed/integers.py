@@ -29,14 +29,14 @@ def packed_int(module: PackedModule, expert: int, start: int, stop: int) -> Term
         count = min(-(stop // -32) * bits, words) - first * bits
         own = elements(stored, (expert * words + first * bits) * groups, count * groups).view(count, groups)
         zeros = fields(own.T, bits, stop - 32 * first).T[start - 32 * first :].float()
-    return _indexed(module, Terms.of(codes, scales, unsigned(bits), module.scheme.group, zeros))
+    return with_its_index(module, Terms.of(codes, scales, unsigned(bits), module.scheme.group, zeros))
 
 
 def int8(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     parts, half, span = module.parts, 2 ** (module.scheme.bits - 1), (expert, start, stop)
     codes, scales = rows_of(parts[Member.CODES], module, *span).float(), grid_of(parts[Member.SCALES], module, *span)
     zeros = grid_of(parts[Member.ZEROS], module, *span) if Member.ZEROS in parts else None
-    return _indexed(module, Terms.of(codes, scales, Levels(-half, half - 1), module.scheme.group, zeros))
+    return with_its_index(module, Terms.of(codes, scales, Levels(-half, half - 1), module.scheme.group, zeros))
 
 
 def llm_int8(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
@@ -51,5 +51,5 @@ def affine(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     return Terms(codes, scales, None, biases, None, unsigned(bits))
 
 
-def _indexed(module: PackedModule, terms: Terms) -> Terms:
+def with_its_index(module: PackedModule, terms: Terms) -> Terms:
     return terms.indexed(read_tensor(module.parts[Member.GROUPS]).long()) if Member.GROUPS in module.parts else terms

@@ -6,10 +6,9 @@ from torch import Tensor
 from weightsmith.checkpoint.packing.forms import Member
 from weightsmith.checkpoint.packing.modules import PackedModule
 from weightsmith.checkpoint.packing.scheme import Form
-from weightsmith.reference.codecs.packed.integers import unsigned
+from weightsmith.reference.codecs.packed.integers import unsigned, with_its_index
 from weightsmith.reference.codecs.packed.reading import fields, turned
 from weightsmith.reference.codecs.packed.terms import Terms
-from weightsmith.reference.storage import read_tensor
 
 _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 """For each of a word's eight outputs, the nibble that holds it."""
@@ -17,7 +16,7 @@ _AWQ_NIBBLES = (0, 4, 1, 5, 2, 6, 3, 7)
 
 def gptq(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     """Codes are packed along the inputs, and zero points along the outputs. The first version stores those less 1."""
-    parts, scheme = module.parts, module.scheme
+    scheme = module.scheme
     codes = fields(turned(module, Member.CODES)[start:stop], scheme.bits, module.shape[1]).float()
     first = start // 32  # Every 32 outputs start at a whole word.
     words = turned(module, Member.ZEROS)[first * scheme.bits : -(stop // -32) * scheme.bits]
@@ -25,7 +24,7 @@ def gptq(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
     terms = Terms.of(
         codes, turned(module, Member.SCALES)[start:stop].float(), unsigned(scheme.bits), scheme.group, zeros
     )
-    return terms.indexed(read_tensor(parts[Member.GROUPS]).long()) if Member.GROUPS in parts else terms
+    return with_its_index(module, terms)
 
 
 def awq(module: PackedModule, expert: int, start: int, stop: int) -> Terms:
