@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from weightsmith.checkpoint.adapters.adapter import Adapter
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.loading_rules import Rival
 from weightsmith.checkpoint.manifest import Manifest
@@ -12,6 +13,7 @@ from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.ranks import Parallelism, Rank
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import Table
+from weightsmith.checkpoint.training import Training
 from weightsmith.support.errors import InputError
 
 
@@ -48,6 +50,11 @@ class Checkpoint:
     """The keys of a GGUF file, or of its first part."""
     own_layout: str | None = None
     """The layout that its format implies, if any."""
+    training: Training | None = None
+    warnings: tuple[str, ...] = ()
+    """What was assumed on opening, and may be wrong."""
+    adapter: Adapter | None = None
+    """Not merged: the tensors and the config are then its base's. Only `open_source` gives one."""
 
     @cached_property
     def tensors(self) -> Table:

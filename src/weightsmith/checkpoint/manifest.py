@@ -23,6 +23,9 @@ class SourceRecord(msgspec.Struct, frozen=True):
     revision: str | None = None
     config: str | None = None
     """The file given as `--config`."""
+    base: str | msgspec.UnsetType = msgspec.UNSET
+    """Of an adapter, given as `location` is."""
+    base_revision: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class RecipeRecord(msgspec.Struct, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from weightsmith.checkpoint.adapters.joining import adapter_sign, with_its_base
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
 from weightsmith.checkpoint.containers import selection
 from weightsmith.checkpoint.containers.container import Opened
@@ -24,14 +25,37 @@ from weightsmith.support.text import listing
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _HUB_FILE = re.compile(rf"({_HUB_ID.pattern})/((?:\w[^/]*/)*\w[^/]*\.gguf)", re.ASCII)
-_ADAPTER_PARTS = (".lora_A.", ".lora_B.", ".lora_embedding_A", ".base_layer.")
+
+
+def open_source(
+    source: str | Path,
+    *,
+    base: str | Path | None = None,
+    config: str | Path | None = None,
+    revision: str | None = None,
+    headers_only: bool = False,
+) -> Checkpoint:
+    """As `open_checkpoint`, for a caller that merges an adapter."""
+    stored = _unrivalled(_open_stored(source, config, revision, headers_only))
+    if adapter_sign(stored):
+        return with_its_base(
+            stored,
+            base,
+            lambda where, at: open_checkpoint(where, config=config, revision=at, headers_only=headers_only),
+        )
+    if base is not None:
+        raise InputError(f"{stored.location}: is no adapter, so it has no base. Leave --base out.")
+    return stored
 
 
 def open_checkpoint(
     source: str | Path, *, config: str | Path | None = None, revision: str | None = None, headers_only: bool = False
 ) -> Checkpoint:
     """Read headers and config. With `headers_only`, a hub id's weights are not downloaded."""
-    checkpoint = open_as_it_is(source, config=config, revision=revision, headers_only=headers_only)
+    return _unrivalled(open_as_it_is(source, config=config, revision=revision, headers_only=headers_only))
+
+
+def _unrivalled(checkpoint: Checkpoint) -> Checkpoint:
     for rival in checkpoint.rivals[:1]:
         raise InputError(
             f"{checkpoint.location}: it is not clear which weights are meant. {rival.name} {rival.explanation}."
@@ -43,6 +67,17 @@ def open_as_it_is(
     source: str | Path, *, config: str | Path | None = None, revision: str | None = None, headers_only: bool = False
 ) -> Checkpoint:
     """For a folder to be judged, in which rival weights are a finding."""
+    checkpoint = _open_stored(source, config, revision, headers_only)
+    if sign := adapter_sign(checkpoint):
+        raise InputError(
+            f"{checkpoint.location}: holds a LoRA or other PEFT adapter that is not merged ({sign}). Merge it with "
+            f"`weightsmith convert {checkpoint.location} OUT --to hf --verify`, and use OUT. "
+            "It can also be the --source of `verify`."
+        )
+    return checkpoint
+
+
+def _open_stored(source: str | Path, config: str | Path | None, revision: str | None, headers_only: bool) -> Checkpoint:
     text = str(source)
     if not text.strip() or "\0" in text:
         raise InputError(f"expected a checkpoint folder, a file or a hub id, found {text!r}.")
@@ -108,9 +143,11 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
     given, config = config, config or opened.config
     if config is None and CONFIG_NAME in folder.names:
         config = read_config(folder.fetch([CONFIG_NAME])[0])
+    derived = opened.derive_config() if config is None and opened.derive_config else None
+    config = derived.config if derived else config
     carried = select_side_files(folder.names, whole_folder=lone_file is None)
     side_files = {} if folder.headers_only else _side_files(folder, carried)
-    notes = [*opened.notes]
+    notes = [*opened.notes, *(derived.notes if derived else ())]
     for name, file in side_files.items():
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             notes.append(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull` in the source.")
@@ -133,6 +170,8 @@ def _open(folder: Folder, lone_file: str | None, config: Config | None) -> Check
         unlisted=tuple(tensor.name for tensor in opened.strays if tensor.name not in opened.ranks[ONLY_RANK]),
         rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
         own_layout=opened.own_layout,
+        training=opened.training,
+        warnings=tuple(derived.warnings) if derived else (),
     )
 
 
@@ -165,11 +204,6 @@ def _is_its_own(given: Config | None, folder: Folder) -> bool:
 def _check_contents(opened: Opened, location: str) -> None:
     if not any(opened.ranks.values()):
         raise InputError(f"{location}: holds no tensors.")
-    table = next(iter(opened.ranks.values()))
-    names = "\n".join(table)
-    for part in _ADAPTER_PARTS:
-        if part in names:
-            raise selection.adapter_error(location, next(name for name in table if part in name))
 
 
 def _side_files(folder: Folder, names: Sequence[str]) -> dict[str, SideFile]:

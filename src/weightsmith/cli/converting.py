@@ -39,6 +39,7 @@ def convert(
     quantize: Annotated[
         str | None, Option(metavar="TYPE", help="Store the matrices as q8_0 (GGUF), or as affine4 or affine8 (MLX).")
     ] = None,
+    base: options.Base = None,
     config: options.Config = None,
     revision: options.Revision = None,
     max_shard_size: Annotated[
@@ -106,6 +107,7 @@ def convert(
             to=to,
             from_layout=from_layout,
             recipe=recipe,
+            base=base,
             config=config,
             revision=revision,
             tp=tp,

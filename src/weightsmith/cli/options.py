@@ -10,6 +10,9 @@ from weightsmith.support.errors import InputError
 Source = Annotated[str, Argument(metavar="SRC", help="A folder, a file or a hub id.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="The config, for a checkpoint that has none.")]
+Base = Annotated[
+    str | None, Option("--base", metavar="BASE", help="What an adapter was trained on. Default: the one that it names.")
+]
 Revision = Annotated[str | None, Option(metavar="REV", help="A hub id's branch, tag or commit.")]
 Recipe = Annotated[str | None, Option(metavar="FILE", help="A recipe file, or a bundled recipe's name.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the checkpoint in OUT, and keep the rest.")]

@@ -12,7 +12,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
 from weightsmith.checkpoint.gguf_format import is_gguf
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
-from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.opening import open_source
 from weightsmith.checkpoint.precision import block_types
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.watching import Watch
@@ -104,6 +104,7 @@ def convert(
     to: str | None = None,
     from_layout: str | None = None,
     recipe: str | Path | None = None,
+    base: str | Path | None = None,
     config: str | Path | None = None,
     revision: str | None = None,
     tp: int = 1,
@@ -138,7 +139,7 @@ def convert(
         staging_for(path).require_replaceable(overwrite)
     watch = Watch(source, config)
     with collector_paused():
-        checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=dry_run)
+        checkpoint = open_source(source, base=base, config=config, revision=revision, headers_only=dry_run)
         watch.follow(checkpoint)
         given_config = None if config is None else checkpoint.config.path
         checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, encoding, given)

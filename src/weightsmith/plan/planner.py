@@ -58,7 +58,7 @@ def stages_for(route: Route, options: Options, in_blocks: bool = False) -> list[
 
 def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     stored_dtype = commonest_dtype(checkpoint.tensors)
-    account = Account(notes=list(checkpoint.notes), warnings=list(vocabulary_warnings(checkpoint)))
+    account = Account(notes=list(checkpoint.notes), warnings=[*checkpoint.warnings, *vocabulary_warnings(checkpoint)])
     planning = Planning(checkpoint, route, options, stored_dtype, account)
     config = checkpoint.optional_config
     if config and route.legs:

@@ -62,6 +62,7 @@ class SourceFinder:
     named: str | Path | None
     """What `--source` gave; otherwise the folder's manifest names it."""
     config: str | Path | None
+    base: str | Path | None = None
     _opened: list[tuple[Watch, Checkpoint]] = field(default_factory=list)
 
     def decoded(self) -> "SourceFinder":

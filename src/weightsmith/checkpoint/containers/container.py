@@ -1,6 +1,6 @@
 """What a container must do, and what it gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from weightsmith.checkpoint.metadata import Metadata
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import StoredTensor, Table
+from weightsmith.checkpoint.training import DerivedConfig, Training
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
@@ -34,6 +35,9 @@ class Opened(Struct, frozen=True):
     """Only for files that are a whole model, and take nothing from their folder. It also names their manifest."""
     header_digests: Sequence[str] = ()
     """By which that manifest is known to describe these files."""
+    training: Training | None = None
+    derive_config: Callable[[], DerivedConfig] | None = None
+    """Asked only where there is no other config. It raises for a value that cannot be derived."""
 
 
 class Container(Protocol):

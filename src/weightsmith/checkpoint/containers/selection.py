@@ -1,6 +1,5 @@
 """Which container holds a checkpoint's weights, and in which files. From names alone."""
 
-import re
 from collections.abc import Sequence
 
 from weightsmith.checkpoint.containers.container import Container
@@ -13,6 +12,8 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
 CONTAINERS: list[Container] = [
+    Shards("adapter_model", (SAFETENSORS,)),
+    Shards("adapter_model", PICKLES),
     RankFiles(),
     DistributedShards(),
     Shards("model", (SAFETENSORS,)),
@@ -25,13 +26,9 @@ CONTAINERS: list[Container] = [
 ]
 """The first that claims a folder's files opens it."""
 
-_ADAPTER = re.compile(r"adapter_(config\.json|model\.(safetensors|bin))")
-
 
 def container_of_folder(names: Sequence[str], location: str) -> tuple[Container, list[str]]:
     top = [name for name in names if "/" not in name and not name.startswith("._")]
-    if adapter := [name for name in top if _ADAPTER.fullmatch(name)]:
-        raise adapter_error(location, adapter[0])
     top = [name for name in top if not TRAINER_FILE.fullmatch(name)]
     for container in CONTAINERS:
         if files := container.claims(top, location):
@@ -46,13 +43,6 @@ def container_of_file(name: str, location: str) -> Container:
     if name.endswith((".json", ".distcp")):
         raise InputError(f"{location}: is not a file of weights on its own. Give its folder.")
     return Shards("", (SAFETENSORS,))
-
-
-def adapter_error(location: str, evidence: str) -> InputError:
-    return InputError(
-        f"{location}: holds a LoRA or other PEFT adapter that is not merged ({evidence}). "
-        "Merge it into its base model with peft's merge_and_unload(), and use the saved result."
-    )
 
 
 def _no_weights(names: Sequence[str], location: str) -> InputError:
