@@ -10,7 +10,7 @@ import torch
 from folder_tools import GOLDEN, rewrite, snapshot, source_of, variant
 
 import weightsmith
-from weightsmith.cli.output import report_writer
+from weightsmith.reports.files import report_writer
 
 LLAMA, EXPECTED = source_of("llama"), GOLDEN / "llama/expected.safetensors"
 

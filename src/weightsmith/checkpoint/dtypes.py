@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from msgspec import Struct
 
@@ -13,6 +13,10 @@ from weightsmith.support.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
+
+DType: TypeAlias = Union[str, "torch.dtype"]
+"""What a caller may give as `dtype=`."""
 
 
 class Encoding(Struct, frozen=True):
@@ -73,12 +77,12 @@ FLOATS = ("F64", "F32", "F16", "BF16")
 _SPELLINGS = {"fp32": "F32", "float": "F32", "fp16": "F16", "half": "F16", "fp64": "F64", "double": "F64"}
 
 
-def parse_dtype(text: str, allowed: tuple[str, ...] = FLOATS) -> str:
-    """The dtype that a user means by `bfloat16`, `bf16` or `torch.bfloat16`."""
-    word = text.strip().lower().removeprefix("torch.")
+def parse_dtype(given: DType, allowed: tuple[str, ...] = FLOATS) -> str:
+    """The dtype that a user means by `bfloat16`, `bf16` or `torch.bfloat16`, be that text or torch's own object."""
+    word = str(given).strip().lower().removeprefix("torch.")
     dtype = SHORT_NAME.get(word) or _SPELLINGS.get(word) or word.upper()
     if dtype not in allowed:
-        raise InputError(f"unknown dtype {text!r}: use one of {', '.join(LONG_NAME[d] for d in allowed)}")
+        raise InputError(f"unknown dtype {str(given)!r}: use one of {', '.join(LONG_NAME[d] for d in allowed)}")
     return dtype
 
 

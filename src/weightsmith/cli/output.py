@@ -5,8 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, TextIO
 
 from weightsmith.support.errors import InputError
@@ -15,12 +14,6 @@ from weightsmith.support.text import visible
 
 _RUNNER_COMMAND = r"(?m)^[^\S\n]*::|##(?=(?:vso)?\[)"
 """How the commands start that CI runners take from a log. A line may begin with a tensor's name."""
-_REPORT_STARTS = (
-    rb"<!doctype html>.*Content-Security-Policy.*<title>(PASS|FAIL|INCONCLUSIVE): ",
-    rb'<\?xml [^>]*>\s*<testsuites [^>]*>\s*<testsuite [^>]*>\s*<testcase classname="weightsmith"',
-    rb"## weightsmith check: ",
-)
-_START_BYTES = 8192
 
 
 def _print(text: str, stream: TextIO) -> None:
@@ -56,36 +49,6 @@ def fail(error: InputError, as_json: bool) -> NoReturn:
     if as_json:
         print(json.dumps({"error": str(error)}, indent=2))
     sys.exit(2)
-
-
-def report_writer(path: Path | None) -> Callable[[Callable[[], str]], None]:
-    """Checks the place now, so that a long run does not end by failing to save its report."""
-    if path is not None:
-        path.parent.mkdir(parents=True, exist_ok=True)  # First, as `new/../file` leads nowhere until then.
-        _require_report(path, _REPORT_STARTS)
-
-    def write(render: Callable[[], str]) -> None:
-        if path is not None:
-            data = render().encode()
-            _require_report(path, _kinds_of(data))
-            path.write_bytes(data)
-
-    return write
-
-
-def _kinds_of(data: bytes) -> list[bytes]:
-    return [start for start in _REPORT_STARTS if re.match(start, data[:_START_BYTES], re.DOTALL)]
-
-
-def _require_report(path: Path, kinds: Collection[bytes]) -> None:
-    """Only an empty file, a stream or an earlier report may be written over."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name the report's file")
-    if path.is_file() or path.is_block_device():
-        with path.open("rb") as stream:
-            start = stream.read(_START_BYTES)
-        if start and not set(_kinds_of(start)).intersection(kinds):
-            raise InputError(f"{path}: exists and is not such a report, so it is not replaced. Name another file.")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 import weightsmith
 from weightsmith.cli import options
-from weightsmith.cli.output import finish, log, progress_bar, report_writer
+from weightsmith.cli.output import finish, log, progress_bar
+from weightsmith.reports.files import report_writer
 from weightsmith.support.text import size_text, visible
 
 Layout = Annotated[str | None, Option(metavar="NAME", help="Default: the manifest's layout, else hf.")]
