@@ -20,6 +20,7 @@ MAY_IMPORT = {
 MAY_IMPORT["authoring"] = {*SHARED, *CONVERTER, "judging", "authoring"}
 MAY_IMPORT["judging"] = {*SHARED, "recipe", "plan", *VERIFIER}
 MAY_IMPORT["gate"] = {*SHARED, *CONVERTER, *VERIFIER, "judging", "gate"}
+MAY_IMPORT["converting"] = {*SHARED, *CONVERTER, *VERIFIER, "judging", "converting"}
 MAY_IMPORT_ANY = {"", "cli", "__main__"}
 
 
@@ -99,9 +100,9 @@ def texts(tree):
     [
         (
             r"llama(?! ?3|\.cpp|_4_scaling)|mistral|qwen|plamo|mimo|step3p5|alice",
-            ("reference.families", "reference.layouts"),
+            ("reference.families", "reference.layouts", "checkpoint.trainers"),
         ),
-        (r"vllm|torchtitan", ("reference.layouts", "checkpoint.layout_names", "cli")),
+        (r"vllm|torchtitan", ("reference.layouts", "checkpoint.layout_names", "checkpoint.trainers", "cli")),
     ],
 )
 def test_the_core_names_no_model_and_no_engine(names, homes):
