@@ -20,6 +20,14 @@ class LoraSettings(Struct, frozen=True, kw_only=True):
     alpha_pattern: dict[str, float] = {}
     target_parameters: list[str] | None = None
     trainable_token_indices: list[int] | dict[str, list[int]] | None = None
+    task_type: str | None = None
+    target_modules: list[str] | str | None = None
+    """With the next three, it says which modules must have factors."""
+    exclude_modules: list[str] | str | None = None
+    layers_to_transform: list[int] | int | None = None
+    layers_pattern: list[str] | str | None = None
+    modules_to_save: list[str] | None = None
+    lora_bias: bool = False
 
 
 class Factors(Struct, frozen=True):
