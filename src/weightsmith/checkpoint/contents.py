@@ -53,6 +53,10 @@ class Checkpoint:
     training: Training | None = None
     warnings: tuple[str, ...] = ()
     """What was assumed on opening, and may be wrong."""
+    refusal: str = ""
+    """Why `own_layout` cannot be read, by its trainer's settings. One's own recipe may still take the tensors."""
+    unstated: tuple[str, ...] = ()
+    """Where the config was derived: the keys of which the trainer's settings say nothing. None changes the logits."""
     adapter: Adapter | None = None
     """Not merged: the tensors and the config are then its base's. Only `open_source` gives one."""
 
@@ -91,5 +95,5 @@ class Checkpoint:
     @property
     def config(self) -> Config:
         if self.optional_config is None:
-            raise InputError(f"{self.location}: has no config.json. Give one with --config FILE.")
+            raise InputError(self.refusal or f"{self.location}: has no config.json. Give one with --config FILE.")
         return self.optional_config
