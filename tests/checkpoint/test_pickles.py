@@ -96,7 +96,7 @@ def test_later_pickle_protocols(tmp_path, state, protocol, archive):
     write(state | (others if protocol > 3 else {"seed": b"1"}))
     checkpoint = open_checkpoint(tmp_path)
     same(checkpoint, state)
-    assert isinstance(checkpoint.tensors["rows"].store, FileStore) == archive and "seed" in checkpoint.notes[0]
+    assert isinstance(checkpoint.tensors["rows"].store, FileStore) and "seed" in checkpoint.notes[0]
     write(state | {"hook": Touches(tmp_path / "ran")})
     with pytest.raises(InputError, match="only weights are loaded"):
         open_checkpoint(tmp_path)
@@ -141,7 +141,7 @@ def test_code_in_a_pickle_is_refused_and_never_run(tmp_path, state):
     (tmp_path / ".metadata").write_bytes(pickle.dumps(Touches(tmp_path / "ran")))
     with pytest.raises(InputError, match=r"a.pt: .*only weights are loaded"):
         open_checkpoint(tmp_path / "a.pt")
-    with pytest.raises(InputError, match=r"\.metadata: .*allow-list"):
+    with pytest.raises(InputError, match=r"\.metadata: .*not torch.distributed.checkpoint metadata"):
         open_checkpoint(tmp_path)
     assert not (tmp_path / "ran").exists()
 

@@ -31,7 +31,7 @@ class Distributed:
         return name == METADATA_NAME
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
-        from weightsmith.checkpoint.containers.distributed_metadata import read_distributed  # It imports numpy.
+        from weightsmith.checkpoint.containers.distributed_metadata import read_distributed
 
         require_download(folder)
         folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
@@ -48,7 +48,7 @@ class DistributedShards:
         return False
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
-        from weightsmith.checkpoint.containers.distributed_chunks import join_chunk_files  # It imports numpy.
+        from weightsmith.checkpoint.containers.distributed_chunks import join_chunk_files
 
         require_download(folder)
         note = f"Joined from chunks, up to {max(files)}. No file gives the whole shapes, so check that no rank is lost."

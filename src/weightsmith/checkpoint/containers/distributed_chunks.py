@@ -1,31 +1,29 @@
 """The chunks of a distributed checkpoint: where the data of each lies, and whether they make up their tensor."""
 
-import io
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Annotated, Any, cast
+from typing import Annotated
 
 import msgspec
-import numpy as np
 
 from weightsmith.checkpoint.containers.headers import parse_header, read_header
+from weightsmith.checkpoint.containers.inert import SavedTensor, load_saved
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.limits import MAX_TENSORS, check_limit
-from weightsmith.checkpoint.strided import StridedStore, View
+from weightsmith.checkpoint.strided import StridedStore, View, row_major
 from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor, Table
 from weightsmith.support.boxes import Box
 from weightsmith.support.errors import InputError
 
-_MOST_CELLS = 1 << 26
+_MOST_CUT_AXES = 6
 
 
-@dataclass(frozen=True, slots=True)
-class SavedChunk:
+class SavedChunk(msgspec.Struct, frozen=True):
     """A `torch.save` archive at `offset`, or an entry of the safetensors that start there. Opened when first read."""
 
     corner: Shape
@@ -71,25 +69,18 @@ def join_chunk_files(where: str, paths: Sequence[Path]) -> Table:
 
 
 def _tiled(shape: Shape, chunks: Sequence[SavedChunk]) -> bool:
-    """Whether every element is in exactly one chunk, judged on the grid that the chunks' faces make."""
-    if sum(math.prod(chunk.shape) for chunk in chunks) != math.prod(shape):
-        return False
-    spans = [[(low, low + size) for low, size in zip(c.corner, c.shape, strict=True)] for c in chunks]
-    if any(high > size for span in spans for (_, high), size in zip(span, shape, strict=True)):
-        return False
-    if len(chunks) <= 1:
-        return True
-    cuts = [sorted(set(itertools.chain(*axis))) for axis in zip(*spans, strict=True)]
-    cell = [{cut: index for index, cut in enumerate(axis)} for axis in cuts]
-    grid = [len(axis) - 1 for axis in cuts]
-    check_limit(chunks[0].path, f"cells between the chunks of {chunks[0].name}", math.prod(grid), _MOST_CELLS)
-    taken = np.zeros(grid, bool)
-    for span in spans:
-        cells = taken[tuple(slice(at[low], at[high]) for at, (low, high) in zip(cell, span, strict=True))]
-        if cells.any():
-            return False
-        cells[...] = True
-    return True
+    """Whether every element is in exactly one chunk: the chunks' corners, with signs, then cancel the whole's."""
+    if not math.prod(shape) or not chunks:
+        return sum(math.prod(chunk.shape) for chunk in chunks) == math.prod(shape)
+    cut = [axis for axis, size in enumerate(shape) if any(c.corner[axis] or c.shape[axis] != size for c in chunks)]
+    check_limit(chunks[0].path, f"axes along which {chunks[0].name} is cut", len(cut), _MOST_CUT_AXES)
+    signs = [math.prod(each) for each in itertools.product((1, -1), repeat=len(cut))]
+    balance: Counter[Shape] = Counter()
+    for weight, corner, sizes in [(-1, (0,) * len(shape), shape), *((1, c.corner, c.shape) for c in chunks)]:
+        points = itertools.product(*((corner[axis], corner[axis] + sizes[axis]) for axis in cut))
+        for point, sign in zip(points, signs, strict=True):
+            balance[point] += weight * sign
+    return not any(balance.values())
 
 
 @lru_cache(maxsize=4096)
@@ -105,19 +96,11 @@ def _open_chunk(chunk: SavedChunk) -> View:
 
 
 def _in_archive(chunk: SavedChunk) -> View | None:
-    import torch
-
-    from weightsmith.checkpoint.containers import pickled
-
-    where = f"{chunk.path}: {chunk.name}"
-    with open(chunk.path, "rb") as stream:
-        window = cast(IO[bytes], _ByteRange(stream, chunk.offset, chunk.length))
-        records = pickled.stored_records(window, where)
-        tensor = pickled.load(window, where, "meta")
-    if not isinstance(tensor, torch.Tensor):
+    saved = load_saved(chunk.path, chunk.offset, chunk.length, f"{chunk.path}: {chunk.name}").value
+    if type(saved) is not SavedTensor or saved.shape != chunk.shape:
         return None
-    fits = (pickled.stored_dtype(tensor.dtype, where), tuple(tensor.shape)) == (chunk.dtype, chunk.shape)
-    return pickled.locate(tensor, records, chunk.path, chunk.offset) if fits else None
+    tensor = saved.stored(chunk.name)
+    return View(tensor.store, tensor.start, row_major(chunk.shape)) if tensor.dtype == chunk.dtype else None
 
 
 def _in_safetensors(chunk: SavedChunk) -> View | None:
@@ -125,8 +108,7 @@ def _in_safetensors(chunk: SavedChunk) -> View | None:
     tensor = tensors.get(chunk.name)
     if not tensor or (tensor.dtype, tensor.shape, corners[chunk.name]) != (chunk.dtype, chunk.shape, chunk.corner):
         return None
-    strides = tuple(math.prod(chunk.shape[axis + 1 :]) for axis in range(len(chunk.shape)))
-    return View(chunk.path, chunk.offset + tensor.start, strides)
+    return View(FileStore(chunk.path), chunk.offset + tensor.start, row_major(chunk.shape))
 
 
 class _Notes(msgspec.Struct):
@@ -154,8 +136,7 @@ def read_chunk_header(path: str, modified: int, offset: int) -> tuple[Table, dic
     return tensors, corners
 
 
-@dataclass(frozen=True, slots=True)
-class _Tail:
+class _Tail(msgspec.Struct, frozen=True):
     """The end of a file, as a store."""
 
     path: str
@@ -163,26 +144,3 @@ class _Tail:
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         FileStore(self.path).read_into(self.start + offset, buffer)
-
-
-class _ByteRange(io.RawIOBase):
-    """A byte range of a file, as a file."""
-
-    def __init__(self, stream: io.BufferedReader, start: int, length: int) -> None:
-        self.stream, self.start, self.length, self.position = stream, start, length, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = max(0, (0, self.position, self.length)[whence] + offset)
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        self.stream.seek(self.start + self.position)
-        count = self.stream.readinto(memoryview(buffer)[: max(0, self.length - self.position)])
-        self.position += count
-        return count

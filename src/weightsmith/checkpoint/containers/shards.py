@@ -92,7 +92,7 @@ def _read_files(folder: Folder, files: Sequence[str]) -> tuple[dict[str, Table],
     nested_under: frozenset[str] = frozenset()
     if pickles := [name for name in files if name.endswith(PICKLES)]:
         require_download(folder)
-        from weightsmith.checkpoint.containers.pickled import read_pickled  # It imports torch.
+        from weightsmith.checkpoint.containers.pickled import read_pickled  # Most conversions need no pickles.
 
         for name, path in zip(pickles, folder.fetch(pickles), strict=True):
             tables[name], others, nests = read_pickled(path)
