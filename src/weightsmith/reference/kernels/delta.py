@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
-from weightsmith.reference.kernels.dispatch import uses_triton
+from weightsmith.reference.kernels.dispatch import Form, by_best_form
 
 # Far below float32's rounding error for unit keys. Smaller factors breed denormals, which are slow.
 _NEGLIGIBLE = 1e-18
@@ -24,11 +24,13 @@ _CHUNKS_AT_ONCE = 8  # Fewer, larger operations, on buffers that still fit in ca
 
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
     """q, k (normalised and scaled) and log decay g [B,T,H,K], v [B,T,H,V], beta [B,T,H] -> o [B,T,H,V]."""
-    if uses_triton(q.device):
-        from weightsmith.reference.kernels.delta_triton import triton_delta
+    return by_best_form(_triton_form, chunked_delta, q, k, v, g, beta)
 
-        return triton_delta(q, k, v, g, beta)
-    return chunked_delta(q, k, v, g, beta)
+
+def _triton_form() -> Form:
+    from weightsmith.reference.kernels.delta_triton import triton_delta
+
+    return triton_delta
 
 
 def recurrent_delta(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:

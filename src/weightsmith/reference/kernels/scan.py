@@ -9,7 +9,7 @@ B sequences of T tokens, M heads of P lanes, N state values per lane. From S = 0
 import torch
 from torch import Tensor
 
-from weightsmith.reference.kernels.dispatch import uses_triton
+from weightsmith.reference.kernels.dispatch import Form, by_best_form
 
 # exp(-40) is far below float32's rounding error. Smaller factors breed denormals, which are slow.
 _LOG_FLOOR = -40.0
@@ -17,11 +17,13 @@ _LOG_FLOOR = -40.0
 
 def selective_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """x [B,T,M,P], dt [B,T,M] (after softplus), a [M] or [M,P,N], b and c [B,T,N] -> y [B,T,M,P]."""
-    if uses_triton(x.device):
-        from weightsmith.reference.kernels.scan_triton import triton_scan
+    return by_best_form(_triton_form, chunked_scan, x, dt, a, b, c)
 
-        return triton_scan(x, dt, a, b, c)
-    return chunked_scan(x, dt, a, b, c)
+
+def _triton_form() -> Form:
+    from weightsmith.reference.kernels.scan_triton import triton_scan
+
+    return triton_scan
 
 
 def recurrent_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
