@@ -11,6 +11,7 @@ from weightsmith.checkpoint.tensors import FileStore, StoredTensor
 from weightsmith.reference.placement import ExpertStore
 from weightsmith.reference.storage import Storage
 from weightsmith.reference.stored import Stored
+from weightsmith.support.memory_limit import memory_limit
 
 WINDOW_BYTES = 512 << 20
 """How far the fetching runs ahead. A layer of experts may be larger than memory, so it is not fetched whole."""
@@ -42,11 +43,13 @@ class _Window:
         self.places = {unit: place for place, unit in enumerate(self.units)}
         self.ends = list(itertools.accumulate(sum(size for *_, size in self._ranges(unit)) for unit in self.units))
         self.fetched = 0
+        # What is fetched counts against a job's limit, and must not push out what is still to be used.
+        self.size = min(WINDOW_BYTES, limit // 8) if (limit := memory_limit()) else WINDOW_BYTES
 
     def reach(self, stored: Stored, expert: int) -> None:
         if (place := self.places.get((stored, expert))) is None:
             return
-        stop = bisect_left(self.ends, self.ends[place] + WINDOW_BYTES) + 1
+        stop = bisect_left(self.ends, self.ends[place] + self.size) + 1
         if due := self.units[max(self.fetched, place) : stop]:
             self.fetched = stop
             self.pool.submit(self._fetch, due)
@@ -67,7 +70,7 @@ class _Window:
         for tensor, first, size in itertools.chain.from_iterable(map(self._ranges, units)):
             if isinstance(tensor.store, FileStore):
                 start = tensor.start + first
-                end = start + min(size, 2 * WINDOW_BYTES)
+                end = start + min(size, 2 * self.size)
                 with open(tensor.store.path, "rb", buffering=0) as file:
                     for at in range(start, end, _ADVICE_BYTES):
                         os.posix_fadvise(file.fileno(), at, min(_ADVICE_BYTES, end - at), os.POSIX_FADV_WILLNEED)
