@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 
+from weightsmith.support.portable import open_descriptor
+
 _MOST_OPEN = 8  # For each of up to 16 threads; macOS allows a process 256.
 _kept: ContextVar[dict[str, int] | None] = ContextVar("kept", default=None)
 
@@ -25,7 +27,7 @@ def keeping_files_open() -> Iterator[None]:
 @contextlib.contextmanager
 def descriptor_of(path: str) -> Iterator[int]:
     kept = _kept.get()
-    descriptor = kept.pop(path) if kept and path in kept else os.open(path, os.O_RDONLY)
+    descriptor = kept.pop(path) if kept and path in kept else open_descriptor(path, os.O_RDONLY)
     try:
         yield descriptor
     finally:

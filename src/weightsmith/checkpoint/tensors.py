@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -12,6 +11,7 @@ from weightsmith.checkpoint.descriptors import descriptor_of
 from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE, numpy_dtype
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import read_at
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,11 +41,8 @@ class FileStore(Struct, frozen=True):
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         with descriptor_of(self.path) as descriptor:
-            while len(buffer):
-                count = os.preadv(descriptor, [buffer], offset)
-                if not count:
-                    raise InputError(f"{self.path}: ends at byte {offset}; it was cut while being read")
-                offset, buffer = offset + count, buffer[count:]
+            if (count := read_at(descriptor, buffer, offset)) < len(buffer):
+                raise InputError(f"{self.path}: ends at byte {offset + count}; it was cut while being read")
 
 
 class MemoryStore(Struct, frozen=True, eq=False):

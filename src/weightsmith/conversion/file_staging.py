@@ -12,6 +12,7 @@ from weightsmith.conversion.moving import has_entries, is_folder
 from weightsmith.conversion.replacing import Replacement
 from weightsmith.conversion.staging import Digests, Staging
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import set_owner
 from weightsmith.support.text import listing
 
 
@@ -62,9 +63,9 @@ class FileStaging(Staging):
         new = set(os.listdir(self.new))
         for model in sorted(set(replaced) - {self._manifest})[:1]:
             for name in new:
-                with contextlib.suppress(OSError):  # A broken link, or a group that is not ours.
+                with contextlib.suppress(OSError):  # A broken link.
                     shutil.copymode(self.home / model, self.new / name)
-                    os.chown(self.new / name, -1, (self.home / model).stat().st_gid)
+                    set_owner(self.new / name, group=(self.home / model).stat().st_gid)
         if not new == {self.out.name, self._manifest} >= set(replaced):
             return False
         for name in (self._manifest, self.out.name):

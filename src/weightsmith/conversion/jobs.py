@@ -22,6 +22,7 @@ from weightsmith.plan.ranges import is_ranges, ranges
 from weightsmith.support.boxes import Box
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import open_descriptor, write_at
 
 PIECE_BYTES = 768 << 10
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
@@ -84,7 +85,7 @@ def tiles(shape: Shape, elements: int) -> Iterator[Box]:
 
 def write(job: Job, advance: Advance) -> str:
     """Write the tensor at its offset, and return its digest."""
-    with open(os.open(job.path, os.O_WRONLY), "wb", buffering=0) as file, _naming(job.name):
+    with open(open_descriptor(job.path, os.O_WRONLY), "wb", buffering=0) as file, _naming(job.name):
         if job.node.nbytes > PIECE_BYTES and job.node.transposes:
             with _TILES_IN_MEMORY:
                 _write_tiles(job, file.fileno(), advance)
@@ -92,7 +93,7 @@ def write(job: Job, advance: Advance) -> str:
         digest, offset = xxhash.xxh3_128(), job.offset
         for piece in _stream(job.node):
             digest.update(piece)
-            _write_all(file.fileno(), piece, offset)
+            write_at(file.fileno(), piece, offset)
             offset += len(piece)
             advance(len(piece))
         return digest.hexdigest()
@@ -199,11 +200,5 @@ def _write_tiles(job: Job, descriptor: int, advance: Advance) -> None:
         offset = job.offset + int(np.ravel_multi_index(start, shape)) * size
         runs = tile.reshape(1, -1) if extent[-1] == shape[-1] else tile.reshape(-1, extent[-1])
         for row, run in enumerate(runs):
-            _write_all(descriptor, run.view(np.uint8).data, offset + row * shape[-1] * size)
+            write_at(descriptor, run.view(np.uint8).data, offset + row * shape[-1] * size)
         advance(tile.nbytes)
-
-
-def _write_all(descriptor: int, data: memoryview, offset: int) -> None:
-    while len(data):
-        count = os.pwrite(descriptor, data, offset)
-        data, offset = data[count:], offset + count

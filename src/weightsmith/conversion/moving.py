@@ -1,7 +1,6 @@
 """Moves and deletes a checkpoint's files, by name. No link is followed, and no file is written over."""
 
 import contextlib
-import errno
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import c_function, set_owner
 from weightsmith.support.text import listing
 
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
@@ -75,11 +75,18 @@ def _config_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name != CONFIG_NAME, name))
 
 
+def take_place(folder: Path, empty: Path) -> None:
+    """`empty` is an empty folder, or absent."""
+    try:
+        folder.rename(empty)
+    except FileExistsError:  # Windows renames nothing over a folder.
+        empty.rmdir()
+        folder.rename(empty)
+
+
 def exchange(first: Path, second: Path) -> bool:
     """Swaps two names in one step, where the filesystem can."""
-    import ctypes
-
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    rename = c_function("renameat2")
     return bool(rename and rename(_AT_CWD, bytes(first), _AT_CWD, bytes(second), _RENAME_EXCHANGE) == 0)
 
 
@@ -91,20 +98,7 @@ def access_of(path: Path) -> tuple[int, int, int]:
 def copy_access(model: Path, folder: Path) -> None:
     """The group, mode, access lists and owner, as far as this user may set them."""
     _, owner, group = access_of(model)
-    with contextlib.suppress(OSError):
-        os.chown(folder, -1, group)
+    set_owner(folder, group=group)
     with contextlib.suppress(OSError):
         shutil.copystat(model, folder)
-        os.chown(folder, owner, -1)
-
-
-def sync(paths: Iterable[Path]) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno != errno.EINVAL or not path.is_dir():  # Some filesystems cannot sync a folder.
-                raise
-        finally:
-            os.close(descriptor)
+        set_owner(folder, user=owner)

@@ -25,6 +25,7 @@ from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.plan.model import Assertion, Output
 from weightsmith.plan.nodes import Node
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import bytes_on_disk, open_descriptor, reserve
 from weightsmith.support.progress import Progress, silent
 
 
@@ -111,7 +112,7 @@ class _Run:
         reused = len(digests)
         try:
             with self._reading_source():
-                self._write([job for job in everything if (job.rank, job.name) not in digests], digests)
+                self._write(everything, digests)
             published = self._publish(self._finish(digests))
         except (UnwritableError, SourceChangedError):  # Resuming would only fail again.
             staging.discard()
@@ -173,7 +174,7 @@ class _Run:
                 path.with_name(file.name).rename(path)
         self.staging.clear(self.staging.new, keep={path.name for path in staged})
         self.staging.claim(name for path, file in staged.items() for name in (path.name, file.name))
-        held = sum(path.stat().st_blocks * 512 for path in staged if path.exists())
+        held = sum(bytes_on_disk(path) for path in staged if path.exists())
         needed = sum(file.size for file in staged.values()) + sum(map(len, self.contents.small_files.values()))
         try:
             require_space(self.staging.out, needed - held)
@@ -183,8 +184,8 @@ class _Run:
             raise
         for path, file in staged.items():
             # Where the filesystem cannot reserve blocks, the C library does it by reading and writing each.
-            with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "wb") as stream:
-                _reserve(stream.fileno(), file.size)
+            with open(open_descriptor(path, os.O_RDWR | os.O_CREAT), "wb") as stream:
+                reserve(stream.fileno(), file.size)
                 stream.write(file.head)
 
     def _still_whole(self, everything: Sequence[Job], journaled: Digests) -> Digests:
@@ -198,7 +199,8 @@ class _Run:
         for_each([job for job in everything if (job.rank, job.name) in journaled], reread)
         return whole
 
-    def _write(self, todo: Sequence[Job], digests: Digests) -> None:
+    def _write(self, everything: Sequence[Job], digests: Digests) -> None:
+        todo = [job for job in everything if (job.rank, job.name) not in digests]
         total, done, lock = sum(job.node.nbytes for job in todo), 0, threading.Lock()
 
         def advance(count: int) -> None:
@@ -216,7 +218,8 @@ class _Run:
         else:
             from weightsmith.conversion.cluster import write_on_ray
 
-            write_on_ray(self.settings.ray, todo, advance, finished)
+            kept = [(job, digests[job.rank, job.name]) for job in everything if (job.rank, job.name) in digests]
+            write_on_ray(self.settings.ray, todo, advance, finished, kept)
 
     def _other_files(self, digests: Digests) -> dict[str, bytes]:
         return {**self.contents.closing_files(digests, self.weight_files), **self.contents.small_files}
@@ -254,13 +257,3 @@ class _Run:
             (out / name).is_file() and (out / name).read_bytes() == data
             for name, data in self._other_files(wanted).items()
         )
-
-
-def _reserve(descriptor: int, size: int) -> None:
-    """Reserved blocks are faster to fill, and a full disk then shows at once."""
-    try:
-        os.posix_fallocate(descriptor, 0, size)
-    except (AttributeError, OSError) as error:
-        if getattr(error, "errno", errno.EINVAL) not in (errno.EINVAL, errno.EOPNOTSUPP):
-            raise
-        os.ftruncate(descriptor, size)

@@ -1,7 +1,6 @@
 """The hidden folder beside OUT in which a run works: its lock, its journal, and the finish."""
 
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,9 +9,11 @@ from typing import Any
 
 from weightsmith.checkpoint.ranks import Rank
 from weightsmith.conversion import moving
+from weightsmith.conversion.locking import LOCK_FILES, BusyError, holding
 from weightsmith.conversion.moving import files_in, has_entries
 from weightsmith.conversion.replacing import Replacement, plan_replacement
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import open_descriptor, sync
 from weightsmith.support.text import listing
 
 Digests = dict[tuple[Rank, str], str]
@@ -50,28 +51,23 @@ class Staging:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel drops the lock when its process dies, so a killed run never blocks the next."""
-        path = self.root / "lock"
         self.root.mkdir(parents=True, exist_ok=True)
-        if (found := os.listdir(self.root)) and path.name not in found:
+        if (found := os.listdir(self.root)) and LOCK_FILES.isdisjoint(found):
             raise InputError(f"{self.root}: is needed for the work, and was not made by weightsmith. Move it away.")
-        with path.open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):  # Its owner just finished.
-                    raise BlockingIOError
-            except (BlockingIOError, FileNotFoundError):
-                raise InputError(f"{self.out}: another run is writing it. Wait, or choose another OUT.") from None
-            try:
-                self._make_out_whole()
-                yield
-            finally:
-                if self._descriptor is not None:
-                    os.close(self._descriptor)
-                if os.listdir(self.root) == [path.name]:
-                    path.unlink()
-                    with contextlib.suppress(OSError):  # The next run may be in it already.
-                        self.root.rmdir()
+        try:
+            with holding(self.root):
+                try:
+                    self._make_out_whole()
+                    yield
+                finally:
+                    self._close_journal()
+        except BusyError:
+            raise InputError(f"{self.out}: another run is writing it. Wait, or choose another OUT.") from None
+
+    def _close_journal(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
     @property
     def interrupted(self) -> bool:
@@ -102,7 +98,7 @@ class Staging:
             self.discard()
             self.new.mkdir()
             self._inherit_access()
-        self._descriptor = os.open(self._journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._descriptor = open_descriptor(self._journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.write(self._descriptor, (b"" if resumed else b" ".join(self._heading(fingerprint, source))) + b"\n")
 
     def _inherit_access(self) -> None:
@@ -116,8 +112,8 @@ class Staging:
 
     def claim(self, names: Iterable[str]) -> None:
         """Called before files of these names come here. No other file is ever deleted."""
-        with self._claims.open("a") as claims:
-            claims.write("\n" + json.dumps(list(names)))
+        with self._claims.open("ab") as claims:
+            claims.write(b"\n" + json.dumps(list(names)).encode())
 
     def clear(self, folder: Path, keep: Collection[str] = ()) -> None:
         lines = self._claims.read_bytes().splitlines() if self._claims.exists() else []
@@ -134,6 +130,7 @@ class Staging:
             if folder.exists():
                 self.clear(folder)
                 moving.remove_empty(folder)
+        self._close_journal()  # Windows deletes no open file.
         self._journal.unlink(missing_ok=True)
         self._claims.unlink(missing_ok=True)
 
@@ -142,18 +139,21 @@ class Staging:
         self.claim(replaced)
         folders = {(self.home / name).parent for name in files_in(self.new)} | set(self.out.parents)
         if fsync:
-            moving.sync([*self.new.rglob("*"), self.new])
+            for path in [*self.new.rglob("*"), self.new]:
+                sync(path)
         if not self._publish_at_once(replaced):
             self._publish_by_file(replaced)
         if fsync:
-            moving.sync(folder for folder in folders if os.access(folder, os.W_OK | os.R_OK))
+            for folder in folders:
+                if os.access(folder, os.W_OK | os.R_OK):
+                    sync(folder)
         self.discard()
 
     def _publish_at_once(self, replaced: Collection[str]) -> bool:
         if self.out.exists() and moving.access_of(self.out) != moving.access_of(self.new):
             return False
         if not has_entries(self.out):
-            self.new.rename(self.out)
+            moving.take_place(self.new, self.out)
             return True
         tops = {name.partition("/")[0] for name in replaced}
         keeps_nothing = set(os.listdir(self.out)) == tops and set(files_in(self.out)) == set(replaced)

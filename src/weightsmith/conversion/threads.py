@@ -1,6 +1,5 @@
 """Runs jobs on this machine. Reads, digests and writes release the interpreter's lock, so threads suffice."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,9 +8,9 @@ from typing import TypeVar
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.conversion import jobs
 from weightsmith.conversion.jobs import Advance, Job
+from weightsmith.support.cores import thread_count as _thread_count
 
 T = TypeVar("T")
-_MOST_THREADS = 16
 Finished = Callable[[Job, str], None]
 """Told of a written job and its digest, from any thread."""
 
@@ -61,11 +60,6 @@ def _run_on_threads(drain: Callable[[], None], count: int, failures: list[BaseEx
         for thread in threads:
             if thread.is_alive():
                 thread.join()
-
-
-def _thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores, 2), _MOST_THREADS)
 
 
 def write_on_threads(todo: Sequence[Job], advance: Advance, finished: Finished) -> None:

@@ -1,0 +1,62 @@
+"""A connection to Ray: the caller's own, one to a cluster, or a Ray started here."""
+
+import contextlib
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from weightsmith.support.errors import InputError
+
+_LOCAL: dict[str, Any] = {
+    "_node_ip_address": "127.0.0.1",
+    "include_dashboard": False,
+    "object_store_memory": 128 << 20,
+    "num_gpus": 0,
+    "resources": {"TPU": 0},  # Finding a TPU also makes Ray ask a metadata server.
+}
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[Any]:
+    with _environment(address == "local"):
+        try:
+            import ray
+        except ImportError:
+            raise InputError("--ray needs Ray: install weightsmith with its `ray` extra") from None
+        if ray.is_initialized():  # The caller's own connection stays open.
+            yield ray
+            return
+        try:
+            options = _LOCAL if address == "local" else {}
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise InputError(f"--ray {address}: cannot connect: {error}") from None
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _environment(local: bool) -> Iterator[None]:
+    """Usage statistics are off, and a local Ray talks to nothing but loopback."""
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+        if local:
+            # Even with statistics off, Ray asks the clouds' metadata servers where it runs, unless it finds
+            # this file in the home folder. The cluster switch holds on Linux too, and is read at import.
+            Path(home, "ray_bootstrap_config.yaml").write_bytes(b"{}")
+            settings |= {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
+            settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        before = {name: os.environ[name] for name in settings if name in os.environ}
+        os.environ.update(settings)
+        try:
+            yield
+        finally:
+            for name in settings:
+                del os.environ[name]
+            os.environ.update(before)
