@@ -42,7 +42,17 @@ class FileStore(Struct, frozen=True):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         with descriptor_of(self.path) as descriptor:
             if (count := read_at(descriptor, buffer, offset)) < len(buffer):
-                raise InputError(f"{self.path}: ends at byte {offset + count}; it was cut while being read")
+                raise self._cut_at(offset + count)
+
+    def read_runs(self, offset: int, stride: int, runs: Array) -> None:
+        with descriptor_of(self.path) as descriptor:
+            for run in runs:
+                if (count := read_at(descriptor, run.data, offset)) < len(run):
+                    raise self._cut_at(offset + count)
+                offset += stride
+
+    def _cut_at(self, end: int) -> InputError:
+        return InputError(f"{self.path}: ends at byte {end}; it was cut while being read")
 
 
 class MemoryStore(Struct, frozen=True, eq=False):
@@ -67,6 +77,14 @@ class StoredTensor(Struct, frozen=True):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill `buffer` (flat bytes) from byte `offset` of this tensor."""
         self.store.read_into(self.start + offset, buffer)
+
+    def read_runs(self, offset: int, stride: int, runs: Array) -> None:
+        """Fill each row of `runs` (bytes) from its own place; those lie `stride` bytes apart."""
+        if isinstance(self.store, FileStore):  # Finding its descriptor for each would take longer than the reads.
+            self.store.read_runs(self.start + offset, stride, runs)
+        else:
+            for index, run in enumerate(runs):
+                self.read_into(offset + index * stride, run.data)
 
     def read(self, first: int = 0, count: int | None = None) -> Array:
         """`count` elements from flat index `first`; with no count, the whole tensor in its shape."""

@@ -9,7 +9,7 @@ from weightsmith.checkpoint.descriptors import descriptor_of, keeping_files_open
 from weightsmith.conversion import jobs
 from weightsmith.conversion.jobs import Advance, Job
 from weightsmith.conversion.threads import Finished
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 from weightsmith.support.portable import drop_from_cache, sync
 from weightsmith.support.ray_connection import connected as _connected
 from weightsmith.support.text import listing
@@ -61,12 +61,12 @@ def _run(
             for job, digest in zip(pending.pop(ready), ray.get(ready), strict=True):
                 done(job, digest)
     except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", error)
-        if isinstance(cause, InputError):
-            raise cause from None
+        behind = getattr(error, "cause", error)
+        if isinstance(behind, InputError):
+            raise behind from None
         raise InputError(
-            f"--ray {address}: a task failed: {cause}. Every node needs this weightsmith, and the source "
-            "and OUT at the same paths. Add --resume to keep what is written."
+            f"--ray {address}: a task failed: {cause(behind or error)}. Every node needs this weightsmith, and "
+            "the source and OUT at the same paths. Add --resume to keep what is written."
         ) from None
     finally:
         for reference in pending:

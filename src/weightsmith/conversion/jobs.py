@@ -1,10 +1,8 @@
 """The work on one tensor: write it in pieces, digest it, or check an assertion. Memory never depends on its size."""
 
 import contextlib
-import itertools
 import math
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,20 +12,19 @@ from msgspec import Struct
 from weightsmith.checkpoint.comparing import unequal, widened
 from weightsmith.checkpoint.dtypes import ENCODINGS, ITEMSIZE
 from weightsmith.checkpoint.ranks import Rank
-from weightsmith.checkpoint.tensors import Array, FileStore, Shape, StoredTensor
+from weightsmith.checkpoint.tensors import FileStore, StoredTensor
+from weightsmith.conversion.tiling import TILES_IN_MEMORY, pieces, write_tiles
 from weightsmith.plan.model import Assertion
 from weightsmith.plan.nodes import Encoded, Node, Source, bits
 from weightsmith.plan.ops import BadValueError
 from weightsmith.plan.ranges import is_ranges, ranges
-from weightsmith.support.boxes import Box
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
 from weightsmith.support.portable import open_descriptor, write_at
 
 PIECE_BYTES = 768 << 10
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
-TILE_BYTES = 16 << 20
-_TILES_IN_MEMORY = threading.Semaphore(2)
+TILE_BYTES = 32 << 20
 
 Advance = Callable[[int], None]
 """Told how many more bytes are done. It raises to stop the job."""
@@ -53,43 +50,11 @@ def by_file(todo: Sequence[Job]) -> list[list[Job]]:
     return sorted(files.values(), key=lambda file: -sum(job.node.nbytes for job in file))
 
 
-def pieces(shape: Shape, elements: int) -> Iterator[Box]:
-    """Boxes of at most `elements`, each contiguous, in row-major order."""
-    if math.prod(shape) <= elements:
-        yield (0,) * len(shape), shape
-        return
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= elements)
-    inner = shape[axis + 1 :]
-    step = elements // math.prod(inner)
-    for outer in itertools.product(*map(range, shape[:axis])):
-        for low in range(0, shape[axis], step):
-            yield (*outer, low, *(0,) * len(inner)), (*(1,) * axis, min(step, shape[axis] - low), *inner)
-
-
-def tiles(shape: Shape, elements: int) -> Iterator[Box]:
-    """Boxes of at most `elements` that are near square in the last two axes."""
-    if len(shape) < 2 or shape[-2] * shape[-1] <= elements:
-        yield from pieces(shape, elements)
-        return
-    rows, columns = shape[-2:]
-    width = min(columns, max(math.isqrt(elements), elements // rows))
-    height = elements // width
-    for *outer, row, column in itertools.product(
-        *map(range, shape[:-2]), range(0, rows, height), range(0, columns, width)
-    ):
-        yield (
-            (*outer, row, column),
-            (*(1,) * len(outer), min(height, rows - row), min(width, columns - column)),
-        )
-
-
 def write(job: Job, advance: Advance) -> str:
     """Write the tensor at its offset, and return its digest."""
     with open(open_descriptor(job.path, os.O_WRONLY), "wb", buffering=0) as file, _naming(job.name):
         if job.node.nbytes > PIECE_BYTES and job.node.transposes:
-            with _TILES_IN_MEMORY:
-                _write_tiles(job, file.fileno(), advance)
-            return stored_digest(job)
+            return write_tiles(job.node, TILE_BYTES, FileStore(job.path), file.fileno(), job.offset, advance)
         digest, offset = xxhash.xxh3_128(), job.offset
         for piece in _stream(job.node):
             digest.update(piece)
@@ -185,20 +150,8 @@ def _encoded(node: Encoded) -> Iterator[memoryview]:
     """Blocks run along rows, so a transpose takes as many whole rows as a tile would hold."""
     block = ENCODINGS[node.dtype].elements
     in_tiles = node.child.transposes
-    elements = TILE_BYTES // 4 if in_tiles else PIECE_BYTES // 2
+    elements = TILE_BYTES // 8 if in_tiles else PIECE_BYTES // 2
     for start, extent in pieces(node.shape, max(elements // block, 1) * block):
-        with _TILES_IN_MEMORY if in_tiles else contextlib.nullcontext():
+        with TILES_IN_MEMORY if in_tiles else contextlib.nullcontext():
             blocks = node.encode(start, extent)
         yield blocks.data
-
-
-def _write_tiles(job: Job, descriptor: int, advance: Advance) -> None:
-    """Rows in order would each read a column of the source, which takes quadratic time."""
-    shape, size = job.node.shape, ITEMSIZE[job.node.dtype]
-    for start, extent in tiles(shape, TILE_BYTES // size):
-        tile: Array = job.node.raw(start, extent)
-        offset = job.offset + int(np.ravel_multi_index(start, shape)) * size
-        runs = tile.reshape(1, -1) if extent[-1] == shape[-1] else tile.reshape(-1, extent[-1])
-        for row, run in enumerate(runs):
-            write_at(descriptor, run.view(np.uint8).data, offset + row * shape[-1] * size)
-        advance(tile.nbytes)

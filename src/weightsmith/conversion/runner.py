@@ -24,7 +24,7 @@ from weightsmith.conversion.staging import Digests, Staging
 from weightsmith.conversion.threads import for_each, write_on_threads
 from weightsmith.plan.model import Assertion, Output
 from weightsmith.plan.nodes import Node
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 from weightsmith.support.portable import bytes_on_disk, open_descriptor, reserve
 from weightsmith.support.progress import Progress, silent
 
@@ -71,7 +71,7 @@ def write_folder(contents: Contents, out: Path, settings: RunOptions) -> Written
             return _Run(contents, staging, settings).run()
     except OSError as error:
         advice = " Free some space, then add --resume." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        raise InputError(f"{out}: not written: {error.strerror or error} ({error.filename or out}).{advice}") from None
+        raise InputError(f"{out}: not written: {cause(error)} ({error.filename or out}).{advice}") from None
 
 
 class _Run:

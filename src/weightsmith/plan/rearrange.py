@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -18,6 +19,8 @@ Groups = tuple[tuple[str, ...], ...]
 Spans = dict[str, tuple[int, int]]
 """A box over named axes: (first index, length)."""
 
+_CACHE_LINE, _CACHED_BYTES, _CLASHING_BYTES = 64, 32 << 10, 512
+_FEW_COLUMNS = 8
 _SIDE = re.compile(r"(\s*(\([\w\s]*\)|\w+\b))*\s*")
 
 
@@ -84,8 +87,12 @@ class Rearranged(Derived):
 
     @property
     def transposes(self) -> bool:
+        return self._turns or self.child.transposes
+
+    @property
+    def _turns(self) -> bool:
         left, right = flat(self.pattern.left), flat(self.pattern.right)
-        return [name for name in right if name in left][-1:] != left[-1:] or self.child.transposes
+        return [name for name in right if name in left][-1:] != left[-1:]
 
     def read(self, start: Shape, out: Array) -> None:
         right = self.pattern.right
@@ -127,10 +134,31 @@ class Rearranged(Derived):
                 half = along(out, right.index(wasteful), low, high)
                 self._fill({**spans, wasteful: (first + low, high - low)}, half)
             return
-        block = self.child.raw(tuple(start), tuple(extent)).reshape([cover[name][1] for name in left])
+        block = _room_to_turn(extent, out.dtype) if self._turns else np.empty(extent, out.dtype)
+        self.child.read(tuple(start), block)
+        block = block.reshape([cover[name][1] for name in left])
         for axis, name in enumerate(left):
             low = spans[name][0] - cover[name][0]
             block = along(block, axis, low, low + spans[name][1])
         order = [left.index(name) for name in dict.fromkeys(right + left) if name in left]
         lengths = [spans[name][1] if name in left else 1 for name in right]
-        out[...] = np.transpose(block, order).reshape(lengths)
+        _copy(np.transpose(block, order).reshape(lengths), out)
+
+
+def _room_to_turn(extent: list[int], dtype: Any) -> Array:
+    """Rows that lie a multiple of a power of two apart compete for a few places in the cache, so those get a gap."""
+    if len(extent) < 2 or extent[-1] * dtype.itemsize % _CLASHING_BYTES:
+        return np.empty(extent, dtype)
+    return np.empty([*extent[:-1], extent[-1] + _CACHE_LINE // dtype.itemsize], dtype)[..., : extent[-1]]
+
+
+def _copy(values: Array, out: Array) -> None:
+    """numpy walks the rows of `out`. Where that jumps about in `values`, a few columns at a time stay in cache."""
+    if out.nbytes <= _CACHED_BYTES or values.shape != out.shape or values.strides[-1] == values.itemsize:
+        out[...] = values
+        return
+    columns = out.shape[-1]
+    # Each row costs numpy as much as several elements, so very short ones go column by column.
+    step = 1 if columns <= _FEW_COLUMNS else max(_CACHED_BYTES // _CACHE_LINE, _CACHED_BYTES * columns // out.nbytes)
+    for low in range(0, columns, step):
+        out[..., low : low + step] = values[..., low : low + step]

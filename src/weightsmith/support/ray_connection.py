@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 
 _LOCAL: dict[str, Any] = {
     "_node_ip_address": "127.0.0.1",
@@ -34,7 +34,8 @@ def connected(address: str) -> Iterator[Any]:
             options = _LOCAL if address == "local" else {}
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise InputError(f"--ray {address}: cannot connect: {error}") from None
+            advice = "Check the address, or use --ray local."
+            raise InputError(f"--ray {address}: cannot connect: {cause(error)}. {advice}") from None
         try:
             yield ray
         finally:

@@ -11,7 +11,7 @@ from weightsmith.checkpoint.comparing import unequal
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.tensors import StoredTensor
-from weightsmith.conversion.jobs import pieces, tiles
+from weightsmith.conversion.tiling import pieces, tiles
 from weightsmith.plan.model import Options, Route
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import BadValueError
