@@ -11,7 +11,7 @@ from pathlib import Path
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import FLOATS, SHORT_NAME
+from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, SHORT_NAME, DType, parse_dtype
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import Parallelism
@@ -24,13 +24,15 @@ from weightsmith.reference.devices import pick_device
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.registry import Registry
+from weightsmith.reports.files import report_writer
+from weightsmith.reports.page import render_html
 from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress, silent
 from weightsmith.verification.golden.files import read_golden
 from weightsmith.verification.golden.recorded import RecordedGolden
 from weightsmith.verification.judge import Request, judge
 from weightsmith.verification.report import Report
-from weightsmith.verification.sources import SourceFinder, layout_of
+from weightsmith.verification.sources import SourceFinder, SourceOptions, layout_of
 from weightsmith.verification.waivers import Waivers
 
 _CAST_LATER = "As this source cannot be run, verify a conversion without --dtype, and then cast that folder."
@@ -47,9 +49,12 @@ def verify(
     golden: str | Path | None = None,
     source: str | Path | None = None,
     base: str | Path | None = None,
+    source_layout: str | None = None,
+    source_config: str | Path | None = None,
+    source_revision: str | None = None,
     layout: str | None = None,
     config: str | Path | None = None,
-    dtype: str | None = None,
+    dtype: DType | None = None,
     pp: int | None = None,
     ep: bool = False,
     redundant_experts: int = 0,
@@ -59,16 +64,24 @@ def verify(
     plugin: str | Path | None = None,
     trust_remote_code: bool = False,
     allow: Sequence[str] = (),
+    weights_only: bool = False,
+    ray: str | None = None,
+    html: str | Path | None = None,
     progress: Progress = silent,
 ) -> Report:
     """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""
-    if golden is not None and (prompt is not None or tokens is not None):
-        raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
+    _check_options(golden is not None, prompt is not None or tokens is not None, weights_only, ray)
+    write_html = report_writer(None if html is None else Path(html))
     registry, chosen_device = Registry(plugin), pick_device(device)
     watch = Watch(folder, config)
     checkpoint = open_as_it_is(folder, config=config)
     watch.follow(checkpoint)
     read = None if golden is None else read_golden(Path(golden))
+    if weights_only and read is not None and not isinstance(read, RecordedGolden):
+        raise InputError(
+            f"{golden}: holds outputs and no weights, so --weights-only has nothing to compare. "
+            "Give --source SRC in its place, or a golden from `golden record`."
+        )
     if read is None and source is None and (reason := why_source_cannot_run(checkpoint, registry)):
         raise UnboundSource(
             f"{checkpoint.location}: {reason}. Record a golden from the source's own code and give it as "
@@ -76,15 +89,18 @@ def verify(
         )
     layout = layout_of(checkpoint, layout)
     as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers" and layout == HF
-    loader = Loader(registry, chosen_device, trust_remote_code, as_format_1)
+    loader = Loader(registry, chosen_device, trust_remote_code, as_format_1, weights_only=bool(weights_only))
     request = Request(
         loader=loader,
         checkpoint=checkpoint,
         layout=layout,
         split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
         golden=read,
-        source=SourceFinder(loader, checkpoint, source, config, base),
-        dtype=dtype,
+        source=SourceFinder(
+            loader, checkpoint, SourceOptions(source, base, source_layout, source_config, source_revision)
+        ),
+        dtype=LONG_NAME[parse_dtype(dtype)] if dtype else None,
+        ray=ray,
         prompt=prompt,
         tokens=tokens,
         waivers=Waivers.of(allow),
@@ -96,7 +112,23 @@ def verify(
     if report.reason and is_cast and source is None and why_source_cannot_run(checkpoint, registry):
         report = replace(report, reason=f"{report.reason} {_CAST_LATER}")
     of_engine = [] if checkpoint.metadata else _engine_warnings(checkpoint.config, request.layout, split)
-    return replace(report, warnings=(*report.warnings, *request.source.finish(), *of_engine))
+    report = replace(
+        report,
+        warnings=(*report.warnings, *request.source.finish(), *of_engine),
+        source=request.source.opened.location if request.source.opened else None,
+        golden=None if golden is None else str(golden),
+    )
+    write_html(lambda: render_html(report))
+    return report
+
+
+def _check_options(has_golden: bool, has_input: bool, weights_only: bool, ray: str | None) -> None:
+    if has_golden and has_input:
+        raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
+    if weights_only and has_input:
+        raise InputError("--weights-only runs nothing, so --prompt and --tokens cannot go with it.")
+    if ray and not weights_only:
+        raise InputError("--ray shares out the comparison of weights, and no forward pass: add --weights-only.")
 
 
 def why_source_cannot_run(checkpoint: Checkpoint, registry: Registry) -> str | None:

@@ -1,4 +1,4 @@
-"""A float32 tensor that no file holds, whose rows are computed as they are read."""
+"""A tensor that no file holds, whose rows are computed as they are read."""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -8,16 +8,23 @@ from torch import Tensor
 
 from weightsmith.checkpoint.tensors import Shape, StoredTensor
 from weightsmith.reference.reader import Rows
+from weightsmith.reference.storage import torch_dtype
 
 SLICE = 1 << 19
 """In values: enough for each operation to be worth sharing among threads."""
 
 
-def computed(name: str, shape: Shape, path: str, rows: Rows, experts: int | None = None) -> StoredTensor:
+def computed(
+    name: str, shape: Shape, path: str, rows: Rows, experts: int | None = None, dtype: str = "F32"
+) -> StoredTensor:
     """All axes before the last two count experts, unless their number is given."""
     size = torch.Size(shape)
     height = size[:-1].numel() // (experts or size[:-2].numel())
-    return StoredTensor(name, "F32", shape, _ComputedStore(path, rows, height, shape[-1]), 0)
+    return StoredTensor(name, dtype, shape, _ComputedStore(path, rows, height, shape[-1], torch_dtype(dtype)), 0)
+
+
+def is_computed(tensor: StoredTensor) -> bool:
+    return isinstance(tensor.store, _ComputedStore)
 
 
 def turned_rows(rows: Rows, height: int) -> Rows:
@@ -45,10 +52,11 @@ class _ComputedStore:
     rows: Rows
     height: int
     columns: int
+    dtype: torch.dtype
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        out = torch.frombuffer(buffer, dtype=torch.float32) if len(buffer) else torch.empty(0)
-        first, most = offset // 4, max(1, SLICE // self.columns)
+        out = torch.frombuffer(buffer, dtype=self.dtype) if len(buffer) else torch.empty(0)
+        first, most = offset // self.dtype.itemsize, max(1, SLICE // self.columns)
         while len(out):
             expert, within = divmod(first, self.height * self.columns)
             start, skipped = divmod(within, self.columns)

@@ -49,6 +49,7 @@ class Loader:
     as_format_1: bool = False
     """Whether transformers' models get the weights and blocks that a golden of format 1 has for them."""
     as_source: bool = False
+    weights_only: bool = False
 
     def load(self, checkpoint: Checkpoint, layout: str, split: Parallelism | None) -> Subject:
         """`split` is None where nothing states how the experts are placed."""
@@ -87,7 +88,9 @@ class Loader:
         elif not scheme and problems and sum(map(_is_codes, checkpoint.tensors.values())) > 1:
             problems = [Problem(CONFIG_NAME, Mistake.STALE_CONFIG, _LOST, key=SCHEME_KEY), *problems]
         reader = Reader(Storage(ranks, self.device), binding.stored, quantized)
-        subject = Subject(checkpoint, layout, family, binding, reader, problems, family.programs(binding))
+        subject = Subject(
+            checkpoint, layout, family, binding, reader, problems, family.programs(binding), self.weights_only
+        )
         if not subject.programs:
             raise InputError(f"{family.origin}: the layout {layout} leaves out weights that every step needs.")
         return _with(subject, *scheme_problems(subject, scheme), *homeless) if scheme else subject

@@ -30,6 +30,9 @@ class Mistake(StrEnum):
     EXP_DOUBLED = auto()
     ZERO_POINTS = auto()
     SMOOTHING = auto()
+    NOT_MERGED = auto()
+    MERGED_TWICE = auto()
+    WRONG_ALPHA = auto()
     # Values destroyed.
     DUPLICATE = auto()
     TIED_HEAD = auto()

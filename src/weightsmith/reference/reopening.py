@@ -1,5 +1,6 @@
 """A source's tensors as safetensors and torch read them, so that a fault in our readers cannot cancel itself."""
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +21,8 @@ _MAPPED_BYTES = 32 << 20
 
 def reopened(checkpoint: Checkpoint) -> Checkpoint:
     """Tensors that those libraries cannot open under the same names stay as they are."""
-    if checkpoint.rank_files:
+    joined = checkpoint.training and not (checkpoint.adapter and checkpoint.adapter.base)
+    if checkpoint.rank_files or joined:  # They would give one rank's piece under the whole tensor's name.
         return checkpoint
     files, table = _OpenFile(), dict(checkpoint.tensors)
     for tensor in sorted(table.values(), key=lambda each: each.store.path):
@@ -31,10 +33,13 @@ def reopened(checkpoint: Checkpoint) -> Checkpoint:
     return replace(checkpoint, ranks={ONLY_RANK: table})
 
 
-class _OpenFile:
+class _OpenFile(threading.local):
     def __init__(self) -> None:
         self._path, self._room = "", 0
         self._get: Callable[[str], object] = _nothing
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _OpenFile, ()  # For a Ray worker, which opens its own.
 
     def tensor(self, path: str, name: str, wanted: int = 0) -> Tensor | None:
         try:

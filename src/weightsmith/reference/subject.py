@@ -30,6 +30,8 @@ class Subject:
     problems: Sequence[Problem]
     all_programs: Sequence[Program]
     """The model's own comes first. Any later one runs on what an earlier one hands on."""
+    weights_only: bool = False
+    """Whether the user has asked for no forward pass."""
 
     @property
     def model(self) -> Model:
@@ -52,8 +54,8 @@ class Subject:
 
     @property
     def runs(self) -> bool:
-        """False where there are equations for nothing that it holds."""
-        return bool(self.programs[0].output)
+        """False where there are equations for nothing that it holds, or they are not to be run."""
+        return bool(self.programs[0].output) and not self.weights_only
 
     def accepts(self, name: str) -> bool:
         """Whether it can be run on the model's input of this name."""

@@ -40,6 +40,7 @@ class Baseline:
     fingerprints: Mapping[str, Tensor] = field(default_factory=dict)
     """By logical weight."""
     digests: Mapping[str, Tensor] = field(default_factory=dict)
+    identical: tuple[Weight, ...] = ()
     unread: Mapping[str, Unread] | None = None
     """The source's tensors that no equation reads; None if the golden does not say."""
     facts: Facts | None = None
@@ -65,7 +66,7 @@ class Baseline:
         return program.blocks[-1].key in self.expected
 
     def programs(self, subject: Subject) -> list[Program]:
-        return list(filter(self.covers, subject.programs))
+        return [] if subject.weights_only else list(filter(self.covers, subject.programs))
 
     def residual(self, emitted: Emitted) -> Tensor | None:
         """None if the golden says nothing of this block."""
@@ -106,6 +107,8 @@ def baseline_for(golden: Golden, subject: Subject) -> Baseline:
     """Raises InputError for a golden that is another model's, or has nothing to check this folder with."""
     baseline = _of_recorded(golden, subject) if isinstance(golden, RecordedGolden) else _of_outside(golden, subject)
     first = subject.programs[0]
+    if subject.weights_only and subject.stands_alone:
+        return baseline
     if others := [name for name in baseline.inputs if name in subject.main.takes and not subject.accepts(name)]:
         advice = "Give --source SRC, or a golden of text alone."
         raise NotCovered(
@@ -117,7 +120,7 @@ def baseline_for(golden: Golden, subject: Subject) -> Baseline:
     elif not baseline.covers(first) or any(name not in baseline.inputs for name in first.needs):
         wanted = " and ".join([first.output, *first.needs])
         raise NotCovered(f"{golden.name}: has no {wanted} to check this folder with. {_RECORD}")
-    if not subject.family.streamed:  # Other code checks its inputs as it runs.
+    if subject.runs and not subject.family.streamed:  # Other code checks its inputs as it runs.
         _check_sizes(baseline, subject)
     return baseline
 
@@ -152,6 +155,7 @@ def _of_recorded(golden: RecordedGolden, subject: Subject) -> Baseline:
             chosen=golden.chosen,
             fingerprints={name: each for name, each in golden.fingerprints.items() if name not in other_shape},
             digests={name: each for name, each in golden.digests.items() if name not in other_shape},
+            identical=golden.identical,
             unread=facts.others,
             warnings=golden.warnings,
         )

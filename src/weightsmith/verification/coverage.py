@@ -23,7 +23,11 @@ def _exact_weights(comparison: Comparison) -> int:
 def proves(lead: Comparison, fullest: Comparison, quantization: QuantizationLoss | None) -> Iterator[str]:
     exact, count, facts = _exact_weights(fullest), len(fullest.subject.weights), fullest.baseline.facts
     source = "the source's, once cast" if facts and facts.cast and facts.cast.narrow_dtypes else "the source's"
-    if quantization and quantization.rule == "calibration":
+    if lead.subject.weights_only and quantization:
+        sharp = quantization.rule != "calibration" and not quantization.imatrix
+        yield f"Its {len(quantization.tensors)} rounded tensors pass the {'sharp' if sharp else 'looser'} rule for"
+        yield "their type, and the others are the source's."
+    elif quantization and quantization.rule == "calibration":
         yield f"The copy is consistent with this source: its {len(quantization.tensors)} changed matrices pass the"
         yield "looser rule for calibrated weights, and with the source's in their place it computes the same logits."
         yield "That cannot tell the source from a nearby fine-tune, nor catch a few wrong codes."
@@ -46,7 +50,9 @@ def proves(lead: Comparison, fullest: Comparison, quantization: QuantizationLoss
         )
     else:
         yield "The outputs agree on this input; the golden holds no weights."
-    if not lead.subject.runs:
+    if lead.subject.weights_only:
+        yield "No forward pass was run."
+    elif not lead.subject.runs:
         yield "The draft was judged by its weights alone: it was not run, as the reference has no equations for it."
     elif lead.baseline.facts and lead.baseline.oracle.startswith(lead.subject.family.origin):
         yield "The same code ran both sides: this shows a faithful copy, and not that its equations are right."
@@ -62,6 +68,8 @@ def unexercised(comparison: Comparison) -> Iterator[str]:
         yield f"{len(idle)} weights that the golden's outputs do not depend on, such as {subject.stored(idle[0]).name}"
     if baseline.facts and baseline.facts.format == 1:
         yield "the weights' last bits, and the source's unread tensors: record the golden again to cover them"
+    if subject.weights_only:
+        yield "the outputs, as --weights-only leaves the forward pass out"
     yield from _unreached(comparison)
     yield from _unrun(comparison)
     if baseline.fingerprints:

@@ -1,6 +1,6 @@
 """Chooses the comparisons that a folder needs, and gathers the results that its verdict will rest on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,7 @@ from weightsmith.verification.evidence.prompt import Input, choose_input
 from weightsmith.verification.golden.files import Golden
 from weightsmith.verification.golden.outside import OutsideGolden
 from weightsmith.verification.golden.recorded import IntendedCast, RecordedGolden
+from weightsmith.verification.identity import compare_bits
 from weightsmith.verification.observation import Tap
 from weightsmith.verification.record import record
 from weightsmith.verification.report import Finding, QuantizationLoss
@@ -104,6 +105,7 @@ class Examiner:
     waivers: Waivers
     progress: Progress
     tap: Tap | None = None
+    ray: str | None = None
 
     def against_source(self, prompt: str | None, tokens: int | Sequence[int] | None) -> Hearing:
         source, trusted = self.source.required, self.loader.trust_remote_code
@@ -113,8 +115,10 @@ class Examiner:
                 f"so it cannot be the source of {self.subject.checkpoint.location}."
             )
         chosen = choose_input(source, prompt, tokens, trusted) if self.subject.runs else Input({})
-        if self.subject.binding.text_only:
+        if self.subject.binding.text_only and self.subject.runs:
             chosen = replace(chosen, values={TOKENS: chosen.values[TOKENS]})
+        if TOKENS in chosen.values and 0 < (known := self.subject.model.vocabulary) < source.model.vocabulary:
+            chosen = replace(chosen, values={**chosen.values, TOKENS: chosen.values[TOKENS] % known})  # Rows are lost.
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
         if not same_weights(source.checkpoint, self.subject.checkpoint):
             return hearing
@@ -219,8 +223,26 @@ class Examiner:
         return check_all(compare(self.loader, subject, golden, waivers, self.progress, tap))
 
     def _record(self, source: Subject, chosen: Input, oracle: str) -> RecordedGolden:
-        only = None if self.subject.runs else self.subject.binding.stored
-        return record(self.loader, self._rounded(source), chosen, self.cast, oracle, self.progress, only)
+        only = None if self.subject.runs or self.subject.stands_alone else self.subject.binding.stored
+        source = self._rounded(source)
+        return record(self.loader, source, chosen, self.cast, oracle, self.progress, only, self._identical(source))
+
+    def _identical(self, source: Subject) -> Collection[str]:
+        """A diagnosis looks for a wrong weight's values among the others: all, or for a vast model those beside it."""
+        subject = self.subject
+        if (subject.problems and not subject.weights_only) or subject.main.naming != source.main.naming:
+            return ()
+        found = compare_bits(subject, source, self.progress, self.ray)
+        if found.different and not subject.weights_only:
+            return ()
+        suspect = [block for block in subject.blocks if any(w.name in found.different for w in block.weights)]
+        beside = {weight.name for block in suspect for weight in block.weights}
+        beside.update(
+            part.name
+            for name in beside & subject.reader.quantized.keys()
+            for part in subject.reader.quantized[name].components
+        )
+        return found.same - beside
 
     def _rounded(self, source: Subject) -> Subject:
         """What the folder has left unrounded is held to the source's own values, and so is what it had to leave."""

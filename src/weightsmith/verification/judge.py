@@ -13,6 +13,7 @@ from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.reference.devices import exact_float32
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.transformers_config import CannotLoad
@@ -30,6 +31,7 @@ from weightsmith.verification.hearing import Examiner, Hearing
 from weightsmith.verification.lossy.arithmetic import without_float16_arithmetic
 from weightsmith.verification.lossy.hearing import hear_lossy
 from weightsmith.verification.lossy.pairs import is_lossy
+from weightsmith.verification.merges import check_merge
 from weightsmith.verification.metadata.opening import open_by_keys
 from weightsmith.verification.packed.hearing import hear_packed
 from weightsmith.verification.packed.occasion import is_quantized, is_quantized_anew
@@ -59,6 +61,7 @@ class Request:
     tokens: int | Sequence[int] | None
     waivers: Waivers
     progress: Progress
+    ray: str | None = None
 
 
 def judge(request: Request) -> tuple[Report, Parallelism]:
@@ -66,20 +69,28 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
     with exact_float32(), keeping_files_open():
         has_keys = bool(request.checkpoint.metadata)
         subject, refused_key = (_open_by_keys if has_keys else _open)(request)
+        manifest = request.checkpoint.manifest
+        is_cast = bool(request.dtype or (manifest and manifest.dtype))
+        request = replace(request, source=request.source.beside(subject, is_cast))
         computed: list[str] = []
         if has_keys and (source := _source(request)):
             subject, computed = without_float16_arithmetic(request.loader, subject, source)
         evident, remarks = unrecorded_cast(request.checkpoint, subject, request.golden, partial(_source, request))
         cast = intended_cast(subject, request.dtype or (_evident_cast(request) if has_keys else evident))
-        examiner = Examiner(request.loader, subject, request.source, cast, request.waivers, request.progress)
+        examiner = Examiner(
+            request.loader, subject, request.source, cast, request.waivers, request.progress, ray=request.ray
+        )
         with blaming_plugins(subject.family):
             hearing, explain_noise = _hearing(request, examiner)
             hearing = replace(hearing, warnings=(*hearing.warnings, *remarks)).with_results(_vocabulary(request))
+            merges = list(check_merge(subject, _source(request))) if hearing.quantization else []
+            hearing = hearing.with_results(merges)
             if refused_key:
                 hearing = hearing.with_refused_key(refused_key)
             verdict = decide(hearing.results)
             diagnosis = diagnose(hearing.lead, examiner.rounded_source, request.progress) if verdict == "fail" else None
-            hearing = replace(hearing, other_findings=[*explain_noise(), *hearing.other_findings])
+            noise = _unexplained(explain_noise(), [result.finding for result in merges if result.finding])
+            hearing = replace(hearing, other_findings=[*noise, *hearing.other_findings])
             return _owning_up(assemble(verdict, hearing, diagnosis), computed), subject.binding.parallelism
 
 
@@ -101,6 +112,12 @@ def _hearing(request: Request, examiner: Examiner) -> tuple[Hearing, Callable[[]
     differs = any(result.aspect is Aspect.OUTPUTS and result.outcome is Outcome.DIFFERS for result in hearing.results)
     in_doubt = differs and not (source or recorded or subject.checkpoint.manifest)
     return hearing.warned(_WHOSE_GOLDEN) if in_doubt else hearing, tuple
+
+
+def _unexplained(findings: Sequence[Finding], causes: Sequence[Finding]) -> list[Finding]:
+    explained = {name for cause in causes for name in (cause.tensor, *cause.also)}
+    modules = {name.rpartition(".")[0] for name in explained}
+    return [each for each in findings if each.fault != Mistake.UNKNOWN or each.tensor.rpartition(".")[0] not in modules]
 
 
 def _owning_up(report: Report, computed: list[str]) -> Report:

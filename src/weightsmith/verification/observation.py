@@ -78,7 +78,7 @@ def observe(
     given: Subject, meant: Subject, baseline: Baseline, progress: Progress, tap: Tap | None = None
 ) -> Observation:
     """The outputs are those of the folder as it is; the fingerprints are taken under the config that was meant."""
-    prints, unchanged = Fingerprints(meant.reader), meant is given
+    prints, unchanged = Fingerprints(meant.reader, baseline.identical), meant is given
     measures: list[Measure] = []
     outputs: list[str] = []
     idle: set[str] = set()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.descriptors import keeping_files_open
-from weightsmith.checkpoint.dtypes import parse_dtype
+from weightsmith.checkpoint.dtypes import DType, parse_dtype
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
@@ -58,7 +58,7 @@ def record_golden(
     layout: str | None = None,
     config: str | Path | None = None,
     revision: str | None = None,
-    dtype: str | None = None,
+    dtype: DType | None = None,
     to: str = DEFAULT_TARGET,
     device: str = "auto",
     prompt: str | None = None,
@@ -100,15 +100,17 @@ def record(
     oracle: str,
     progress: Progress,
     only: Collection[str] | None = None,
+    identical: Collection[str] = (),
 ) -> RecordedGolden:
     """`source` is already rounded for `cast`. With `only`, it holds just those weights, and nothing is run."""
-    prints, location = Fingerprints(source.reader), source.checkpoint.location
-    with blaming_plugins(source.family):
-        found = Activations(_WEIGHTS_ALONE)
-        if only is None:
-            found = compute(loader, source, chosen.values, oracle, prints, progress)
     weights = source.weights + [part for q in source.reader.quantized.values() for part in q.components]
     weights = [weight for weight in weights if only is None or weight.owner in only]
+    blank = tuple(weight for weight in weights if weight.name in identical)
+    prints, location = Fingerprints(source.reader, blank), source.checkpoint.location
+    with blaming_plugins(source.family):
+        found = Activations(_WEIGHTS_ALONE)
+        if only is None and not source.weights_only:
+            found = compute(loader, source, chosen.values, oracle, prints, progress)
     fingerprints = {name: values.cpu() for name, values in prints.of(weights).items()}
     broken = [source.stored(w).name for w in weights if not fingerprints[w.name].isfinite().all()]
     broken += [f"the output of {key}" for key, s in found.sketches.items() if not s.values.isfinite().all()][:1]
@@ -144,6 +146,7 @@ def record(
         fingerprints=fingerprints,
         warnings=(*chosen.warnings, *found.warnings),
         digests=digests,
+        identical=blank,
     )
 
 

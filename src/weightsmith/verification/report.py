@@ -108,6 +108,12 @@ class Report:
     inputs: tuple[str, ...] = ()
     """The model's names for what it was run on."""
     quantization: QuantizationLoss | None = None
+    source: str | None = None
+    """The checkpoint that it was compared with, if any."""
+    golden: str | None = None
+    """The file that it was compared with, if any."""
+    weights_only: bool = False
+    """Whether the forward pass was left out."""
 
     @property
     def exit_code(self) -> int:

@@ -47,6 +47,7 @@ def assemble(verdict: Verdict, hearing: Hearing, diagnosis: Diagnosis | None) ->
         bit_identical=verdict == "pass" and not hearing.quantization and is_bit_identical(fullest.comparison),
         proves=" ".join(proves(comparison, fullest.comparison, hearing.quantization)) if verdict == "pass" else None,
         quantization=hearing.quantization,
+        weights_only=comparison.given.weights_only,
     )
 
 

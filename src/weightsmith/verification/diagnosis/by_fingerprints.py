@@ -20,10 +20,12 @@ from weightsmith.verification.diagnosis.causes import Causes, Signs
 from weightsmith.verification.diagnosis.faults import THE_SOURCE, Fault, fault_in
 from weightsmith.verification.diagnosis.lookup import FingerprintIndex
 from weightsmith.verification.diagnosis.losses import solve_lone_nan
+from weightsmith.verification.diagnosis.merges import OF_A_MERGE, WrongMerges
 from weightsmith.verification.diagnosis.permutations import short_name
 from weightsmith.verification.diagnosis.repair import Attempt, Repair, Repairer
 from weightsmith.verification.diagnosis.screening import Screening, residue
 from weightsmith.verification.evidence.fingerprints import Fingerprints, mismatch, wrong_experts
+from weightsmith.verification.merges import changes_in
 from weightsmith.verification.report import Finding
 
 FindSource = Callable[[], Subject | None]
@@ -59,6 +61,7 @@ class _Explainer:
         self.screening = Screening(self.subject, repairer, self.tolerance)
         self.truth = cache(self._truth)
         self.causes = Causes(comparison, self.truth)
+        self.merges = WrongMerges(self.subject)
         self.found_at: dict[_Place, _Place] = {}
         """Where the right values lie, for those that were only misplaced."""
 
@@ -109,6 +112,8 @@ class _Explainer:
         """A repair that undoes the fault is best; failing that, a name for the fault, and the right values."""
         expected, observed = self.expected[weight.name][expert], self.observed[weight.name][expert]
         sound = bool(observed.isfinite().all() and observed.any())
+        if sound and (merge := self._wrong_merge(weight, expert)):
+            return Attempt(merge, 0)
         if sound and (moved := self._moved(weight, expert)):
             return Attempt(moved, 0)
         filled = solve_lone_nan(self.subject, weight, expert, expected, observed)
@@ -119,6 +124,11 @@ class _Explainer:
             return rough
         return self.causes.name(Signs(weight, expert, observed, rough, self._copied(weight, expert) if sound else None))
 
+    def _wrong_merge(self, weight: Weight, expert: int) -> Repair | None:
+        change = changes_in(self.source()).get(weight.name)
+        right = change and self.truth(weight, expert)
+        return self.merges.repair(change, expert, right) if change and right else None
+
     def _copied(self, weight: Weight, expert: int) -> Repair | None:
         """If what it holds are another weight's right values."""
         twin = self._holder(weight, self.observed[weight.name][expert], self.expected, self._right, expert)
@@ -126,7 +136,8 @@ class _Explainer:
             return None
         tied = weight.rows == self.subject.model.vocabulary and not weight.experts
         holder = self.subject.stored(twin[0])
-        named = holder.name_of(twin[1]) if len(holder.parts) == 1 else twin[0].name.replace("{e}", str(twin[1]))
+        apart = len(holder.parts) == 1 and holder.name != self.subject.stored(weight).name
+        named = holder.name_of(twin[1]) if apart else twin[0].name.replace("{e}", str(twin[1]))
         copied = f"expert {twin[1]}" if twin[0] is weight else named
         explanation = f"holds a copy of {copied}, and its own values are lost"
         original = twin[1] if twin[0] is weight else twin[0]
@@ -197,7 +208,7 @@ class _Explainer:
     def _fault(self, members: Mapping[_Place, Attempt], patches: Mapping[str, Rows]) -> Fault:
         weights, experts = tuple(dict.fromkeys(w for w, _ in members)), sorted({expert for _, expert in members})
         repair, stored, scope = next(iter(members.values())).repair, self.subject.stored(weights[0]), []
-        if len(stored.parts) > len(weights) and repair.mistake not in _OF_WHOLE_TENSORS:
+        if len(stored.parts) > len(weights) and repair.mistake not in (*_OF_WHOLE_TENSORS, *OF_A_MERGE):
             scope.append(", ".join(map(short_name, weights)))
         if weights[0].experts and not stored.per_expert and len(experts) < weights[0].experts:
             scope.append(f"expert{'s' * (len(experts) > 1)} {spans(experts)}")
@@ -213,7 +224,7 @@ class _Explainer:
         if any(attempt.guess for attempt in members.values()):
             return replace(fault, settled_by="" if self.truth(weights[0], experts[0]) else THE_SOURCE)
         shared = len({self.subject.stored(weight).name for weight in repair.rows}) > 1
-        return replace(fault, cause=repair.key) if shared else fault
+        return replace(fault, cause=repair.key) if shared or repair.mistake in OF_A_MERGE else fault
 
     def _with_layers_merged(self, faults: list[Fault], places: list[_Place]) -> list[Fault]:
         """Where most of a layer's tensors have moved to another layer, that is one fault."""

@@ -71,11 +71,16 @@ def wrong_experts(expected: Tensor | None, observed: Tensor, tolerance: float) -
 class Fingerprints:
     """Takes fingerprints of slices as the forward pass streams them, and then of whatever it did not read."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, identical: Iterable[Weight] = ()) -> None:
+        """Weights that are known to be `identical` on both sides get blanks on both, and are not read for them."""
         self.reader = replace(reader, watcher=self._watch)
         self.digests = Digests()
         self._values: dict[str, Tensor] = {}
         self._done: set[tuple[str, int]] = set()
+        for weight in identical:
+            self._values[weight.name] = torch.zeros(1).expand(fingerprint_shape(weight))
+            self.digests.values[weight.name] = torch.zeros(weight.copies, dtype=torch.int64)
+            self._done.update((weight.name, expert) for expert in range(weight.copies))
 
     def _watch(self, weight: Weight, expert: int, start: int, rows: Tensor) -> None:
         if (weight.name, expert) in self._done:

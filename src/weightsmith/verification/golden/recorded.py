@@ -16,7 +16,7 @@ from torch import Tensor
 from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.reference.programs.program import TOKENS, state_after
 from weightsmith.reference.seeded import noise
-from weightsmith.reference.weight import Component
+from weightsmith.reference.weight import Component, Weight
 from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
 from weightsmith.verification.evidence.expectations import BLOCK_SKETCH, LOGITS_SKETCH, Sketch
@@ -97,6 +97,8 @@ class RecordedGolden:
     """By logical weight, as are `digests`."""
     digests: Mapping[str, Tensor]
     warnings: tuple[str, ...] = ()
+    identical: tuple[Weight, ...] = ()
+    """Those that were just compared with one copy, and have blanks. Such a golden serves that copy, and no file."""
 
     @property
     def oracle(self) -> str:

@@ -33,6 +33,7 @@ from weightsmith.verification.report import Finding, QuantizationLoss, TensorErr
 from weightsmith.verification.verdict import Aspect, Outcome, Result
 
 _TIE = "tie_word_embeddings"
+_NEEDS_A_RUN = "it was smoothed, and only a forward pass shows that its factors cancel. Leave --weights-only out."
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def hear_packed(examiner: Examiner, source: Subject | None, hear: Hear) -> tuple
     if rescaling.links and sound and not wrong and (hearing.relative_error or 0) <= baseline.tolerances.outputs:
         rescaled = _having(loader, copy, source, restored | rescaling.tensors())
         findings += cancelling.of_outputs(rescaled, rescaling, baseline, examiner.progress)
+    if rescaling.links and copy.weights_only:
+        remarks = [*remarks, Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_NEEDS_A_RUN)]
     predictions = agreement(copy, unrounded, kept, baseline.inputs, examiner.progress) if sound else (None, None)
     rounded = not rescaling.links and all(ruling.sharp or ruling.is_rounded for ruling in rulings)
     loss = QuantizationLoss(_errors(rulings), False, *predictions, rule="rounding" if rounded else "calibration")

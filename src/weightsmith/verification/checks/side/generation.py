@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from weightsmith.checkpoint.config import CONFIG_NAME, TEXT_CONFIG
+from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.side_files import GENERATION_NAME, Purpose
 from weightsmith.checkpoint.tokens import ids_in
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.verification.checks.side.settings import key_findings, unequal_keys
 from weightsmith.verification.checks.side.sides import MISSING, Sides, contrast, differs
 from weightsmith.verification.evidence.side_files import SideFacts
+from weightsmith.verification.evidence.side_files.facts import stated_facts
 from weightsmith.verification.evidence.side_files.loading import NotLoaded, using_transformers
 from weightsmith.verification.verdict import Result
 
@@ -61,6 +63,14 @@ def compare_generation(sides: Sides) -> Iterator[Result]:
         if now.get(key) == was.get(key) != _DEFAULTS.get(key) and type(was[key]) is kind is not type(now[key]):
             explanation = f"gives {key} as {now[key]}, and generation takes only {was[key]}"
             yield differs(GENERATION_NAME, Mistake.UNLOADABLE, explanation, key)
+
+
+def repeats_the_config(checkpoint: Checkpoint) -> bool:
+    """Whether generation would be the same without its file."""
+    with suppress(NotLoaded):
+        stated, without = (_in_effect(each, checkpoint.config.raw) for each in (stated_facts(checkpoint), SideFacts()))
+        return not any(unequal_keys(stated, without))
+    return False
 
 
 def _compare_configs(sides: Sides) -> Iterator[Result]:

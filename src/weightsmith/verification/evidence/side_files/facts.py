@@ -92,7 +92,8 @@ def stated_facts(checkpoint: Checkpoint) -> SideFacts:
 def _others(checkpoint: Checkpoint) -> list[str]:
     """A subfolder of which nothing is used counts as one."""
     used = {CONFIG_NAME, MANIFEST_NAME, *checkpoint.side_files}
-    used |= {path.relative_to(checkpoint.folder).as_posix() for path in checkpoint.weight_files}
+    own = (path for path in checkpoint.weight_files if path.is_relative_to(checkpoint.folder))  # Not a base's.
+    used |= {path.relative_to(checkpoint.folder).as_posix() for path in own}
     folders = {name.partition("/")[0] for name in used}
     left = [name.partition("/") for name in checkpoint.names if name not in used]
     return list(dict.fromkeys(head + slash + (rest if head in folders else "") for head, slash, rest in left))

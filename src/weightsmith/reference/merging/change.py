@@ -1,0 +1,111 @@
+"""What an adapter does to one logical weight, in float32, and which rounded values are a right merge of it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import torch
+from torch import Tensor
+
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.computed import SLICE
+from weightsmith.reference.reader import Rows
+from weightsmith.reference.storage import read_tensor, torch_dtype
+from weightsmith.reference.weight import Weight
+
+_NARROW = ("BF16", "F16")
+_FLOAT32_ROOM = 2.0**-20
+"""Of the terms' sizes: what another order of float32 sums may change."""
+_EXPONENT_BITS = 0x7F800000
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """`scale * b @ a`, of which a weight has the rows from `first`."""
+
+    b: StoredTensor
+    a: StoredTensor | None
+    """None for a bias, which is `b` alone."""
+    scale: float
+    alpha: float
+    first: int = 0
+    experts: int = 1
+    turned: bool = False
+    """Whether the product is transposed, as an embedding's is."""
+    magnitude: StoredTensor | None = None
+    """DoRA's norm for each row of the product."""
+
+    def factors(self, expert: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """[rows, rank] and [rank, columns]."""
+        left = _matrix(self.b).unflatten(1, (-1, self.experts))[..., expert % self.experts].float()
+        right = _matrix(self.a).chunk(self.experts)[expert % self.experts].float() if self.a else torch.ones(1, 1)
+        left, right = (right.T, left.T) if self.turned else (left, right)
+        return left[self.first + start : self.first + stop] * self.scale, right
+
+
+@lru_cache(maxsize=4)
+def _matrix(tensor: StoredTensor) -> Tensor:
+    return read_tensor(tensor).reshape(tensor.shape[0], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    weight: Weight
+    dtype: str
+    """The base's."""
+    base: Rows | None
+    """None where the weight has another shape now."""
+    start: Rows
+    """What the update is added to: the base's values, or those that replace them."""
+    updates: Mapping[int, Update] = field(default_factory=dict)
+    """By expert."""
+
+    def scaled(self, factor: float) -> "Change":
+        return replace(self, updates={e: replace(each, scale=each.scale * factor) for e, each in self.updates.items()})
+
+    def exact(self, expert: int, start: int, stop: int) -> Tensor:
+        values, update = self._added(expert, start, stop), self.updates.get(expert)
+        if update is None or update.magnitude is None:
+            return values
+        wanted = read_tensor(update.magnitude).float().flatten()
+        if update.turned:
+            return values * (wanted / self._column_norms)
+        wanted = wanted[update.first + start : update.first + stop]
+        return values * (wanted / torch.linalg.vector_norm(values, dim=1))[:, None]
+
+    def allows(self, found: Tensor, exact: Tensor, expert: int, start: int, dtypes: Collection[str]) -> Tensor:
+        """For each element, whether it is `exact` as a merge may round it. `dtypes` are those that it was in."""
+        return (found - exact).abs_() <= self.room(found, exact, expert, start, dtypes)
+
+    def room(self, found: Tensor, exact: Tensor, expert: int, start: int, dtypes: Collection[str]) -> Tensor:
+        room = torch.zeros_like(found)
+        for dtype in map(torch_dtype, {self.dtype, *dtypes}.intersection(_NARROW)):
+            room += _half_step(found, dtype) * (found.to(dtype).float() == found)
+        if (update := self.updates.get(expert)) is None:
+            return room
+        left, right = update.factors(expert, start, start + len(found))
+        room += _FLOAT32_ROOM * torch.addr(exact.abs(), left.norm(dim=1), right.norm(dim=0))
+        if narrow := {self.dtype, update.b.dtype}.intersection(_NARROW):
+            # peft rounds the product and its multiple; for DoRA also the sum, the norm and the ratio.
+            unit = max(torch.finfo(torch_dtype(dtype)).eps for dtype in narrow) / 2
+            room += 2 * unit * (left @ right).abs_() + (3 * unit * exact.abs() if update.magnitude else 0)
+        return room
+
+    def spans(self) -> list[tuple[int, int]]:
+        rows, height = self.weight.rows, max(1, SLICE // self.weight.columns)
+        return [(start, min(start + height, rows)) for start in range(0, rows, height)]
+
+    def _added(self, expert: int, start: int, stop: int) -> Tensor:
+        values, update = self.start(expert, start, stop), self.updates.get(expert)
+        return torch.addmm(values, *update.factors(expert, start, stop)) if update else values
+
+    @cached_property
+    def _column_norms(self) -> Tensor:
+        squares = [self._added(0, *span).double().square().sum(0) for span in self.spans()]
+        return torch.stack(squares).sum(0).sqrt().float()
+
+
+def _half_step(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The most that rounding to `dtype` can have moved each of these."""
+    kind, powers = torch.finfo(dtype), (values.contiguous().view(torch.int32) & _EXPONENT_BITS).view(torch.float32)
+    return powers.clamp_(kind.smallest_normal, kind.max) * (kind.eps / 2)

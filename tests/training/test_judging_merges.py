@@ -1,0 +1,163 @@
+"""The verifier's own merge, held to peft's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from folder_tools import config_of, load, rewrite, save
+
+from weightsmith import InputError, convert, record_golden, verify
+
+CASES = Path(__file__).parent / "cases"
+ADAPTERS = sorted(case.name for case in CASES.glob("lora-*") if case.name != "lora-pissa")
+QUERY, UP = "model.layers.0.self_attn.q_proj.weight", "model.layers.1.mlp.up_proj.weight"
+
+
+def judge(folder, case, **options):
+    return verify(folder, source=CASES / case / "source", **{"tokens": 16} | options)
+
+
+def weights_of(folder, case):
+    return judge(folder, case, tokens=None, weights_only=True)
+
+
+def named(report):
+    return [(finding.tensor, finding.fault, finding.confirmed) for finding in report.findings]
+
+
+def by_peft(case, out, times=1, dtype="auto", **settings):
+    adapter = shutil.copytree(CASES / case / "source", out / "adapter")
+    file = adapter / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    model = transformers.AutoModelForCausalLM.from_pretrained(CASES / case / "base", dtype=dtype)
+    for _ in range(times):
+        model = peft.PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    model.save_pretrained(out / "merged")
+    return out / "merged"
+
+
+@pytest.mark.parametrize("case", ADAPTERS)
+def test_the_right_merge_passes_and_the_base_does_not(case):
+    assert judge(CASES / case / "expected", case).verdict == "pass"
+    report = judge(CASES / case / "base", case)
+    assert report.verdict == "fail" and "not_merged" in {finding.fault for finding in report.findings}
+
+
+def test_pefts_merge_of_a_tied_head_fails_for_the_embedding():
+    report = judge(CASES / "lora-tied-head/peft-merged", "lora-tied-head")
+    assert [finding.tensor for finding in report.findings] == ["config.json", "model.embed_tokens.weight"]
+    assert "copy of lm_head.weight" in report.findings[1].explanation
+
+
+@pytest.mark.parametrize("case", ["lora-plain", "lora-dora", "lora-gpt2"])
+@pytest.mark.parametrize(
+    ("times", "multiple", "fault"), [(0, 1, "not_merged"), (2, 1, "merged_twice"), (1, 0.7, "wrong_alpha")]
+)
+def test_a_wrong_merge_is_one_confirmed_finding(tmp_path, case, times, multiple, fault):
+    alpha = json.loads((CASES / case / "source/adapter_config.json").read_text())["lora_alpha"]
+    (finding,) = judge(by_peft(case, tmp_path, times, lora_alpha=alpha * multiple), case).findings
+    assert (finding.fault, finding.confirmed) == (fault, True) and finding.also and finding.repaired_error < 1e-4
+    assert fault != "wrong_alpha" or f"lora_alpha {alpha * multiple:.3g} for {alpha}" in finding.explanation
+
+
+def test_an_alpha_that_is_three_percent_off_fails(tmp_path):
+    assert weights_of(by_peft("lora-plain", tmp_path, lora_alpha=10.3), "lora-plain").findings[0].fault == "wrong_alpha"
+
+
+def test_a_merge_in_float32_passes_and_so_does_its_cast(tmp_path):
+    wide = by_peft("lora-plain", tmp_path, dtype=torch.float32)
+    assert judge(wide, "lora-plain").verdict == "pass"
+    halves = {name: tensor.half() for name, tensor in load(wide).items()}
+    save(tmp_path / "half", halves, config_of(wide) | {"dtype": "float16"})
+    assert judge(tmp_path / "half", "lora-plain", dtype=torch.float16).verdict == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["auto", torch.float32])
+def test_one_value_that_is_off_by_little_more_than_rounding_fails(tmp_path, dtype):
+    folder = by_peft("lora-plain", tmp_path, dtype=dtype)
+
+    def nudge(tensors):
+        flat = tensors[UP].view(-1)
+        flat[flat.abs().argmax()] *= 1 + (2**-6 if dtype == "auto" else 2**-8)
+
+    rewrite(folder / "model.safetensors", nudge)
+    assert [finding.tensor for finding in weights_of(folder, "lora-plain").findings] == [UP]
+
+
+def test_other_faults_keep_their_names(tmp_path):
+    folder = shutil.copytree(CASES / "lora-plain/expected", tmp_path / "copy")
+    rewrite(folder / "model.safetensors", lambda tensors: tensors[UP].neg_())
+    assert named(judge(folder, "lora-plain")) == [(UP, "sign", True)]
+
+
+def test_one_module_left_out_is_named_in_an_engines_layout(tmp_path):
+    folder = shutil.copytree(CASES / "lora-plain/expected", tmp_path / "copy")
+    rewrite(folder / "model.safetensors", lambda tensors: tensors.update({UP: load(CASES / "lora-plain/base")[UP]}))
+    convert(folder, tmp_path / "engine", tp=2)
+    found = named(judge(tmp_path / "engine", "lora-plain"))
+    assert found == [("model.layers.1.mlp.gate_up_proj.weight", "not_merged", True)]
+
+
+def test_a_golden_is_not_recorded_from_an_adapter(tmp_path):
+    with pytest.raises(InputError, match="--to hf"):
+        record_golden(CASES / "lora-plain/source", tmp_path / "golden.safetensors")
+
+
+def test_an_adapter_for_another_base_is_refused():
+    with pytest.raises(InputError, match="--base"):
+        judge(CASES / "lora-gpt2/base", "lora-plain", base=CASES / "lora-gpt2/base")
+
+
+SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES |= {"num_key_value_heads": 2, "vocab_size": 96, "pad_token_id": 0}
+EXPERTS = {"target_parameters": ["experts.down_proj", "experts.gate_up_proj"], "target_modules": ["q_proj"]}
+TIED = {"tie_word_embeddings": True}
+VARIANTS = {
+    "tokens of a tied table": ("llama", TIED, {"target_modules": ["q_proj"], "trainable_token_indices": [7, 3]}),
+    "both ends, kept tied": ("llama", TIED, {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+    "DoRA on an embedding": ("llama", {}, {"target_modules": ["embed_tokens", "lm_head"], "use_dora": True}),
+    "DoRA on Conv1D": ("gpt2", {}, {"target_modules": ["c_attn", "c_proj"], "use_dora": True}),
+    "a renamed head": ("gpt_neox", {}, {"target_modules": ["query_key_value", "lm_head", "embed_out"]}),
+    "renamed experts": ("mixtral", {"num_local_experts": 3}, EXPERTS | {"rank_pattern": {"experts.down_proj": 2}}),
+    "turned experts": ("gpt_oss", {"num_local_experts": 4, "intermediate_size": 64, "head_dim": 16}, EXPERTS),
+}
+
+
+def trained(root, kind, sizes, settings, spread=0.05):
+    """Leaves base/ and adapter/, and gives the unmerged model."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SIZES | sizes))
+    model.save_pretrained(root / "base")
+    model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=6, **settings)).eval()
+    for parameter in model.parameters():
+        parameter.data += spread * torch.randn_like(parameter) * parameter.requires_grad
+    model.save_pretrained(root / "adapter")
+    return model
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_its_merge_gives_the_unmerged_models_logits(tmp_path, variant):
+    model, tokens = trained(tmp_path, *VARIANTS[variant]), torch.arange(24)[None]
+    with torch.no_grad():
+        save(tmp_path / "golden", {"input_ids": tokens, "logits": model(input_ids=tokens).logits})
+    convert(tmp_path / "adapter", tmp_path / "out", to="hf", base=tmp_path / "base")
+    sources = {"source": tmp_path / "adapter", "base": tmp_path / "base"}
+    assert verify(tmp_path / "out", golden=tmp_path / "golden/model.safetensors", **sources).verdict == "pass"
+    assert verify(tmp_path / "base", weights_only=True, **sources).verdict == "fail"
+
+
+def test_an_update_beneath_a_quantizers_noise_is_still_missed(tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 512}
+    trained(
+        tmp_path, "llama", sizes, {"target_modules": "all-linear"}, spread=0.0005
+    ).merge_and_unload().save_pretrained(tmp_path / "merged")
+    reports = {}
+    for name in ("merged", "base"):
+        convert(tmp_path / name, tmp_path / f"{name}-4", to="mlx", quantize="affine4")
+        reports[name] = verify(tmp_path / f"{name}-4", source=tmp_path / "adapter", base=tmp_path / "base", tokens=8)
+    assert (reports["merged"].verdict, reports["base"].verdict) == ("pass", "fail")
+    assert reports["base"].findings[0].fault == "not_merged"
