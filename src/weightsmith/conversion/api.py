@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.dtypes import LONG_NAME, parse_dtype
+from weightsmith.checkpoint.dtypes import LONG_NAME, DType, parse_dtype
 from weightsmith.checkpoint.gguf_format import is_gguf
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
 from weightsmith.checkpoint.opening import open_source
@@ -19,7 +19,7 @@ from weightsmith.checkpoint.watching import Watch
 from weightsmith.checkpoint.writers.catalogue import GGUF_FILES
 from weightsmith.conversion.destination import resolve_destination, staging_for
 from weightsmith.conversion.export import prepare_export, unknown_names
-from weightsmith.conversion.folder import folder_contents, gguf_contents
+from weightsmith.conversion.folder import folder_contents, gguf_contents, source_record
 from weightsmith.conversion.gguf_file import check_gguf_options, gguf_writer
 from weightsmith.conversion.quantizing import check_quantize, parse_quantize
 from weightsmith.conversion.route import choose_route, split_options
@@ -35,7 +35,7 @@ from weightsmith.support.text import parse_size
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conversion:
+class Converted:
     """What `convert` did or, in a dry run, would do."""
 
     source: str
@@ -111,7 +111,7 @@ def convert(
     pp: int = 1,
     ep: bool = False,
     redundant_experts: int = 0,
-    dtype: str | None = None,
+    dtype: DType | None = None,
     dequantize: bool = False,
     quantize: str | None = None,
     max_shard_size: int | str | None = None,
@@ -122,7 +122,7 @@ def convert(
     dry_run: bool = False,
     approve: Callable[[Path], bool] | None = None,
     progress: Progress = silent,
-) -> Conversion:
+) -> Converted:
     """Convert a folder, file or hub id. `to` defaults to `vllm`, the target of `recipe`, or `gguf` for such an `out`.
 
     Where `out` holds an old checkpoint, `approve` is given the finished new one, and says whether it may replace it.
@@ -142,6 +142,10 @@ def convert(
         checkpoint = open_source(source, base=base, config=config, revision=revision, headers_only=dry_run)
         watch.follow(checkpoint)
         given_config = None if config is None else checkpoint.config.path
+        if adapter := checkpoint.adapter:
+            from weightsmith.plan.merging.merge import merge_adapter
+
+            checkpoint = merge_adapter(checkpoint, adapter)
         checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, encoding, given)
         check_quantize(route, encoding)
         check_gguf_options(route, path)
@@ -149,7 +153,9 @@ def convert(
         if dequantize and block_types(checkpoint.tensors):
             cast_to = cast_to or "F32"  # Nothing narrower holds the decoded values.
         plan = make_plan(checkpoint, route, Options(split, source_split, cast_to, dequantize, encoding))
-        writer = gguf_writer(checkpoint, plan, path, dry_run) if route.files == GGUF_FILES else None
+        origin = source_record(checkpoint, route, given_config, adapter)
+        unfetched = dry_run and bool(origin.revision or origin.base_revision)
+        writer = gguf_writer(checkpoint, plan, path, unfetched) if route.files == GGUF_FILES else None
     serve = None if path is None else serve_command(checkpoint, plan, path)
     written = Written((), 0, ())
     if out is not None and not dry_run:
@@ -157,13 +163,13 @@ def convert(
         source_folder = None if is_file else checkpoint.folder
         recipe_files = [file for leg in route.legs for file in leg.recipe.files]
         destination = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
-        inputs = checkpoint, plan, watch, given_config, max_shard_bytes
+        inputs = checkpoint, plan, watch, origin, max_shard_bytes
         contents = gguf_contents(*inputs, writer) if writer else folder_contents(*inputs)
         written = write_folder(contents, destination, RunOptions(overwrite, resume, fsync, ray, progress, approve))
         if writer:  # A split file is opened by its first part.
             path = Path(out).with_name(written.files[0])
             serve = serve_command(checkpoint, plan, path)
-    return Conversion(
+    return Converted(
         source=checkpoint.location,
         out=path,
         dry_run=dry_run,
@@ -230,3 +236,6 @@ def _unloadable(plan: Plan) -> list[str]:
     if not is_port or (plan.config and plan.config.raw.keys() & {"model_type", "architectures"}):
         return []
     return ["transformers cannot load the output without a config that names its model: give one with --config FILE"]
+
+
+Conversion = Converted

@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 from msgspec.structs import replace
 
+from weightsmith.checkpoint.adapters.adapter import Adapter
 from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.manifest import (
@@ -26,19 +27,27 @@ from weightsmith.checkpoint.writers.gguf import GgufWriter
 from weightsmith.checkpoint.writers.writer import FileLayout
 from weightsmith.conversion.runner import Contents
 from weightsmith.conversion.staging import Digests
-from weightsmith.plan.model import Output, Plan
+from weightsmith.plan.model import Output, Plan, Route
 from weightsmith.version import __version__
 
 
+def source_record(checkpoint: Checkpoint, route: Route, config: Path | None, adapter: Adapter | None) -> SourceRecord:
+    """`config` is the file given as `--config`."""
+    record = SourceRecord(checkpoint.location, route.source, checkpoint.revision, config and str(config.resolve()))
+    if adapter is None:
+        return record
+    return replace(record, base=adapter.base or msgspec.UNSET, base_revision=adapter.base_revision or msgspec.UNSET)
+
+
 def folder_contents(
-    checkpoint: Checkpoint, plan: Plan, watch: Watch, config: Path | None, most: int | None
+    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, most: int | None
 ) -> Contents:
-    """`config` is the file given as `--config`, and `most` a file's largest size."""
+    """`most` is a file's largest size."""
     stale = QUANTIZATION_NAMES if plan.options.dequantize else ()
     files = {name: file.read() for name, file in sorted(checkpoint.side_files.items()) if name not in stale}
     if plan.config:
         files[CONFIG_NAME] = plan.config.text
-    manifest = _manifest(checkpoint, plan, config, files)
+    manifest = _manifest(checkpoint, plan, source, files)
 
     def closing_files(digests: Digests, _: object) -> dict[str, bytes]:
         return {MANIFEST_NAME: replace(manifest, tensors=_records(plan, digests)).encode()}
@@ -52,10 +61,10 @@ def folder_contents(
 
 
 def gguf_contents(
-    checkpoint: Checkpoint, plan: Plan, watch: Watch, config: Path | None, most: int | None, writer: GgufWriter
+    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, most: int | None, writer: GgufWriter
 ) -> Contents:
     """The file holds its own settings and tokenizer, so only the manifest lies beside it."""
-    manifest = _manifest(checkpoint, plan, config, {})
+    manifest = _manifest(checkpoint, plan, source, {})
 
     def closing_files(digests: Digests, parts: Sequence[FileLayout]) -> dict[str, bytes]:
         headers = [xxhash.xxh3_128_hexdigest(part.head) for part in parts]
@@ -81,10 +90,9 @@ def _identity(checkpoint: Checkpoint, plan: Plan, manifest: Manifest) -> bytes:
     return manifest.encode() + msgspec.json.encode([places, plan.options.source_parallelism])
 
 
-def _manifest(checkpoint: Checkpoint, plan: Plan, config: Path | None, files: dict[str, bytes]) -> Manifest:
+def _manifest(checkpoint: Checkpoint, plan: Plan, source: SourceRecord, files: dict[str, bytes]) -> Manifest:
     """All but the tensors, whose digests are not known yet."""
     options, account = plan.options, plan.account
-    given = str(config.resolve()) if config else None
     recipes = [RecipeRecord(leg.recipe.name, leg.recipe.digest, leg.backwards) for leg in plan.route.legs]
     dtype, dequantized = options.dtype, plan.model_dtype if options.dequantize else None
     if plan.route.resplits and (earlier := checkpoint.manifest):  # The values are as that conversion rounded them.
@@ -95,7 +103,7 @@ def _manifest(checkpoint: Checkpoint, plan: Plan, config: Path | None, files: di
         layout=plan.route.target,
         ranks=len(options.parallelism.ranks),
         parallelism=options.parallelism,
-        source=SourceRecord(checkpoint.location, plan.route.source, checkpoint.revision, given),
+        source=source,
         recipe=recipes[-1] if recipes else None,
         earlier_recipes=recipes[:-1],
         dtype=dtype,

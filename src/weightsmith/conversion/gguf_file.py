@@ -21,9 +21,9 @@ def check_gguf_options(route: Route, out: Path | None) -> None:
         raise InputError(f"{out}: the {route.target} layout is a folder. Choose another name, or give --to gguf.")
 
 
-def gguf_writer(checkpoint: Checkpoint, plan: Plan, out: Path | None, dry_run: bool) -> GgufWriter:
-    """Adds the tokenizer's warnings to the plan's. A dry run fetches no tokenizer from the hub."""
-    metadata, warnings = _metadata(checkpoint, plan, with_tokenizer=not (dry_run and checkpoint.revision))
+def gguf_writer(checkpoint: Checkpoint, plan: Plan, out: Path | None, unfetched: bool) -> GgufWriter:
+    """Adds the tokenizer's warnings to the plan's. A dry run from the hub leaves the tokenizer `unfetched`."""
+    metadata, warnings = _metadata(checkpoint, plan, with_tokenizer=not unfetched)
     plan.account.warnings += warnings
     return GgufWriter(out.name if out else "", metadata)
 

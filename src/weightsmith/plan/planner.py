@@ -9,9 +9,9 @@ from weightsmith.checkpoint.prefixes import align_names
 from weightsmith.checkpoint.quantization_signs import stray_scheme
 from weightsmith.plan.advice import integer_warnings, vocabulary_warnings
 from weightsmith.plan.codecs.limits import require_movable
+from weightsmith.plan.computed import node_of
 from weightsmith.plan.feasibility import check_growth, check_whole_blocks
 from weightsmith.plan.model import Account, Options, Plan, Route
-from weightsmith.plan.nodes import Source
 from weightsmith.plan.outconfig import without_named_weights
 from weightsmith.plan.problems import MisfitError
 from weightsmith.plan.stages.backwards import undo_recipe
@@ -75,7 +75,9 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
         account.warnings.append(
             "the config has both rope_scaling and rope_parameters, and loaders read the first alone"
         )
-    ranks = {rank: {name: Source(t) for name, t in table.items()} for rank, table in checkpoint.ranks.items()}
+    ranks = {
+        rank: {name: node_of(t, options.dtype) for name, t in table.items()} for rank, table in checkpoint.ranks.items()
+    }
     flow = Flow(ranks, config and without_named_weights(config))
     for stage in stages_for(route, options, in_blocks=options.dequantize and bool(block_types(checkpoint.tensors))):
         flow = stage(flow, planning)

@@ -28,6 +28,7 @@ class LoraSettings(Struct, frozen=True, kw_only=True):
     layers_pattern: list[str] | str | None = None
     modules_to_save: list[str] | None = None
     lora_bias: bool = False
+    peft_version: str | None = None
 
 
 class Factors(Struct, frozen=True):

@@ -51,6 +51,7 @@ def with_its_base(stored: Checkpoint, base: str | Path | None, open_base: OpenBa
         notes=tuple(filter(None, (_no_longer_ignored(note, file.path.name) for note in stored.notes))),
         training=_training(adapter, stored.training),
         manifest=None,
+        rivals=(),
         is_whole_folder=False,
         renamed=True,
         nested_under=frozenset(),

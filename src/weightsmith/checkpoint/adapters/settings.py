@@ -30,7 +30,7 @@ _REFUSED = {
     "megatron_config": f"means that the factors are cut for Megatron's ranks. {_USE_PEFT}",
 }
 _INERT = {
-    *("peft_type", "peft_version", "auto_mapping", "base_model_name_or_path", "revision", "inference_mode"),
+    *("peft_type", "auto_mapping", "base_model_name_or_path", "revision", "inference_mode"),
     *("bias", "lora_dropout", "megatron_core", "qalora_group_size", "runtime_config", "init_lora_weights"),
     *("loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config"),  # Read only to initialise.
 }
