@@ -1,20 +1,20 @@
 """Times `verify` beside transformers loading the model in float32 and running it once.
 
-    python benchmarks/verify.py [llama] [moe] [whole] [other] [quantized] [cold] [large] [cuda] [--repeats N]
+    python benchmarks/verify.py [llama] [moe] [whole] [weights] [other] [deep] [quantized] [cold] [large] [--repeats N]
 
 llama   1.1B parameters, with our golden and with one of logits alone
 moe     a Qwen3-MoE of 2 GB
 whole   `convert --verify` on those two, with transformers as the oracle
-other   a Granite of 1.1B, which has no family here; then with ten times the layers (20 GB), and a larger vocabulary
+weights `verify --source --weights-only` on the 1.1B model
+other   a Granite of 1.1B, which transformers' code runs; then with a larger vocabulary
+deep    that Granite with ten times the layers (20 GB)
 quantized   a 4-bit copy of the 1.1B model against its source, beside a plain copy against the same
 cold    the 1.1B model read from disk, to show that reading overlaps computing
 large   a 30 GB Llama, and two shallower ones to show that time is linear in depth (needs 31 GB of disk)
-cuda    an 8B Llama on the GPU; skipped without one
 """
 
 import argparse
 import json
-import subprocess
 import sys
 
 from harness import WEIGHTSMITH, compare, evict, judge, measure, reading, remove, report, scratch, size_of, synth
@@ -40,11 +40,6 @@ with torch.no_grad():
     logits = model(ids.to(device), use_cache=False).logits.cpu()
 if file:
     save_file({"input_ids": ids, "logits": logits}, file[0])
-"""
-GPU_MEMORY = """
-import sys, torch, weightsmith
-assert weightsmith.verify(sys.argv[1], golden=sys.argv[2], device="cuda").verdict == "pass"
-print(torch.cuda.max_memory_reserved() / 2**30)
 """
 
 
@@ -75,8 +70,8 @@ def llama(work, repeats):
     measure([*peer(source, 256), work / "logits.safetensors"])
     ours = {"our golden": verifying(out, golden), "logits only": verifying(out, work / "logits.safetensors")}
     results = compare(ours | {"transformers": peer(source, 256)}, repeats, cached(source, out))
-    for label in ours:
-        judge(f"{label} / transformers", results[label].seconds / results["transformers"].seconds, 0.7)
+    for label, most in (("our golden", 0.5), ("logits only", 0.7)):
+        judge(f"{label} / transformers", results[label].seconds / results["transformers"].seconds, most)
         judge(f"{label}, peak memory", results[label].mebibytes, 600, "MiB")
 
 
@@ -89,13 +84,24 @@ def moe(work, repeats):
 
 
 def whole(work, repeats):
-    for config, most in ((TINY_LLAMA, 900), (MOE, 900)):
+    for config in (TINY_LLAMA, MOE):
         source = synth(config, work / "source")
         commands = {"convert --verify": [*WEIGHTSMITH, "convert", source, work / "out", "--verify", "--overwrite"]}
         results = compare(commands | {"transformers": peer(source, 256)}, min(repeats, 3), cached(source, source))
         ours, name = results["convert --verify"], config["model_type"]
-        report(f"{name}: convert --verify / transformers", ours.seconds / results["transformers"].seconds)
-        judge(f"{name}: peak memory", ours.mebibytes, most, "MiB")
+        judge(f"{name}: convert --verify / transformers", ours.seconds / results["transformers"].seconds, 1.4)
+        judge(f"{name}: peak memory", ours.mebibytes, 900, "MiB")
+
+
+def weights(work, repeats):
+    source, out = synth(TINY_LLAMA, work / "source"), work / "out"
+    measure([*WEIGHTSMITH, "convert", source, out])
+    commands = {"--weights-only": [*WEIGHTSMITH, "verify", out, "--source", source, "--weights-only"]}
+    commands |= {"importing torch": [sys.executable, "-c", "import torch"], "transformers": peer(source, 256)}
+    results = compare(commands, repeats, lambda label: measure([*reading(source), *reading(out)[1:]]))
+    ours = results["--weights-only"]
+    judge("--weights-only / transformers", ours.seconds / results["transformers"].seconds, 0.2)
+    judge("peak memory", ours.mebibytes, 500, "MiB")
 
 
 def granite(work, **sizes):
@@ -116,10 +122,17 @@ def other(work, repeats):
     results = compare(commands, repeats, cached(source, source))
     judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.9)
     judge("peak memory", results["verify"].mebibytes, 900, "MiB")
-    for sizes, most in (({"vocab_size": 262144}, 900), ({"num_hidden_layers": 220}, 1228)):
-        remove(source)
-        found = measure(verifying(*granite(work, **sizes)))
-        judge(f"peak memory with {sizes} ({found.seconds:.0f} s)", found.mebibytes, most, "MiB")
+    remove(source)
+    granite_memory(work, 900, vocab_size=262144)
+
+
+def deep(work, repeats):
+    granite_memory(work, 1228, num_hidden_layers=220)
+
+
+def granite_memory(work, most, **sizes):
+    found = measure(verifying(*granite(work, **sizes)))
+    judge(f"peak memory with {sizes} ({found.seconds:.0f} s)", found.mebibytes, most, "MiB")
 
 
 def quantized(work, repeats):
@@ -156,29 +169,20 @@ def large(work, repeats):
     judge(f"a layer past 16 ({late:.2f} s) / a layer up to 16 ({early:.2f} s)", late / early, 1.2)
 
 
-def cuda(work, repeats):
-    if subprocess.run([sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]).returncode:
-        print("  skipped: no GPU")
-        return
-    source, out, golden = prepare(LLAMA_8B, work, 512)
-    commands = {"verify": verifying(out, golden, "cuda"), "transformers": peer(source, 512, "cuda")}
-    results = compare(commands, min(repeats, 3), cached(source, out))
-    judge("verify / transformers", results["verify"].seconds / results["transformers"].seconds, 0.4)
-    judge("GPU memory", float(subprocess.check_output([sys.executable, "-c", GPU_MEMORY, out, golden])), 4, "GiB")
+PARTS = {part.__name__: part for part in (llama, moe, whole, weights, other, deep, quantized, cold, large)}
 
 
 def main():
-    parts = {part.__name__: part for part in (llama, moe, whole, other, quantized, cold, large, cuda)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"unknown part {', '.join(unknown)}: choose from {', '.join(parts)}")
-    for name in options.parts or parts:
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"unknown part {', '.join(unknown)}: choose from {', '.join(PARTS)}")
+    for name in options.parts or PARTS:
         print(f"\n## {name}", flush=True)
         with scratch() as work:
-            parts[name](work, options.repeats)
+            PARTS[name](work, options.repeats)
 
 
 if __name__ == "__main__":

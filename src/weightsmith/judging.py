@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME, SHORT_NAME, DType, parse_dtype
@@ -20,7 +22,7 @@ from weightsmith.plan.expansion import Expansion, expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.recipe.library import recipe_in
 from weightsmith.recipe.parts import bundled_family_of
-from weightsmith.reference.devices import pick_device
+from weightsmith.reference.devices import on_device, pick_device
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.registry import Registry
@@ -72,7 +74,7 @@ def verify(
     """Run the reference on `folder` and compare it with `golden`, or with one recorded from the source."""
     _check_options(golden is not None, prompt is not None or tokens is not None, weights_only, ray)
     write_html = report_writer(None if html is None else Path(html))
-    registry, chosen_device = Registry(plugin), pick_device(device)
+    registry = Registry(plugin)
     watch = Watch(folder, config)
     checkpoint = open_as_it_is(folder, config=config)
     watch.follow(checkpoint)
@@ -89,33 +91,36 @@ def verify(
         )
     layout = layout_of(checkpoint, layout)
     as_format_1 = isinstance(read, RecordedGolden) and read.facts.family == "transformers" and layout == HF
-    loader = Loader(registry, chosen_device, trust_remote_code, as_format_1, weights_only=bool(weights_only))
-    request = Request(
-        loader=loader,
-        checkpoint=checkpoint,
-        layout=layout,
-        split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
-        golden=read,
-        source=SourceFinder(
-            loader, checkpoint, SourceOptions(source, base, source_layout, source_config, source_revision)
-        ),
-        dtype=LONG_NAME[parse_dtype(dtype)] if dtype else None,
-        ray=ray,
-        prompt=prompt,
-        tokens=tokens,
-        waivers=Waivers.of(allow),
-        progress=progress,
-    )
-    report, split = judge(request)
+    of_source = SourceOptions(source, base, source_layout, source_config, source_revision)
+
+    def judged(on: torch.device) -> tuple[SourceFinder, Report, Parallelism]:
+        loader = Loader(registry, on, trust_remote_code, as_format_1, weights_only=bool(weights_only))
+        request = Request(
+            loader=loader,
+            checkpoint=checkpoint,
+            layout=layout,
+            split=checkpoint.stated_parallelism(pp, bool(ep), redundant_experts),
+            golden=read,
+            source=SourceFinder(loader, checkpoint, of_source),
+            dtype=LONG_NAME[parse_dtype(dtype)] if dtype else None,
+            ray=ray,
+            prompt=prompt,
+            tokens=tokens,
+            waivers=Waivers.of(allow),
+            progress=progress,
+        )
+        return request.source, *judge(request)
+
+    (finder, report, split), of_device = on_device(device, judged)
     watch.require_unchanged()
     is_cast = checkpoint.manifest and checkpoint.manifest.dtype
     if report.reason and is_cast and source is None and why_source_cannot_run(checkpoint, registry):
         report = replace(report, reason=f"{report.reason} {_CAST_LATER}")
-    of_engine = [] if checkpoint.metadata else _engine_warnings(checkpoint.config, request.layout, split)
+    of_engine = [] if checkpoint.metadata else _engine_warnings(checkpoint.config, layout, split)
     report = replace(
         report,
-        warnings=(*report.warnings, *request.source.finish(), *of_engine),
-        source=request.source.opened.location if request.source.opened else None,
+        warnings=(*report.warnings, *finder.finish(), *of_engine, *of_device),
+        source=finder.opened.location if finder.opened else None,
         golden=None if golden is None else str(golden),
     )
     write_html(lambda: render_html(report))

@@ -4,16 +4,19 @@ import codecs
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.limits import MAX_MANIFEST_BYTES, MAX_TENSORS, check_limit
+from weightsmith.checkpoint.local_paths import conceal, reveal
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
 
 MANIFEST_NAME = "weightsmith.json"
-MANIFEST_FORMAT = 2
+MANIFEST_FORMAT = 3
+_PATHS = ("location", "config", "base")
 
 
 class SourceRecord(msgspec.Struct, frozen=True):
@@ -26,6 +29,20 @@ class SourceRecord(msgspec.Struct, frozen=True):
     base: str | msgspec.UnsetType = msgspec.UNSET
     """Of an adapter, given as `location` is."""
     base_revision: str | msgspec.UnsetType = msgspec.UNSET
+    local: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """Only in the file: the keys of the fields that are concealed paths. Formats 1 and 2 had them in full."""
+
+    def concealed(self, holder: Path) -> "SourceRecord":
+        """`holder` is the folder that the manifest will lie in."""
+        paths = {field: Path(value) for field in _PATHS if (value := getattr(self, field))}
+        found = {field: conceal(path, holder) for field, path in paths.items() if path.is_absolute()}
+        keys = {field: key for field, (_, key) in found.items()}
+        return replace(self, **{field: shown for field, (shown, _) in found.items()}, local=keys or msgspec.UNSET)
+
+    def revealed(self, holder: Path) -> "SourceRecord":
+        keys = {field: key for field, key in (self.local or {}).items() if field in _PATHS and getattr(self, field)}
+        paths = {field: reveal(getattr(self, field), key, holder) for field, key in keys.items()}
+        return replace(self, **paths, local=msgspec.UNSET)
 
 
 class RecipeRecord(msgspec.Struct, frozen=True):
@@ -102,14 +119,14 @@ def read_manifest(folder: Path, name: str = MANIFEST_NAME) -> Manifest | None:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(path, error) from None
     if manifest.format == 1:  # It knew tensor parallelism alone.
-        manifest = msgspec.structs.replace(manifest, parallelism=Parallelism(tp=manifest.ranks))
+        manifest = replace(manifest, parallelism=Parallelism(tp=manifest.ranks))
     try:
         manifest.parallelism.checked()
         if unknown := set(manifest.source_dtypes.values()) - ENCODINGS.keys():
             raise InputError(f"unknown dtype {min(unknown)!r:.40} in source_dtypes")
     except InputError as error:
         raise _damaged(path, error) from None
-    return manifest
+    return replace(manifest, source=manifest.source.revealed(folder))
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

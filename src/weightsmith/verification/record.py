@@ -7,12 +7,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from weightsmith.checkpoint.descriptors import keeping_files_open
 from weightsmith.checkpoint.dtypes import DType, parse_dtype
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
 from weightsmith.checkpoint.opening import open_checkpoint
 from weightsmith.checkpoint.watching import Watch
-from weightsmith.reference.devices import exact_float32, pick_device
+from weightsmith.reference.devices import exact_float32, on_device
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
 from weightsmith.reference.programs.program import TOKENS
@@ -73,21 +75,25 @@ def record_golden(
     if path.exists() and not (path.is_file() and (is_our_golden(path) or not path.stat().st_size)):
         raise InputError(f"{path}: exists and is not a golden of ours, so it is not replaced. Name another file.")
     cast = IntendedCast(parse_dtype(dtype), None, to) if dtype else None
-    with exact_float32(), keeping_files_open():
-        loader = Loader(Registry(plugin), pick_device(device), trust_remote_code)
-        watch = Watch(source, config)
-        checkpoint = open_checkpoint(source, config=config, revision=revision)
-        watch.follow(checkpoint)
+    registry, watch = Registry(plugin), Watch(source, config)
+    checkpoint = open_checkpoint(source, config=config, revision=revision)
+    watch.follow(checkpoint)
+
+    def recorded(on: torch.device) -> tuple[Subject, RecordedGolden]:
+        loader = Loader(registry, on, trust_remote_code)
         subject = load_source(loader, checkpoint, layout_of(checkpoint, layout))
         if to not in (known := dict.fromkeys([HF, DEFAULT_TARGET, *subject.family.layouts])):
             raise InputError(f"--to: expected one of {', '.join(known)}, found {to}.")
         chosen = choose_input(subject, prompt, tokens, trust_remote_code)
-        golden = record(loader, as_recorded(subject, cast), chosen, cast, oracle, progress)
+        return subject, record(loader, as_recorded(subject, cast), chosen, cast, oracle, progress)
+
+    with exact_float32(), keeping_files_open():
+        (subject, golden), of_device = on_device(device, recorded)
     watch.require_unchanged()
     write_golden(golden, path)
     extra = [name for name in subject.unread if not subject.tolerates(name)]
     unplaced = [f"the source's config has no place for its {summary(extra)}."] if extra else []
-    warnings = (*subject.checkpoint.notes, *golden.warnings, *unplaced)
+    warnings = (*subject.checkpoint.notes, *checkpoint.warnings, *golden.warnings, *unplaced, *of_device)
     count = golden.inputs[TOKENS].numel() if TOKENS in golden.inputs else 0
     return Recording(str(file), golden.oracle, count, path.stat().st_size, warnings)
 

@@ -1,6 +1,5 @@
 """Runs a subject's programs one after another, with the next weights on their way from disk."""
 
-import ctypes
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from weightsmith.reference.read_ahead import read_ahead
 from weightsmith.reference.reader import Reader
 from weightsmith.reference.stored import Stored
 from weightsmith.reference.subject import Subject
+from weightsmith.support.portable import c_function
 from weightsmith.support.progress import Progress, silent
 
 _BLOCKS_BETWEEN_TRIMS = 6
@@ -52,5 +52,5 @@ class Pass:
 
 def _trim_heap() -> None:
     """glibc cannot reuse freed activations that lie between small results, so memory would grow with depth."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if trim := c_function("malloc_trim"):
         trim(0)

@@ -18,6 +18,7 @@ from weightsmith.checkpoint.side_files import (
     purpose_of,
 )
 from weightsmith.checkpoint.tokens import StatedTokens
+from weightsmith.support.errors import cause
 from weightsmith.verification.checks.vocabulary.engine import EncodingMethod
 from weightsmith.verification.checks.vocabulary.refusals import BYTE_TEXTS
 from weightsmith.verification.checks.vocabulary.sentencepiece import SentencePieces, read_piece_model
@@ -48,7 +49,7 @@ def read_source(source: Checkpoint, trust_remote_code: bool) -> SourceVocabulary
         vocabulary = _from_own_file(source, trust_remote_code)
         _add_settings(vocabulary, StatedTokens(source), overriding=TOKENIZER_NAME not in source.side_files)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
-        raise NotLoaded(f"{type(error).__name__}: {error!s:.200}") from None
+        raise NotLoaded(cause(error)) from None
     return vocabulary
 
 

@@ -11,6 +11,8 @@ from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.side_files import TOKENIZER_SETTINGS_NAME
 from weightsmith.checkpoint.tokens import StatedTokens
+from weightsmith.support.errors import cause
+from weightsmith.support.portable import link_or_copy
 
 
 class NotLoaded(Exception):
@@ -34,8 +36,7 @@ def using_transformers() -> Iterator[Any]:
     except (NotLoaded, KeyboardInterrupt):
         raise
     except BaseException as error:  # A panic in the tokenizers library is no Exception.
-        reason = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
-        raise NotLoaded(reason, our_limit=isinstance(error, ImportError)) from None
+        raise NotLoaded(cause(error), our_limit=isinstance(error, ImportError)) from None
     finally:
         log.set_verbosity(verbosity)
 
@@ -63,6 +64,6 @@ def loaded_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Iterato
     with folder_of(files | {CONFIG_NAME: checkpoint.config.text}) as folder:
         for other in checkpoint.folder.iterdir():
             if not (folder / other.name).exists():
-                (folder / other.name).symlink_to(other)
+                link_or_copy(other, folder / other.name, most_copied=64 << 20)
         with using_transformers() as transformers:
             yield transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
