@@ -1,6 +1,6 @@
 """Conversion beside `cp -r` and two scripts, on synth checkpoints of realistic widths. Needs 20 GB under TMPDIR.
 
-Usage: convert.py [ROW ...]; with no rows, all. `wide` is skipped with fewer than 16 cores, and needs 35 GB.
+Usage: convert.py [PART ...]; with no parts, all. `wide` is skipped with fewer than 16 cores, and needs 35 GB.
 """
 
 import json
@@ -8,13 +8,15 @@ import math
 import os
 import statistics
 import sys
+from functools import partial
 
-from harness import WEIGHTSMITH, compare, evict, judge, measure, reading, remove, report, scratch, size_of, synth
+from harness import QUICK, WEIGHTSMITH, compare, evict, judge, measure, reading, remove, report, scratch, size_of, synth
 
 LLAMA = {  # The geometry of TinyLlama 1.1B.
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
     "dtype": "bfloat16",
+    "rms_norm_eps": 1e-5,
     "vocab_size": 32000,
     "hidden_size": 2048,
     "intermediate_size": 5632,
@@ -22,7 +24,7 @@ LLAMA = {  # The geometry of TinyLlama 1.1B.
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
 }
-LLAMA_GGUF = LLAMA | {"vocab_size": 49152, "max_position_embeddings": 2048, "rms_norm_eps": 1e-5}
+LLAMA_GGUF = LLAMA | {"vocab_size": 49152, "max_position_embeddings": 2048}
 LLAMA_3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
     r"|\s+(?!\S)|\s+"
@@ -197,16 +199,8 @@ def cast(root):
     beside_copy(root, "Llama in float32", source, {"convert --dtype bfloat16": (["--dtype", "bfloat16"], 2, 600)})
 
 
-def families(root):
-    for title, config, form, most in [
-        ("PLaMo 2", PLAMO, [], 2),
-        ("MiMo", MIMO, [], 1.5),
-        ("Step-3.5, packed", STEP, [], 1.5),
-        ("Step-3.5, per expert", STEP, ["--form", "per_expert"], 1.5),
-        ("AliceAI, packed", ALICE, [], 1.5),
-        ("AliceAI, per expert", ALICE, ["--form", "per_expert"], 1.5),
-    ]:
-        beside_copy(root, title, synth(config, root / "source", *form), {"convert": ([], most, 200)})
+def family(title, config, form, most, root):
+    beside_copy(root, title, synth(config, root / "source", *form), {"convert": ([], most, 200)})
 
 
 def wide(root):
@@ -252,15 +246,18 @@ def convert_once(root, source, *options):
     return found
 
 
-def memory(root):
+def depth(root):
     print("Memory with ten times the layers")
     for layers in (22, 220):
         source = synth(LLAMA | {"num_hidden_layers": layers, "intermediate_size": 512}, root / "source")
         print(f"  {layers} layers, {size_of(source) / 1e9:.1f} GB: {convert_once(root, source)}")
     remove(source)
+
+
+def memory(root):
     print("Memory with one tensor of 4 GB")
     source = sparse_checkpoint(root / "source", {"w": ("BF16", [50_000, 40_000])}, {})
-    for ops, most in [("", 200), ("rearrange: a b -> b a", 200), ("scale: 2, cast: float16", 600)]:
+    for ops, most in [("", 200), ("scale: 2, cast: float16", 600)]:
         rule = f"{{from: w, shape: [50000, 40000], ops: [{ops}]}}"
         (root / "recipe.yaml").write_text(f"{{format: 1, from: hf, to: other, rules: [{rule}]}}")
         found = convert_once(root, source, "--recipe", root / "recipe.yaml")
@@ -268,11 +265,40 @@ def memory(root):
     remove(source)
 
 
+def transposing(root, side=45_000):
+    """One tensor of `side` squared elements. It has no holes, as `cp` would skip those."""
+    source, out, recipe = root / "source", root / "out", root / "recipe.yaml"
+    source.mkdir()
+    (source / "config.json").write_text("{}")
+    size, block, header_bytes = 2 * side * side, os.urandom(1 << 24), 1000
+    with (source / "model.safetensors").open("wb") as file:
+        file.write(header_bytes.to_bytes(8, "little") + bytes(header_bytes))
+        file.writelines(block[: size - done] for done in range(0, size, len(block)))
+    os.sync()
+    tall, experts = [side * 40, side // 40], [125, side * 2 // 25, side // 10]
+    for title, shape in {"square": [side, side], "tall": tall, "wide": tall[::-1], "experts": experts}.items():
+        print(f"Transposing {size / 1e9:.1f} GB, {title}: {shape}")
+        header = json.dumps({"w": {"dtype": "BF16", "shape": shape, "data_offsets": [0, size]}})
+        with (source / "model.safetensors").open("r+b") as file:
+            file.seek(8)
+            file.write(header.ljust(header_bytes).encode())
+        pattern = "a b -> b a" if len(shape) == 2 else "e a b -> e b a"
+        rule = f"{{from: w, shape: {shape}, ops: [rearrange: {pattern}]}}"
+        recipe.write_text(f"{{format: 1, from: hf, to: other, rules: [{rule}]}}")
+        ours = [*WEIGHTSMITH, "convert", source, out, "--recipe", recipe]
+        commands = {"cp -r": ["cp", "-r", source, out], "convert": ours}
+        results = compare(commands, 3, before=lambda label: settle(source, out, recopy=False))
+        judge(f"{title} / cp -r", results["convert"].seconds / results["cp -r"].seconds, 4)
+        judge(f"{title}, memory", results["convert"].mebibytes, 200, "MiB")
+    remove(source)
+    remove(out)
+
+
 def planning(root):
     print("Planning, whole process")
     tiny = {"hidden_size": 8, "intermediate_size": 8, "moe_intermediate_size": 8, "vocab_size": 64}
     tiny |= {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 8}
-    for count in (100_000, 200_000):
+    for count in (100_000,) if QUICK else (100_000, 200_000):
         for kind, config in [
             (
                 "experts",
@@ -334,9 +360,21 @@ def startup(root):
     judge("--help", statistics.median(measure([*WEIGHTSMITH, "--help"]).seconds for _ in range(5)), 0.3, "s")
 
 
-ROWS = {row.__name__: row for row in (startup, llama, gguf, cold, cast, families, memory, planning, deepseek, wide)}
+FAMILIES = {
+    "plamo": ("PLaMo 2", PLAMO, [], 2),
+    "mimo": ("MiMo", MIMO, [], 1.5),
+    "step": ("Step-3.5, packed", STEP, [], 1.5),
+    "step-per-expert": ("Step-3.5, per expert", STEP, ["--form", "per_expert"], 1.5),
+    "alice": ("AliceAI, packed", ALICE, [], 1.5),
+    "alice-per-expert": ("AliceAI, per expert", ALICE, ["--form", "per_expert"], 1.5),
+}
+PARTS = {part.__name__: part for part in (startup, llama, gguf, cold, cast)}
+PARTS |= {name: partial(family, *facts) for name, facts in FAMILIES.items()}
+PARTS |= {part.__name__: part for part in (transposing, depth, memory, planning, deepseek, wide)}
 
 if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"unknown part {', '.join(sorted(unknown))}: choose from {', '.join(PARTS)}")
     with scratch() as root:
-        for name in sys.argv[1:] or ROWS:
-            ROWS[name](root)
+        for name in sys.argv[1:] or PARTS:
+            PARTS[name](root)

@@ -1,6 +1,7 @@
 """Times whole processes beside each other: interleaved, with the median time and the peak memory of each."""
 
 import contextlib
+import hashlib
 import json
 import os
 import platform
@@ -15,6 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 WEIGHTSMITH = [str(Path(sys.executable).with_name("weightsmith"))]
+MISSED = "MISSED"
+"""run.py looks for this word in what a benchmark prints."""
+QUICK_VARIABLE, CACHE_VARIABLE = "WEIGHTSMITH_BENCH_QUICK", "WEIGHTSMITH_BENCH_CACHE"
+QUICK = bool(os.environ.get(QUICK_VARIABLE))
+_QUICK_ROUNDS, _QUICK_SECONDS = 3, 12
+"""A quick comparison starts no further round after either of these."""
+_MOST_CACHED_BYTES = 2.5e9  # The larger models are each used once.
 
 # A child's peak memory starts from its parent's, so a parent of a few MiB starts each command.
 _LAUNCHER = """
@@ -52,24 +60,28 @@ def measure(command, exit_code=0):
 def compare(commands, repeats=5, before=lambda label: None):
     """`commands` maps labels to argument lists. `before` runs, untimed, ahead of every run."""
     runs = {label: [] for label in commands}
-    order = deque(commands)
-    for _ in range(repeats):
+    order, begin = deque(commands), time.perf_counter()
+    for _ in range(min(repeats, _QUICK_ROUNDS) if QUICK else repeats):
         for label in order:
             before(label)
             runs[label].append(measure(commands[label]))
         order.rotate()  # A run's speed depends on what the one before left in memory.
+        if QUICK and time.perf_counter() - begin > _QUICK_SECONDS:
+            break
     results = {}
     for label, found in runs.items():
         times = [run.seconds for run in found]
         results[label] = Measure(
-            statistics.median(times), max(run.mebibytes for run in found), (min(times), max(times))
+            statistics.median(times),
+            max(run.mebibytes for run in found),
+            (min(times), max(times)) if times[1:] else (0, 0),
         )
         print(f"  {label}: {results[label]}", flush=True)
     return results
 
 
 def judge(what, value, most, unit="x"):
-    print(f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else 'MISSED'})", flush=True)
+    print(f"  {what}: {value:.2f} {unit} (at most {most}: {'met' if value <= most else MISSED})", flush=True)
 
 
 def report(what, value):
@@ -77,14 +89,23 @@ def report(what, value):
 
 
 def synth(config, folder, *options):
-    """A random checkpoint for a config given as a dict."""
+    """A random checkpoint for a config given as a dict. Under run.py its weights may be shared: never write in them."""
+    text, cache = json.dumps(config, sort_keys=True), os.environ.get(CACHE_VARIABLE)
+    kept = cache and Path(cache, hashlib.sha256(repr((text, options)).encode()).hexdigest())
+    remove(folder)
+    if kept and kept.exists():
+        return shutil.copytree(kept, folder, copy_function=_sharing_weights)
     file = folder.with_suffix(".json")
-    file.write_text(json.dumps(config))
-    subprocess.run(
-        [*WEIGHTSMITH, "synth", file, folder, "--overwrite", *options], check=True, stdout=subprocess.DEVNULL
-    )
+    file.write_text(text)
+    subprocess.run([*WEIGHTSMITH, "synth", file, folder, *options], check=True, stdout=subprocess.DEVNULL)
     os.sync()  # Or writing it back would slow the first runs.
+    if kept and size_of(folder) <= _MOST_CACHED_BYTES:
+        shutil.copytree(folder, kept, copy_function=_sharing_weights)
     return folder
+
+
+def _sharing_weights(source, target):
+    (os.link if source.endswith(".safetensors") else shutil.copy)(source, target)
 
 
 def size_of(folder):
