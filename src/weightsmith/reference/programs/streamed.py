@@ -136,7 +136,8 @@ def _call(
     )
     network.skeleton.attend_in_pieces(fused or max(sizes, default=0) > 1)
     with torch.random.fork_rng([]):  # Some models draw even when they only infer.
-        torch.manual_seed(0)
+        # Seeding every device formats a stack trace for each one that is not in use.
+        (torch.default_generator if reader.device.type == "cpu" else torch).manual_seed(0)
         return method(**given, **{key: value for key, value in _SWITCHES.items() if whole and key in network.takes})
 
 

@@ -205,7 +205,7 @@ class Skeleton:
         for name, blank in blanks.items():
             fresh.put(name, blank)
         with quietly(), torch.random.fork_rng([]), _NoFilling():
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             for module in fresh.module.modules():
                 module._is_hf_initialized = False
             fresh.module.initialize_weights()
