@@ -8,10 +8,10 @@ OTHER := .venv-transformers
 LLAMACPP ?= .venv-llamacpp
 MLX := .venv-mlx
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
-PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: setup demo test test-all lint format bench faults sweep fuzz lora-check transformers-check vllm-check \
-  vllm-families vllm-record llamacpp-check mlx-check clean
+.PHONY: setup demo test test-all lint format bench faults sweep fuzz lora-check docs-check gpu-check \
+  transformers-check vllm-check vllm-families vllm-record llamacpp-check mlx-check clean
 
 setup: $(SETUP)
 
@@ -30,11 +30,9 @@ demo: $(SETUP)
 	$(BIN)/weightsmith verify out/demo-faulty --html out/demo.html; test $$? -eq 1
 
 test: $(SETUP)
-	$(BIN)/weightsmith check golden
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 test-all: $(SETUP)
-	$(BIN)/weightsmith check golden
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) --sweeps
 
 lint: $(SETUP)
@@ -66,6 +64,12 @@ faults: $(SETUP) $(QUANTIZERS)/installed
 
 sweep: $(SETUP)
 	$(BIN)/python benchmarks/architectures.py
+
+docs-check: $(SETUP)
+	WEIGHTSMITH_DOCS_CHECK=1 $(BIN)/pytest -q tests/manual/test_every_command.py
+
+gpu-check: $(SETUP)
+	$(BIN)/python benchmarks/gpu_check $(GPU_CHECK)
 
 fuzz: $(SETUP)
 	$(BIN)/python benchmarks/fuzz_pickles.py 600

@@ -23,14 +23,19 @@ def test_released_files_still_open_whole(folder, tmp_path):
         assert_same_bits(load(again.out, file), load(folder / "converted", file))
 
 
+@pytest.fixture(scope="module")
+def entries():
+    return {entry.name: entry for entry in list_recipes()}
+
+
 def weights_of(folder):
     return {name: data for name, data in snapshot(folder).items() if name.endswith(".safetensors")}
 
 
 @pytest.mark.parametrize("file", sorted(BUNDLED_IN_FORMAT_1.glob("*.yaml")), ids=lambda path: path.stem)
-def test_a_format_1_recipe_writes_what_its_family_and_layout_write(file, tmp_path):
+def test_a_format_1_recipe_writes_what_its_family_and_layout_write(file, entries, tmp_path):
     """With its own copy of the pieces, with the bundled ones, by its old name, and by its old path."""
-    (entry,) = [entry for entry in list_recipes() if entry.name == file.stem]
+    entry = entries[file.stem]
     config = config_of(
         source_of(next((c for c in ("mimo", "plamo2", "step3p5", "aliceai", "qwen3-moe") if c in file.stem), "llama"))
     )

@@ -149,6 +149,7 @@ def drafted(tmp_path, write):
     return run
 
 
+@pytest.mark.sweep(keep=lambda dtype: dtype == "bfloat16")  # Its values repeat, so it is the harder.
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("kind", MAPPINGS)
 def test_each_kind_of_mapping_is_found_and_folded(drafted, kind, dtype):

@@ -1,6 +1,7 @@
 """Conversions of many sizes and config branches, against digests of what real vLLM held."""
 
 import shutil
+from functools import cache
 
 import pytest
 from engine_variants.catalog import HERE, Split, read_variants
@@ -27,14 +28,29 @@ def outcome(source, split, out):
     return folder_digest(out)
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_output_is_what_vllm_held(name, tmp_path):
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return cache(lambda name: write_source(VARIANTS[name], RECORDED[name]["shapes"], tmp_path_factory.mktemp("source")))
+
+
+def expected(name, split):
     variant, recorded = VARIANTS[name], RECORDED[name]
-    source = write_source(variant, recorded["shapes"], tmp_path / "source")
-    found = {split: outcome(source, Split.named(split), tmp_path / split) for split in variant.splits}
-    assert all(found.pop(split) != "refused" for split in variant.converted)
-    refused = {*recorded["failed"], *variant.refused} - set(variant.converted)
-    assert found == recorded["held"] | dict.fromkeys(refused, "refused")
+    return "refused" if split in (*recorded["failed"], *variant.refused) else recorded["held"][split]
+
+
+def is_a_sample(name, split):
+    """Every exception, and the most divided of the splits that vLLM held in each layout."""
+    held = [each for each in VARIANTS[name].splits if each in RECORDED[name]["held"]]
+    held = [each for each in held if each not in VARIANTS[name].refused]
+    alike = [each for each in held if Split.named(each).layout == Split.named(split).layout]
+    return split not in held or split == max(reversed(alike), key=lambda each: Split.named(each).ranks)
+
+
+@pytest.mark.sweep(keep=is_a_sample)
+@pytest.mark.parametrize(("name", "split"), [(name, split) for name in VARIANTS for split in VARIANTS[name].splits])
+def test_output_is_what_vllm_held(source, name, split, tmp_path):
+    found = outcome(source(name), Split.named(split), tmp_path / "out")
+    assert found != "refused" if split in VARIANTS[name].converted else found == expected(name, split)
 
 
 def test_phi_is_refused_for_the_bias_of_its_head(tmp_path):

@@ -49,6 +49,9 @@ def tensors_of(reader, official):
     return found
 
 
+@pytest.mark.sweep(
+    keep=lambda case, quantize: not quantize or case.name in ("llama-256", "gemma3", "qwen3-moe", "deepseek-v3")
+)
 @pytest.mark.parametrize("quantize", [None, "q8_0"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_tensors_and_keys_equal_the_official_converters(case, quantize, tmp_path):

@@ -57,6 +57,7 @@ def clean(tmp_path_factory):
     return source, snapshot(root / "out"), counts
 
 
+@pytest.mark.sweep(keep=lambda seed: seed % 60 < 12)  # 12 kills, 6 interrupts and 6 full disks.
 @pytest.mark.parametrize("seed", range(90))
 def test_a_run_stopped_anywhere_resumes_to_the_same_bytes(clean, tmp_path, monkeypatch, seed):
     source, finished, counts = clean

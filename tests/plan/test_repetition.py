@@ -9,6 +9,8 @@ from weightsmith import convert
 from weightsmith.gate.folders import find_cases
 from weightsmith.recipe.scope import Scope
 
+CASES = find_cases(GOLDEN)
+LAST_TARGETS = {(case.source, case.layout): case.name for case in CASES}.values()
 MOVE = "{from: w, shape: [2], ops: [{offset: %s}]}"
 
 
@@ -38,7 +40,8 @@ def test_each_turn_gets_its_own_values_and_names(tmp_path, loop, offsets):
     }
 
 
-@pytest.mark.parametrize("case", find_cases(GOLDEN), ids=lambda case: case.name)
+@pytest.mark.sweep(keep=lambda case: case.name in LAST_TARGETS)  # One split of each source and layout.
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_plan_is_the_same_when_nothing_is_reused(monkeypatch, case):
     def planned():
         return convert(case.source, to=case.layout, dry_run=True, **asdict(case.parallelism)).to_json()

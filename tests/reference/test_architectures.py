@@ -39,6 +39,7 @@ def tiny(model_type, folder):
     return shrink(model_type, folder)
 
 
+@pytest.mark.sweep(keep=lambda model_type: model_type not in ("pp_lcnet_v3", "chameleon"))  # The slowest by far.
 @pytest.mark.parametrize("model_type", SAMPLE, ids=[f"{name} {what}" for name, what in SAMPLE.items()])
 def test_it_runs_as_an_ordinary_load_does_and_a_fault_is_named(model_type, tmp_path):
     model = tiny(model_type, tmp_path / "source")

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import Executor
 
+import numpy as np
 import pytest
 from folder_tools import GOLDEN, source_of
 
@@ -28,14 +29,16 @@ def test_experts_are_fetched_before_they_are_read_and_not_long_before(tmp_path, 
     source = source_of("step3p5")
     folder = convert(source, tmp_path / "out", tp=ranks).out if ranks else source
     size = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-    fetched, reads, unread, read_into = {}, [], [], FileStore.read_into
+    fetched = {file.stat().st_ino: np.zeros(file.stat().st_size, bool) for file in folder.glob("*.safetensors")}
+    reads, unread, read_into = [], [], FileStore.read_into
 
     def advise(descriptor, offset, length, _):
-        fetched.update(dict.fromkeys((os.fstat(descriptor).st_ino, at) for at in range(offset, offset + length)))
+        fetched[os.fstat(descriptor).st_ino][offset : offset + length] = True
 
     def read(store, offset, buffer):
-        if fetched and not unread:  # Headers and the checks of structure come first, and unread tensors last.
-            reads.append(((os.stat(store.path).st_ino, offset) in fetched, len(buffer), len(fetched)))
+        so_far = sum(map(np.count_nonzero, fetched.values()))
+        if so_far and not unread:  # Headers and the checks of structure come first, and unread tensors last.
+            reads.append((fetched[os.stat(store.path).st_ino][offset], len(buffer), so_far))
         read_into(store, offset, buffer)
 
     def describe(tensor):

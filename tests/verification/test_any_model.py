@@ -16,7 +16,6 @@ from weightsmith.reference import blocks, reader
 from weightsmith.reference.storage import Storage
 from weightsmith.reports.text import render_text
 from weightsmith.support.folding import template_of
-from weightsmith.verification.diagnosis import by_reruns
 
 ATTENTION = "model.layers.1.self_attn"
 
@@ -53,6 +52,7 @@ def test_it_computes_what_an_ordinary_load_computes(made, kind):
     assert set(report.inputs) >= set(MODELS[kind][2]), "our own input must reach each tower"
 
 
+@pytest.mark.sweep(keep=lambda kind: kind in ("experts", "fused", "translator", "vision", "multimodal"))
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_fault_in_any_matrix_is_named_as_the_file_names_it(made, kind, tmp_path):
     source, ours, _ = made(kind)
@@ -85,6 +85,7 @@ def paired(values, size):
     return values.unflatten(0, (-1, 2, size // 2)).transpose(1, 2).flatten(0, 2)
 
 
+@pytest.mark.sweep(keep=lambda kind, fault: kind == "fused" or fault != "rope_permutation")  # Each fault once.
 @pytest.mark.parametrize(
     ("kind", "name", "change", "fault"),
     [
@@ -149,8 +150,8 @@ def test_no_read_grows_with_the_vocabulary_or_the_experts(tmp_path, monkeypatch)
     assert verify(source, golden=golden).verdict == "pass" and max(sizes) == 128 * 48
 
 
-def test_a_golden_may_hold_several_runs_and_each_counts(made, tmp_path, monkeypatch):
-    monkeypatch.setattr(by_reruns, "_WORK", 0)  # Only the verdicts matter here.
+@pytest.mark.usefixtures("verdict_only")
+def test_a_golden_may_hold_several_runs_and_each_counts(made, tmp_path):
     source, _, theirs = made("multimodal")
     text = dict.fromkeys(["mm_token_type_ids", "pixel_values", "image_grid_thw"]) | {"input_ids": IDS}
     alone = load_file(outside_golden("multimodal", source, tmp_path / "text", **text))

@@ -37,6 +37,7 @@ def judged(tmp_path, right, wrong, case="llama"):
     return [verify(folder, golden=tmp_path / "golden", source=each).findings for each in (None, source)]
 
 
+@pytest.mark.sweep(keep=lambda dtype, rank: (dtype == torch.float32) == (rank == 4))  # Each size, in one dtype.
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize(("size", "rank"), [(3e-6, 16), (1e-4, 4), (1e-3, 1)])
 def test_an_unmerged_update_is_given_no_other_cause(tmp_path, dtype, size, rank):
@@ -120,6 +121,7 @@ def outside(request, tmp_path_factory):
     return load(folder / "source"), config_of(folder / "source"), folder / "golden"
 
 
+@pytest.mark.sweep(keep=lambda outside, fault: outside == "Llama" or fault != "config")
 @pytest.mark.parametrize(
     ("edit", "config", "tensor", "fault"),
     [

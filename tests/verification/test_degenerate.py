@@ -32,6 +32,7 @@ def with_the_last_position_only(tensors):
     tensors["logits"][:, :-1] = -torch.inf
 
 
+@pytest.mark.usefixtures("verdict_only")
 @pytest.mark.parametrize(
     ("case", "edit", "fault"),
     [

@@ -45,6 +45,7 @@ QKVZ = "model.layers.0.linear_attn.in_proj_qkvz.weight"
 QKV_AND_Z = [f"model.language_model.layers.0.linear_attn.in_proj_{part}.weight" for part in ("qkv", "z")]
 
 
+@pytest.mark.usefixtures("verdict_only")
 @pytest.mark.parametrize(
     ("family", "sources", "name", "sizes"),
     [

@@ -49,6 +49,7 @@ def test_a_near_tie_follows_our_golden_and_is_inconclusive_with_logits(tmp_path)
     assert (report.exit_code, "near-tie" in report.reason) == (2, True)
 
 
+@pytest.mark.sweep(keep=lambda case: case != "step3p5")
 @pytest.mark.parametrize(
     ("case", "layout"), [("plamo2", "vllm"), ("plamo2", "hf"), ("step3p5", "vllm"), ("llama", "vllm")]
 )
@@ -84,6 +85,7 @@ def test_a_cast_that_the_recipe_has_no_part_in_is_no_alarm_either(tmp_path):
     assert verify(tmp_path / "out", golden=tmp_path / "golden").verdict == "pass"
 
 
+@pytest.mark.usefixtures("verdict_only")
 @pytest.mark.parametrize("form", ["logits", "widened", "logprobs"])
 def test_a_bfloat16_golden_gets_the_tolerance_of_its_precision(tmp_path, workshop, form):
     logits = logits_of(source_of("qwen2"), torch.bfloat16)
@@ -100,6 +102,7 @@ def test_a_bfloat16_golden_gets_the_tolerance_of_its_precision(tmp_path, worksho
     assert [verdict(1), verdict(1.06), verdict(2)] == ["pass", "inconclusive", "fail"]
 
 
+@pytest.mark.usefixtures("verdict_only")
 def test_a_last_state_taken_after_the_final_norm_is_only_a_warning(tmp_path):
     expected = load_file(GOLDEN / "llama/expected.safetensors")
     save_file(expected | {"hidden.1": expected["hidden.1"] * 3}, tmp_path / "golden")
@@ -109,6 +112,7 @@ def test_a_last_state_taken_after_the_final_norm_is_only_a_warning(tmp_path):
     assert verify(source_of("llama"), golden=tmp_path / "golden").verdict == "fail"
 
 
+@pytest.mark.usefixtures("verdict_only")
 def test_a_last_state_that_differs_only_where_no_logits_vouch_for_it_fails(tmp_path):
     expected = load_file(GOLDEN / "llama/expected.safetensors")
     expected["logits"][:, 5] = -torch.inf

@@ -173,6 +173,7 @@ def test_a_copy_of_a_tied_head_passes_only_where_llama_cpp_loads_it(made, judge,
     assert judge(file, case).verdict == verdict
 
 
+@pytest.mark.usefixtures("verdict_only")
 def test_a_key_is_run_as_the_file_has_it_where_there_are_only_logits(made, judge):
     file = made("gemma2")
     del file.keys["gemma2.attn_logit_softcapping"]

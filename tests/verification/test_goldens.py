@@ -47,6 +47,7 @@ def test_rows_that_no_token_reads_are_covered_by_our_golden_and_listed_with_logi
         assert verify(folder, golden=tmp_path / "logits").suspects[0]["tensor"] == name
 
 
+@pytest.mark.usefixtures("verdict_only")
 def test_logprobs_may_give_only_the_best_tokens(tmp_path, workshop):
     expected = load_file(GOLDEN / "qwen2/expected.safetensors")
     logprobs = expected["logits"].log_softmax(-1)

@@ -44,6 +44,7 @@ def converted(goldens, tmp_path, source_state, dtype):
     return out
 
 
+@pytest.mark.usefixtures("verdict_only")
 @pytest.mark.parametrize("golden", ["ours", "logits"])
 @pytest.mark.parametrize(
     ("dtype", "source", "folder", "verdict"),

@@ -41,6 +41,7 @@ def only(report):
     return finding.tensor, finding.fault, finding.confirmed
 
 
+@pytest.mark.sweep(keep=lambda case: case != "gemma3")  # Each type of file once.
 @pytest.mark.parametrize("case", FILES)
 def test_an_honest_file_passes_and_reports_what_transformers_measures(case):
     logits = load_file(CASES / case / f"{FILES[case]}.logits.safetensors")

@@ -19,6 +19,7 @@ from weightsmith.reports.page import render_html
 CASES = GOLDEN / "quantized"
 COPIES = sorted(path.name for path in (CASES / "truth").iterdir())
 ROUNDED = {"bnb-nf4-double", "ct-fp8-dynamic", "ct-w4a16-rtn", "gpt-oss-mxfp4", "modelopt-fp8"}
+SMOOTHED = ["ct-w4a16-awq-asym", "ct-w8a8-smoothquant"]
 MLP, ATTENTION = "model.layers.1.mlp.", "model.layers.1.self_attn."
 GLOBAL_SCALE = 14.336
 SCALES = ("weight_scale", "scales", "weight.nested_absmax")
@@ -64,6 +65,7 @@ def test_a_copy_decodes_as_its_library_does_and_passes(copy):
     assert len(report.quantization.tensors) == len(truth) and 0 < report.quantization.kl < 0.1
 
 
+@pytest.mark.sweep(keep=lambda copy, module: module == "up_proj" or copy in SMOOTHED)
 @pytest.mark.parametrize("module", ["up_proj", "down_proj"])
 @pytest.mark.parametrize("copy", sorted({*COPIES} - {"gpt-oss-mxfp4"}))
 def test_doubled_scales_are_named(damaged, copy, module):
@@ -136,7 +138,7 @@ def test_one_code_is_caught_where_the_copy_was_rounded(damaged):
     assert_named(damaged("ct-w4a16-rtn", flip), f"{MLP}up_proj.weight_packed", "unknown", confirmed=False)
 
 
-@pytest.mark.parametrize("copy", ["ct-w4a16-awq-asym", "ct-w8a8-smoothquant"])
+@pytest.mark.parametrize("copy", SMOOTHED)
 @pytest.mark.parametrize("layers", [[1], [0, 1]])
 def test_a_norm_that_lost_its_smoothing_is_named(damaged, copy, layers):
     names, original = [f"model.layers.{layer}.input_layernorm.weight" for layer in layers], load(source_of(copy))
@@ -208,6 +210,7 @@ def test_the_sources_golden_needs_the_source(tmp_path, copy):
     assert report.verdict == "pass" and "<svg" in render_html(report)
 
 
+@pytest.mark.usefixtures("verdict_only")
 def test_the_copys_own_logits_find_a_fault_and_say_whose_they_were_taken_for(damaged):
     golden = CASES / "truth/ct-w4a16-gptq/logits.safetensors"
     report = damaged("ct-w4a16-gptq", lambda t: t[f"{MLP}gate_proj.weight_scale"].mul_(2), golden=golden, source=None)
