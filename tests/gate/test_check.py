@@ -126,6 +126,11 @@ def test_nothing_to_check_is_never_a_pass(tmp_path, files, message):
         ("format: 1\ncases:\n- source: .\n  tp: 0", ":4: Expected `int` >= 1"),
         ("format: 1\ncases:\n- converted: .", ":3: give `source`, or `converted` with `golden`"),
         ("format: 1\ncases:\n- converted: .\n  source: .\n  tp: 2", ":5: `tp` has no effect"),
+        ("format: 1\ncases:\n- {converted: ., golden: ., base: .}", "`base` describes a source"),
+        ("format: 1\ncases:\n- {source: ., from: hf, source_layout: hf}", "mean the same"),
+        ("format: 1\ncases:\n- {source: ., converted: ., ray: local}", "Add `weights_only: true`"),
+        ("format: 1\ncases:\n- {source: ., weights_only: true, max_kl: 1}", "a KL takes a forward pass"),
+        ("format: 1\ncases:\n- {source: ., config: gone/config.json}", "config.json does not exist"),
         ("format: 1\ncases:\n- source: .\n- source: .", ":4: a case is already called"),
     ],
 )

@@ -1,9 +1,12 @@
 import json
+from dataclasses import replace
+from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from weightsmith.gate.page import render_html
 from weightsmith.gate.rendering import render_junit, render_markdown, render_text
 from weightsmith.gate.results import CaseResult, CheckResult, Mutant
 from weightsmith.verification.report import Finding, Report
@@ -16,7 +19,7 @@ def report(verdict, **fields):
     return Report(verdict, "out", "vllm", "transformers", 1e-6, 1e-4, **fields)
 
 
-PASSED = CaseResult("passed", reports=[report("pass", warnings=(NAME,))])
+PASSED = CaseResult("passed", reports=[report("pass", warnings=(NAME,))], source=NAME, golden="the.golden")
 FAILED = CaseResult(NAME, reports=[report("fail", findings=(Finding(NAME, "zeros", "it is all zeros"),))])
 DIFFERS = CaseResult("differs", reports=[report("pass")], engine="vLLM", differences=["w: the values differ"])
 UNSURE = CaseResult("unsure", reports=[report("pass"), report("inconclusive", reason="a near-tie")])
@@ -77,6 +80,24 @@ def test_markdown_shows_users_text_as_typed():
         "strong_close",
     }
     texts = ["".join(child.content for child in children) for children in inline]
-    assert texts.count(SHOWN) == 2  # in the table, and as a heading
+    assert texts.count(SHOWN) == 3  # in the table as a name and as a source, and as a heading
     assert "heading" not in texts
-    assert sum(token.type == "td_open" for token in tokens) == 3 * 6
+    assert sum(token.type == "td_open" for token in tokens) == 5 * 6
+
+
+def test_the_page_shows_users_text_as_typed_and_opens_what_did_not_pass():
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed(render_html(EVERYTHING))
+    assert SHOWN in texts and "a near-tie" in texts and "img" not in dict(tags)
+    assert ["open" in dict(each) for _, each in tags if ("class", "case") in each] == [False, *[True] * 5]
+
+
+@pytest.mark.parametrize("render", [render_text, render_markdown, render_junit, render_html])
+def test_a_pass_says_what_was_shown_and_against_what(render):
+    exact = replace(report("pass", bit_identical=True), relative_error=0.0)
+    text = render(CheckResult("cases", (CaseResult("a", reports=[exact], source="the/source", golden="the.golden"),)))
+    assert "bit-identical weights; the same logits" in text and "error 0" not in text
+    assert "the/source" in text and "the.golden" in text
+    unrun = replace(exact, relative_error=None, weights_only=True)
+    assert "no forward pass ran" in render(CheckResult("cases", (CaseResult("a", reports=[unrun]),)))

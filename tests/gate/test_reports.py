@@ -39,6 +39,8 @@ ODD = Report(
     reason=MARKUP,
     reference=MARKUP,
     prompt=MARKUP,
+    source=MARKUP,
+    golden=MARKUP,
 )
 
 
@@ -59,7 +61,7 @@ def test_an_unconfirmed_repair_is_not_called_confirmed():
 
 def test_repeats_are_folded_and_long_lists_are_cut():
     repeated = replace(SWAP, also=tuple(f"model.layers.{i}.mlp.weight" for i in range(18, 30)))
-    text = render_text(replace(FAILED, findings=(repeated,) * 23))
+    text = render_text(replace(FAILED, findings=tuple(replace(repeated, explanation=f"{i}") for i in range(23))))
     assert "12 more: model.layers.{18-29}.mlp.weight" in text
     assert "and 3 more findings" in text
 
@@ -104,3 +106,24 @@ def test_the_chart_is_logarithmic_and_marks_what_exceeds_the_tolerance():
     assert chart.findtext("text") == "0"
     assert ys[3] == float(chart.find("line[@class='limit']").get("y1"))
     assert [mark.findtext("title")[:7] for mark in chart.iter("path")] == ["layer 5", "layer 6", "layer 7"]
+
+
+@pytest.mark.parametrize("render", [render_text, render_html])
+def test_a_report_says_what_was_shown_and_against_what(render):
+    exact = Report("pass", "out", "hf", "vLLM", 0.0, 1e-4, source="the/source", golden="the.golden")
+    text = render(exact)
+    assert "error 0" not in text and "logits: no difference" in text
+    assert "the/source" in text and "the.golden, from vLLM" in text
+    assert "recorded for this run" in render(replace(exact, golden=None))
+    for report in (exact, FAILED):
+        unrun = render(replace(report, relative_error=None, golden=None, weights_only=True))
+        assert "no forward pass ran" in unrun and "recorded" not in unrun and "token" not in unrun
+
+
+def test_one_cause_reads_as_one_finding():
+    lost = [Finding(f"layers.1.{part}.weight", "missing", "is missing", layer=1) for part in "qkvoudg"]
+    others = (SWAP, replace(SWAP, tensor="unconfirmed", confirmed=False))
+    report = replace(FAILED, findings=(*lost[:3], *others, *lost[3:]))
+    text, page = render_text(report), render_html(report)
+    assert text.count("FAIL") == page.count("<article>") == 3 and "The same in 6 more" in text
+    assert all(finding.tensor in page for finding in lost) and len(report.suspects) == 9

@@ -19,13 +19,17 @@ class Case:
     """A folder to verify as it is, in place of converting the source."""
     from_layout: str | None = None
     recipe: Path | None = None
-    config: Path | None = None
+    base: str | None = None
+    config: str | None = None
+    """This and `base` are paths or hub ids. Both describe the source, as `from_layout` and `revision` do."""
     revision: str | None = None
     plugin: Path | None = None
     parallelism: Parallelism = SINGLE
     dtype: str | None = None
     dequantize: bool = False
     quantize: str | None = None
+    weights_only: bool = False
+    ray: str | None = None
     max_kl: float | None = None
     """How far quantising may move the predictions."""
     allow: tuple[str, ...] = ()

@@ -1,15 +1,22 @@
-"""Finds the cases under a folder. A case is a folder with `source/` and `expected.safetensors`."""
+"""Finds the cases under a folder. A case has `source/`, and its golden or another tool's export of it."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET
+from weightsmith.checkpoint.config import CONFIG_NAME
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF
+from weightsmith.checkpoint.opening import open_source
 from weightsmith.gate.case import Case
 from weightsmith.gate.targets import TARGETS_NAME, read_targets
 from weightsmith.support.errors import InputError
 
 SOURCE_NAME = "source"
+BASE_NAME = "base"
 GOLDEN_NAME = "expected.safetensors"
+RELEASE_NAME = "expected"
+RELEASE_GOLDEN_NAME = "logits.safetensors"
 
 
 def find_cases(root: Path) -> list[Case]:
@@ -22,7 +29,8 @@ def find_cases(root: Path) -> list[Case]:
     if not cases:
         raise InputError(
             f"{root}: holds no case, so nothing was checked. A case is a folder with {SOURCE_NAME}/ and "
-            f"{GOLDEN_NAME}; for a release list, give the YAML file itself."
+            f"either {GOLDEN_NAME} or {RELEASE_NAME}/. For a release list, give the YAML file itself. To judge "
+            "one checkpoint, use `weightsmith verify`."
         )
     return cases
 
@@ -47,17 +55,49 @@ def _case_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _cases(folder: Path, name: str) -> list[Case]:
-    for part in (SOURCE_NAME, GOLDEN_NAME):
-        if not (folder / part).exists():
-            raise InputError(f"{folder}: this case has no {part}. Add it, or move the case elsewhere.")
-    source, golden = str((folder / SOURCE_NAME).absolute()), folder / GOLDEN_NAME
-    others = [entry.name for entry in sorted(folder.iterdir()) if entry.is_dir() and entry.name != SOURCE_NAME]
-    notes = (f"Folders of this case that the gate does not read: {', '.join(others)}.",) if others else ()
-    if not (folder / TARGETS_NAME).exists():
-        return [Case(f"{name}/{DEFAULT_TARGET}", source, golden, DEFAULT_TARGET, notes=notes)]
-    return [
-        Case(
-            f"{name}/{label}", source, golden, target.layout, parallelism=target.parallelism, target=target, notes=notes
+    has_release = (folder / RELEASE_NAME).is_dir() and not (folder / GOLDEN_NAME).exists()
+    if not (folder / SOURCE_NAME).exists():
+        raise InputError(f"{folder}: this case has no {SOURCE_NAME}. Add it, or move the case elsewhere.")
+    if not (has_release or (folder / GOLDEN_NAME).exists()):
+        raise InputError(
+            f"{folder}: this case has no {GOLDEN_NAME} and no {RELEASE_NAME}/. Add one, or move the case elsewhere."
         )
-        for label, target in read_targets(folder / TARGETS_NAME).items()
+    read = {SOURCE_NAME, BASE_NAME, *([RELEASE_NAME] if has_release else ())}
+    others = [entry.name for entry in sorted(folder.iterdir()) if entry.is_dir() and entry.name not in read]
+    golden = _if_there(folder / (RELEASE_GOLDEN_NAME if has_release else GOLDEN_NAME))
+    case = Case(
+        f"{name}/{DEFAULT_TARGET}",
+        _if_there(folder / SOURCE_NAME),
+        Path(golden) if golden else None,
+        DEFAULT_TARGET,
+        base=_if_there(folder / BASE_NAME),
+        config=_if_there(folder / CONFIG_NAME),
+        notes=(f"Folders of this case that the gate does not read: {', '.join(others)}.",) if others else (),
+    )
+    targets = read_targets(folder / TARGETS_NAME) if (folder / TARGETS_NAME).exists() else {}
+    case = _with_config_of(folder / RELEASE_NAME, case) if has_release else case
+    cases = [
+        replace(case, name=f"{name}/{label}", layout=target.layout, parallelism=target.parallelism, target=target)
+        for label, target in targets.items()
     ]
+    if not has_release:
+        return cases or [case]
+    theirs = replace(case, name=f"{name}/{RELEASE_NAME}", layout=None, converted=folder / RELEASE_NAME)
+    return [theirs, *(cases or [replace(case, name=f"{name}/{HF}", layout=HF)])]
+
+
+def _with_config_of(release: Path, case: Case) -> Case:
+    """Some trainers save no config."""
+    assert case.source is not None
+    try:
+        if case.config or open_source(case.source, base=case.base, headers_only=True).optional_config:
+            return case
+    except InputError:  # Running the case reports it.
+        return case
+    note = f"the source has no config, so the one in {RELEASE_NAME}/ was taken on trust."
+    return replace(case, config=_if_there(release / CONFIG_NAME), notes=(*case.notes, note))
+
+
+def _if_there(path: Path) -> str | None:
+    """A broken link is there, and so becomes an error."""
+    return str(path.absolute()) if os.path.lexists(path) else None

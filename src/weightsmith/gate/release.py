@@ -16,6 +16,8 @@ from weightsmith.support.versions import require_readable
 
 RELEASE_FORMAT = 1
 _CONVERSION_KEYS = ("recipe", "tp", "pp", "dequantize", "quantize")
+_OF_THE_SOURCE = {"source_layout": "from", "source_config": "config", "source_revision": "revision"}
+"""As `verify` and as `convert` call them."""
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
 
@@ -35,8 +37,12 @@ class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     to: _Text = ""
     from_layout: _Text = msgspec.field(name="from", default="")
     recipe: _Text = ""
+    base: _Text = ""
     config: _Text = ""
     revision: _Text = ""
+    source_layout: _Text = ""
+    source_config: _Text = ""
+    source_revision: _Text = ""
     plugin: _Text = ""
     tp: Annotated[int, msgspec.Meta(ge=1)] = 1
     pp: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -45,6 +51,8 @@ class _ListedCase(msgspec.Struct, forbid_unknown_fields=True):
     dtype: _Text = ""
     dequantize: bool = False
     quantize: _Text = ""
+    weights_only: bool = False
+    ray: _Text = ""
     max_kl: float | _Text = ""
     allow: _Text | tuple[_Text, ...] = ()
 
@@ -67,11 +75,7 @@ def read_release(path: Path) -> list[Case]:
 
 def _case(mapping: Located, folder: Path) -> Case:
     entry = validate(mapping, _ListedCase)
-    if not (entry.source or (entry.converted and entry.golden)):
-        raise InputError(f"{mapping.where}: give `source`, or `converted` with `golden`")
-    for key in _CONVERSION_KEYS:
-        if entry.converted and key in mapping:
-            raise InputError(f"{mapping.at(key)}: `{key}` has no effect on a folder that is already `converted`")
+    _require_coherent(mapping, entry)
 
     def existing(key: str) -> Path | None:
         if key not in mapping:
@@ -81,29 +85,57 @@ def _case(mapping: Located, folder: Path) -> Case:
             raise InputError(f"{mapping.at(key)}: {path} does not exist. Paths are relative to this file.")
         return path
 
-    is_hub_id = entry.source.count("/") == 1 and entry.source[0].isalnum()
-    remote = is_hub_id and not _beside(folder, entry.source.partition("/")[0]).exists()
-    source = entry.source if remote else existing("source")
+    def path_or_hub_id(key: str) -> str | None:
+        if key not in mapping:
+            return None
+        return str(mapping[key] if _is_hub_id(mapping[key], folder) else existing(key))
+
     parallelism = Parallelism(entry.tp, entry.pp, entry.ep, entry.redundant_experts)
     variant = [entry.to, parallelism.flags.replace(" ", "").replace("--", " ").strip(), entry.dtype, entry.quantize]
     return Case(
         name=entry.name or " ".join(filter(None, [entry.converted or entry.source, *variant])),
-        source=str(source) if source else None,
+        source=path_or_hub_id("source"),
         golden=existing("golden"),
         layout=entry.to or None,
         converted=existing("converted"),
-        from_layout=entry.from_layout or None,
+        from_layout=entry.from_layout or entry.source_layout or None,
         recipe=existing("recipe"),
-        config=existing("config"),
-        revision=entry.revision or None,
+        base=path_or_hub_id("base"),
+        config=path_or_hub_id("config") or path_or_hub_id("source_config"),
+        revision=entry.revision or entry.source_revision or None,
         plugin=existing("plugin"),
         parallelism=parallelism,
         dtype=entry.dtype or None,
         dequantize=entry.dequantize,
         quantize=entry.quantize or None,
+        weights_only=entry.weights_only,
+        ray=entry.ray or None,
         max_kl=_ceiling(mapping, entry.max_kl),
         allow=(entry.allow,) if isinstance(entry.allow, str) else entry.allow,
     )
+
+
+def _require_coherent(mapping: Located, entry: _ListedCase) -> None:
+    if not (entry.source or (entry.converted and entry.golden)):
+        raise InputError(f"{mapping.where}: give `source`, or `converted` with `golden`")
+    for key in _CONVERSION_KEYS:
+        if entry.converted and key in mapping:
+            raise InputError(f"{mapping.at(key)}: `{key}` has no effect on a folder that is already `converted`")
+    for key in ("base", *_OF_THE_SOURCE):
+        if key in mapping and not entry.source:
+            raise InputError(f"{mapping.at(key)}: `{key}` describes a source, and there is none. Add `source`.")
+    for key, other in _OF_THE_SOURCE.items():
+        if key in mapping and other in mapping:
+            raise InputError(f"{mapping.at(key)}: `{key}` and `{other}` mean the same. Keep one.")
+    if entry.ray and entry.converted and not entry.weights_only:
+        raise InputError(f"{mapping.at('ray')}: a forward pass runs on one machine. Add `weights_only: true`.")
+    if entry.weights_only and "max_kl" in mapping:
+        raise InputError(f"{mapping.at('max_kl')}: a KL takes a forward pass. Leave out `weights_only` or `max_kl`.")
+
+
+def _is_hub_id(text: str, folder: Path) -> bool:
+    looks_so = text.count("/") == 1 and text[0].isalnum() and not text.endswith(".json")
+    return looks_so and not _beside(folder, text.partition("/")[0]).exists()
 
 
 def _ceiling(mapping: Located, given: float | str) -> float | None:

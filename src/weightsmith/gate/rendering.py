@@ -1,5 +1,6 @@
 """The gate's result for a terminal, a CI job summary and a JUnit reader."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
@@ -19,23 +20,23 @@ def render_text(result: CheckResult) -> str:
     lines = []
     width = max((len(visible(case.name)) for case in result.cases), default=0)
     for case in result.cases:
-        lines.append(f"{case.status.upper():5}  {visible(case.name):{width}}  {_gist(case)}")
-        if case.status != "pass":
-            lines.append(indent(_details(case), " " * 7))
-    return "\n".join([*lines, *_caveats(result.cases), "", _totals(result)])
+        lines.append(f"{case.status.upper():5}  {visible(case.name):{width}}  {gist(case)}")
+        lines.append(indent(held_to(case) if case.status == "pass" else _details(case), " " * 7))
+    return "\n".join([*filter(None, lines), *caveats(result.cases), "", totals(result)])
 
 
 def render_markdown(result: CheckResult) -> str:
-    lines = [f"## weightsmith check: {result.status.upper()}", "", _totals(result), ""]
-    lines += ["| status | case | result |", "|---|---|---|"]
+    lines = [f"## weightsmith check: {result.status.upper()}", "", totals(result), ""]
+    lines += ["| status | case | result | source | golden |", "|---|---|---|---|---|"]
     for case in result.cases:
         status = "pass" if case.status == "pass" else f"**{case.status.upper()}**"
-        lines.append(f"| {status} | {_literal(visible(case.name))} | {_literal(_gist(case))} |")
+        cells = (case.name, gist(case), _short(case.source), _short(case.golden))
+        lines.append(f"| {status} | {' | '.join(_literal(visible(cell)) for cell in cells)} |")
     for case in result.cases:
         if case.status != "pass":
             lines += ["", f"### {_literal(visible(case.name))}", "", _fenced(_details(case))]
-    if caveats := _caveats(result.cases):
-        lines += ["", "### Warnings", "", _fenced("\n".join(caveats))]
+    if warnings := caveats(result.cases):
+        lines += ["", "### Warnings", "", _fenced("\n".join(warnings))]
     return "\n".join([*lines, ""])
 
 
@@ -53,15 +54,15 @@ def render_junit(result: CheckResult) -> str:
         names = {"classname": "weightsmith", "name": visible(case.name), "time": f"{case.seconds:.3f}"}
         test = ElementTree.SubElement(suite, "testcase", names)
         if case.status == "pass":
-            ElementTree.SubElement(test, "system-out").text = "\n".join([_gist(case), *_caveats([case])])
+            ElementTree.SubElement(test, "system-out").text = "\n".join([gist(case), held_to(case), *caveats([case])])
         else:
             tag = "failure" if case.status == "fail" else "error"
-            ElementTree.SubElement(test, tag, message=_gist(case)).text = _details(case)
+            ElementTree.SubElement(test, tag, message=gist(case)).text = _details(case)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _totals(result: CheckResult) -> str:
+def totals(result: CheckResult) -> str:
     tally = f"{result.count('pass')} passed, {result.count('fail')} failed"
     unjudged = f", {result.count('error')} could not be judged" if result.count("error") else ""
     mutants = [mutant for case in result.cases for mutant in case.mutants]
@@ -74,7 +75,7 @@ def _power(mutants: Sequence[Mutant]) -> str:
     return f"caught {caught} of {counted(len(mutants), 'planted fault')}, named {named}"
 
 
-def _gist(case: CaseResult) -> str:
+def gist(case: CaseResult) -> str:
     """One line."""
     for report in case.reports:
         if report.verdict == "fail":
@@ -85,9 +86,10 @@ def _gist(case: CaseResult) -> str:
         return f"quantising moves the predictions by a KL of {case.kl:.3g}, and max_kl is {case.max_kl:g}"
     if case.error is not None or any(report.verdict != "pass" for report in case.reports):
         return "could not be judged"
-    worst = max((report.relative_error or 0.0 for report in case.reports), default=0.0)
+    errors = [report.relative_error for report in case.reports if report.relative_error is not None]
     parts = [
-        f"error {number(worst)}",
+        any(report.bit_identical for report in case.reports) and "bit-identical weights",
+        _logits(max(errors)) if errors else "no forward pass ran",
         case.kl is not None and f"KL {case.kl:.2g}",
         case.engine and f"equals {case.engine}",
         case.mutants and _power(case.mutants),
@@ -95,13 +97,27 @@ def _gist(case: CaseResult) -> str:
     return visible("; ".join(str(part) for part in parts if part))
 
 
+def _logits(error: float) -> str:
+    return f"logits within {number(error)}" if error else "the same logits"
+
+
+def held_to(case: CaseResult) -> str:
+    named = {"source": case.source, "golden": case.golden}
+    return visible("; ".join(f"{kind}: {_short(place)}" for kind, place in named.items() if place))
+
+
+def _short(place: str | None) -> str:
+    return (place or "").removeprefix(os.path.join(os.getcwd(), ""))
+
+
 def _details(case: CaseResult) -> str:
     """Why a case did not pass."""
     reports = [report_text.render_text(report) for report in case.reports if report.verdict != "pass"]
-    return "\n".join([*reports, *map(visible, _problems(case))])
+    named = reports or filter(None, [held_to(case)])  # A report names its own.
+    return "\n".join([*named, *map(visible, problems(case))])
 
 
-def _problems(case: CaseResult) -> Iterator[str]:
+def problems(case: CaseResult) -> Iterator[str]:
     differences = [text for text, _ in fold(case.differences)]
     yield from differences[:MOST_DIFFERENCES]
     if len(differences) > MOST_DIFFERENCES:
@@ -112,7 +128,7 @@ def _problems(case: CaseResult) -> Iterator[str]:
         yield f"Missed ({mutant.verdict}): {mutant.fault}, in {summary(mutant.planted_in)}"
 
 
-def _caveats(cases: Iterable[CaseResult]) -> list[str]:
+def caveats(cases: Iterable[CaseResult]) -> list[str]:
     """What a pass does not promise, each said once with the cases that it concerns."""
     concerned: dict[str, list[str]] = {}
     for case in cases:

@@ -57,6 +57,9 @@ class CaseResult:
     notes: tuple[str, ...] = ()
     mutants: list[Mutant] = field(default_factory=list)
     max_kl: float | None = None
+    source: str | None = None
+    """None if the case has none, or it was not used."""
+    golden: str | None = None
 
     @property
     def kl(self) -> float | None:
@@ -83,6 +86,8 @@ class CaseResult:
         return {
             "name": self.name,
             "status": self.status,
+            "source": self.source,
+            "golden": self.golden,
             "seconds": round(self.seconds, 3),
             "engine": self.engine,
             "differences": list(self.differences),

@@ -1,7 +1,7 @@
 """Takes one case through conversion, comparison, verification and, if asked, planted faults."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,8 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
-from weightsmith.checkpoint.layout_names import GGUF, HF
-from weightsmith.checkpoint.opening import open_as_it_is, open_checkpoint
-from weightsmith.checkpoint.quantization_signs import holds_codes
+from weightsmith.checkpoint.layout_names import GGUF
+from weightsmith.checkpoint.opening import open_as_it_is
 from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
@@ -21,14 +20,22 @@ from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS, Plantable
 from weightsmith.gate.faults.quantized.kinds import quantized_faults
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
+from weightsmith.gate.sources import (
+    as_far_as_it_runs,
+    golden_needs_the_source,
+    is_own_source,
+    naming_the_source,
+    no_golden_suffices,
+    opened_source,
+)
 from weightsmith.gate.targets import differences
-from weightsmith.judging import verify, why_source_cannot_run
-from weightsmith.reference.registry import Registry
-from weightsmith.support.errors import InputError
+from weightsmith.judging import verify
+from weightsmith.support.errors import InputError, reporting_os_errors
 from weightsmith.support.progress import Progress
 from weightsmith.verification.golden.files import read_golden
 from weightsmith.verification.golden.recorded import GOLDEN_FORMAT, RecordedGolden
 from weightsmith.verification.record import Recording, record_golden
+from weightsmith.verification.report import Report
 
 _PART_SIZE = "500MB"  # planting a fault rewrites one part, in memory
 
@@ -44,11 +51,12 @@ class Runner:
 
     def run(self, case: Case) -> CaseResult:
         started = time.perf_counter()
-        result = CaseResult(case.name, notes=case.notes, max_kl=case.max_kl)
+        result = CaseResult(case.name, notes=case.notes, max_kl=case.max_kl, source=case.source)
+        result.golden = str(case.golden) if case.golden else None
         try:
-            with TemporaryDirectory(dir=self.scratch) as work:
+            with reporting_os_errors(), TemporaryDirectory(dir=self.scratch) as work:
                 self._judge(case, case.converted or self._convert(case, Path(work) / "out", result), result)
-        except (InputError, OSError) as error:
+        except InputError as error:
             result.error = str(error)
         result.seconds = time.perf_counter() - started
         return result
@@ -62,6 +70,7 @@ class Runner:
             to=case.layout,
             from_layout=case.from_layout,
             recipe=case.recipe,
+            base=case.base,
             config=case.config,
             revision=case.revision,
             **structs.asdict(case.parallelism),
@@ -69,6 +78,7 @@ class Runner:
             dequantize=case.dequantize,
             quantize=case.quantize,
             max_shard_size=None if case.layout == GGUF else _PART_SIZE,
+            ray=case.ray,
             progress=self.progress,
         )
         result.notes += _at_commit(case, done.notes)
@@ -77,47 +87,55 @@ class Runner:
     def _judge(self, case: Case, folder: Path, result: CaseResult) -> None:
         """Fills in `result` as it goes, so that an error later on hides no failure found earlier."""
         checkpoint = open_as_it_is(folder)
-        if case.converted and case.source and _is_folder(case.source, checkpoint):
+        if case.converted and case.source and is_own_source(case.source, checkpoint):
             if case.golden is None:
                 raise InputError(f"{folder}: is its own source, which is no evidence. Give the case a `golden`.")
             case = replace(case, source=None)
             result.notes += ("the folder is its own source, so only the golden was used.",)
-        case = _as_far_as_it_runs(case, checkpoint, result)
+        case = as_far_as_it_runs(case, checkpoint, result)
+        result.source = case.source
         if case.target is not None:
             result.engine, result.differences = case.target.engine, list(differences(checkpoint, case.target))
         manifest = checkpoint.manifest
-        layout = case.layout or (manifest.layout if manifest else None)
-        dtype = case.dtype or (manifest.dtype if manifest else None)
-        split = case.parallelism if case.parallelism != SINGLE else checkpoint.parallelism
-        judge = partial(verify, layout=layout, dtype=dtype, device=self.device, plugin=case.plugin)
-        judge = partial(judge, ep=split.ep, redundant_experts=split.redundant_experts, allow=case.allow)
-        judge = partial(judge, trust_remote_code=self.trust_remote_code)
-        cast = dtype or (manifest and manifest.dequantized)
-        if case.converted and (cast or case.allow) and not (case.revision or case.from_layout or case.config):
-            judge = partial(
-                judge, source=case.source
-            )  # An unrounded golden needs it to judge a cast, and logits a waiver.
-        goldens, wanted = [], self._goldens(replace(case, dtype=dtype), result)
-        if case.source and case.source.endswith(".gguf") and not (case.revision or case.config):
-            judge = partial(judge, source=case.source)  # No golden holds such a source's vocabulary.
-        # A file's vocabulary needs the source itself, and so do tensors that were quantised from it.
-        if checkpoint.metadata or case.quantize or _may_be_quantized_anew(case, checkpoint):
-            judge, wanted = partial(judge, source=_nameable_source(case)), iter([case.golden])
+        case = replace(case, dtype=case.dtype or (manifest.dtype if manifest else None))
+        judge, wanted, goldens = self._verifier(case, checkpoint), self._goldens(case, result), []
+        if by_source := no_golden_suffices(case, checkpoint):
+            judge, wanted = naming_the_source(judge, case), iter([case.golden])
+        elif golden_needs_the_source(case, checkpoint):
+            judge = naming_the_source(judge, case)
         for golden in wanted:
             goldens.append(golden)
             report = judge(folder, golden=golden, progress=self.progress)
+            if golden != case.golden:  # Recorded just now, into a file that is soon gone.
+                report = replace(report, golden=None, source=case.source)
             result.reports.append(report if case.converted else replace(report, folder=case.name))
             if report.verdict == "fail":
                 return
         _require_kl(result)
         if self.mutate and result.status == "pass":
             if manifest and None in goldens:  # a damaged copy has no manifest to say this
-                judge = partial(judge, source=case.source, dtype=dtype or manifest.dequantized)
+                judge = partial(naming_the_source(judge, case), dtype=case.dtype or manifest.dequantized)
             mutator = Mutator(checkpoint, goldens[::-1], judge, self.scratch, result.reports[0].layout)
-            faults = _faults_for(case, checkpoint, goldens, result)
+            faults = _faults_for(case, checkpoint, [None] if by_source and case.source else goldens, result)
             result.mutants = mutator.every_fault(case.name, self.progress, faults)
             if faults is FORMAT_1_FAULTS:
                 result.notes += ("last bits and unread keys were not planted: they need a source or a new golden.",)
+
+    def _verifier(self, case: Case, folder: Checkpoint) -> Callable[..., Report]:
+        split = case.parallelism if case.parallelism != SINGLE else folder.parallelism
+        return partial(
+            verify,
+            layout=case.layout or (folder.manifest.layout if folder.manifest else None),
+            dtype=case.dtype,
+            ep=split.ep,
+            redundant_experts=split.redundant_experts,
+            weights_only=case.weights_only,
+            ray=case.ray if case.weights_only else None,
+            device=self.device,
+            plugin=case.plugin,
+            trust_remote_code=self.trust_remote_code,
+            allow=case.allow,
+        )
 
     def _goldens(self, case: Case, result: CaseResult) -> Iterator[Path | None]:
         """The case's golden, then one from the source to cover whatever logits alone cannot."""
@@ -158,41 +176,14 @@ def _require_kl(result: CaseResult) -> None:
         )
 
 
-def _may_be_quantized_anew(case: Case, folder: Checkpoint) -> bool:
-    is_nameable = case.source and not (case.revision or case.config or case.from_layout)
-    return bool(case.converted and is_nameable and not folder.rank_files and holds_codes(folder.tensors))
-
-
 def _faults_for(
     case: Case, folder: Checkpoint, goldens: Sequence[Path | None], result: CaseResult
 ) -> Sequence[Plantable]:
     if folder.metadata:
         return IN_PLACE_FAULTS
     if result.reports[0].quantization and case.source:
-        return quantized_faults(open_checkpoint(case.source))
+        return quantized_faults(opened_source(case))
     return FAULTS if any(golden is None or _is_current(golden) for golden in goldens) else FORMAT_1_FAULTS
-
-
-def _as_far_as_it_runs(case: Case, folder: Checkpoint, result: CaseResult) -> Case:
-    """With the source's layout, which a recipe may have given. One with no binding leaves the case to its golden."""
-    if case.converted or folder.manifest is None:
-        return case
-    layout = folder.manifest.source.layout
-    if layout == HF or not (reason := why_source_cannot_run(folder, Registry(case.plugin))):
-        return replace(case, from_layout=layout)
-    if case.golden is None:
-        return case
-    result.notes += (f"only the golden was used: {reason}.",)
-    return replace(case, source=None)
-
-
-def _nameable_source(case: Case) -> str | None:
-    if case.revision or case.config or case.from_layout not in (None, HF):
-        raise InputError(
-            f"{case.name}: a GGUF case, or one with `quantize`, takes no `revision`, `config` or `from`. Export the "
-            "source with `convert --to hf`, and give that folder."
-        )
-    return case.source
 
 
 def _at_commit(case: Case, notes: Iterable[str]) -> tuple[str, ...]:
@@ -203,7 +194,3 @@ def _at_commit(case: Case, notes: Iterable[str]) -> tuple[str, ...]:
 def _is_current(file: Path) -> bool:
     golden = read_golden(file)
     return isinstance(golden, RecordedGolden) and golden.facts.format == GOLDEN_FORMAT
-
-
-def _is_folder(source: str, checkpoint: Checkpoint) -> bool:
-    return Path(source).exists() and any(map(Path(source).samefile, (checkpoint.folder, *checkpoint.weight_files)))

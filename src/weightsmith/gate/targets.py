@@ -15,7 +15,7 @@ from weightsmith.checkpoint.dtypes import numpy_dtype
 from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.conversion.jobs import tensor_digest
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 from weightsmith.support.versions import require_readable, version_of
 
 TARGETS_NAME = "targets.json"
@@ -66,7 +66,7 @@ def read_targets(path: Path) -> dict[str, Target]:
         require_readable(path, "targets file", version_of(text), TARGETS_FORMAT)
         return msgspec.json.decode(text, type=_File).targets
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not a targets file ({error}). Correct or remove it.") from None
+        raise InputError(f"{path}: not a targets file ({cause(error)}). Correct or remove it.") from None
 
 
 def differences(checkpoint: Checkpoint, target: Target) -> Iterator[str]:

@@ -18,6 +18,8 @@ def report_writer(file: str | Path | None) -> Callable[[Callable[[], str]], None
     """Checks the place now, so that a long run does not end by failing to save its report."""
     path = None if file is None else Path(file).expanduser()
     if path is not None:
+        if path.parent.is_file():
+            raise InputError(f"{path.parent}: is a file, so the report cannot go in it. Name another place.")
         path.parent.mkdir(parents=True, exist_ok=True)  # First, as `new/../file` leads nowhere until then.
         _require_report(path, _REPORT_STARTS)
 

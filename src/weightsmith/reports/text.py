@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from weightsmith.reports.causes import by_cause
 from weightsmith.reports.quantization import by_type, predictions
-from weightsmith.reports.wording import counted, evidence, headline, outcome, statement
+from weightsmith.reports.wording import counted, evidence, headline, measures, outcome, statement
 from weightsmith.support.folding import fold
 from weightsmith.support.text import visible
 from weightsmith.verification.report import Report
@@ -14,17 +15,21 @@ MOST_FINDINGS = 20
 def render_text(report: Report) -> str:
     label = report.verdict.upper()
     lines: list[str] = []
-    for finding in report.findings[:MOST_FINDINGS]:
+    causes = by_cause(report.findings)
+    for finding in causes[:MOST_FINDINGS]:
         lines += labelled(label, [headline(finding, report), statement(finding), *evidence(finding)])
-    if (hidden := len(report.findings) - MOST_FINDINGS) > 0:
+    if (hidden := len(causes) - MOST_FINDINGS) > 0:
         lines += labelled(label, [f"and {counted(hidden, 'more finding')}: see --json or --html"])
     if not report.findings:
         lines += labelled(label, [outcome(report), report.reason or report.proves or ""])
     elif report.reason:
         lines += labelled(label, [report.reason])
 
-    lines += ["", visible(f"Checked {report.folder} (layout {report.layout}) against {report.oracle}.")]
-    if report.relative_error is not None:
+    lines += ["", visible(f"Checked {report.folder} (layout {report.layout}).")]
+    lines += [visible(f"{name}: {text}") for name, text in measures(report).items()]
+    if report.weights_only and report.findings:
+        lines.append("Weights only: no forward pass ran.")
+    elif report.relative_error is not None:
         run = f"Ran {ran_on(report)} on {report.device} with {report.reference}"
         lines.append(visible(f"{run}; {outcome(report)}." if report.findings else f"{run}."))
     if report.quantization:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from weightsmith.support.folding import summary
 from weightsmith.verification.report import Finding, Report
 
+MOST_NAMES = 4
+
 
 def number(error: float) -> str:
     """Two digits at most: `1.2e-1`, `7e-7`."""
@@ -25,21 +27,33 @@ def place(layer: int | None, block: str | None) -> str:
 
 
 def measured(error: float, report: Report) -> str:
-    noise = "" if report.noise is None else f"noise {number(report.noise)}, "
+    noise = f"noise {number(report.noise)}, " if report.noise else ""
     return f"error {number(error)} ({noise}tolerance {number(report.tolerance)})"
 
 
 def outcome(report: Report) -> str:
-    """The error of the logits, as a headline."""
+    """What became of the logits, as a headline."""
+    if report.weights_only:
+        return "weights only: no forward pass ran"
     if report.relative_error is None:
         return "the model was not run"
     which = "logits with the weights unrounded" if report.quantization else "logits"
-    return f"{which}: {measured(report.relative_error, report)}"
+    return f"{which}: {measured(report.relative_error, report) if report.relative_error else 'no difference'}"
+
+
+def measures(report: Report) -> dict[str, str]:
+    """What the folder was held to."""
+    found = {"Source": report.source} if report.source else {}
+    if report.golden:
+        found["Golden"] = f"{report.golden}, from {report.oracle}"
+    elif not report.weights_only:
+        found["Golden"] = f"recorded for this run, from {report.oracle}"
+    return found
 
 
 def headline(finding: Finding, report: Report) -> str:
     """Where a finding is and how large; empty if it was not found by running a block."""
-    error = "" if finding.error is None else measured(finding.error, report)
+    error = measured(finding.error, report) if finding.error else ""
     return ": ".join(filter(None, [place(finding.layer, finding.block), error]))
 
 
@@ -50,7 +64,7 @@ def statement(finding: Finding) -> str:
 def evidence(finding: Finding) -> Iterator[str]:
     """The sentences that follow a finding's statement."""
     if finding.also:
-        yield f"The same in {len(finding.also)} more: {summary(finding.also)}."
+        yield f"The same in {len(finding.also)} more: {summary(finding.also, MOST_NAMES)}."
     error = "" if finding.repaired_error is None else f"the error is {number(finding.repaired_error)}"
     trial = ", ".join(filter(None, [finding.repair, error]))
     if trial:

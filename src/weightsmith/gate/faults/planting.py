@@ -18,6 +18,7 @@ from weightsmith.checkpoint.tensors import Array, StoredTensor
 from weightsmith.checkpoint.writers.safetensors import INDEX_NAME
 from weightsmith.gate.faults.specimen import Damage
 from weightsmith.support.errors import InputError
+from weightsmith.support.portable import link_or_copy
 
 
 def plant(checkpoint: Checkpoint, damage: Damage, out: Path) -> tuple[str, ...]:
@@ -77,7 +78,7 @@ def _write_shard(
     if original.suffix != ".safetensors":
         raise InputError(f"{original}: faults can be planted only in safetensors files. Convert it first.")
     if damage.tensors.keys().isdisjoint(names):
-        shard.symlink_to(original.resolve())
+        link_or_copy(original.resolve(), shard)
         return set()
     changed, arrays = set(), {}
     for name in names:
