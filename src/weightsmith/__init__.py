@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from weightsmith.authoring.draft.api import draft_recipe
     from weightsmith.authoring.inspect import inspect
     from weightsmith.authoring.lint import lint_recipe
-    from weightsmith.conversion.api import Conversion, convert
     from weightsmith.conversion.synth import synth
+    from weightsmith.converting.api import convert
+    from weightsmith.converting.result import Conversion
     from weightsmith.gate.api import check
     from weightsmith.judging import verify
     from weightsmith.recipe.json_schema import recipe_schema
@@ -46,10 +47,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Conversion": "conversion.api",
+    "Conversion": "converting.result",
     "Report": "verification.report",
     "check": "gate.api",
-    "convert": "conversion.api",
+    "convert": "converting.api",
     "diff": "authoring.diff",
     "draft_recipe": "authoring.draft.api",
     "inspect": "authoring.inspect",

@@ -55,12 +55,12 @@ def test_check_writes_its_reports(run, tmp_path):
         report_writer(tmp_path / "j.xml")(lambda: text)
 
 
-@pytest.mark.parametrize("option", ["--html", "--junit", "--markdown"])
+@pytest.mark.parametrize("command", ["verify --html", "check --html", "check --junit", "check --markdown"])
 @pytest.mark.parametrize("name", ["page.html", "link", "absent/../page.html"])
-def test_a_report_replaces_nothing_but_a_report(run, tmp_path, option, name):
+def test_a_report_replaces_nothing_but_a_report(run, tmp_path, command, name):
     (tmp_path / "page.html").write_text("<!doctype html><title>Mine</title>")
     (tmp_path / "link").symlink_to("page.html")
-    code, _, error = run("verify" if option == "--html" else "check", LLAMA, option, tmp_path / name)
+    code, _, error = run(*command.split(), tmp_path / name, LLAMA)
     assert code == 2 and "not replaced" in error and "Mine" in (tmp_path / "page.html").read_text()
 
 
@@ -73,7 +73,7 @@ def test_an_old_output_gives_way_only_to_one_that_passes(run, tmp_path):
     result = json.loads(text)
     assert (code, result["folder"], result["left_in"], result["serve"]) == (1, str(out), str(left), None)
     assert snapshot(out) == old and f"left in {left}" in error and (left / "config.json").exists()
-    code, _, error = run(*command, "--device", "abacus")
+    code, _, error = run(*command, "--tokens", "1,2,999999")
     assert code == 2 and snapshot(out) == old and f"left in {left}" in error
     code, text, _ = run(*command, "--resume")
     assert (code, json.loads(text)["reused"]) == (0, 22) and ".partial" not in text
@@ -84,7 +84,7 @@ def test_convert_passes_on_what_is_allowed(run, tmp_path, monkeypatch):
     def verify(folder, allow, **options):
         raise weightsmith.InputError(f"allowed {allow}")
 
-    monkeypatch.setattr(weightsmith, "verify", verify)
+    monkeypatch.setattr("weightsmith.judging.verify", verify)
     assert "allowed ['a', 'b']" in run("convert", LLAMA, tmp_path / "out", "--verify", "--allow=a", "--allow=b")[2]
 
 
@@ -150,6 +150,10 @@ def test_each_command_speaks_text_and_json(run, arguments, code, text):
         (["convert", LLAMA, "--dry-run", "--allow", "a"], "add --verify"),
         (["convert", LLAMA, "--tp", "abc"], "--tp"),
         (["verify", LLAMA, "--tokens", "a,b"], "--tokens"),
+        (["convert", LLAMA, "--dry-run", "--dtype", "q8_0"], "--quantize"),
+        (["merge", LLAMA, "out"], "--base BASE"),
+        (["verify", LLAMA, "--html", EXPECTED / "page"], "is a file"),
+        (["check", EXPECTED], "weightsmith verify"),
         (["synth", "/no/config.json", "out"], "/no/config.json"),
     ],
 )
@@ -188,3 +192,8 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
 
 def test_every_public_name_is_there():
     assert all(getattr(weightsmith, name) for name in weightsmith.__all__)
+
+
+def test_two_folders_to_verify_get_the_right_command(run):
+    code, _, error = run("verify", LLAMA, LLAMA)
+    assert code == 2 and "verify COPY --source SRC" in error

@@ -82,7 +82,10 @@ def parse_dtype(given: DType, allowed: tuple[str, ...] = FLOATS) -> str:
     word = str(given).strip().lower().removeprefix("torch.")
     dtype = SHORT_NAME.get(word) or _SPELLINGS.get(word) or word.upper()
     if dtype not in allowed:
-        raise InputError(f"unknown dtype {str(given)!r}: use one of {', '.join(LONG_NAME[d] for d in allowed)}")
+        known = ", ".join(LONG_NAME[name] for name in allowed)
+        is_narrow = allowed == FLOATS and word.startswith(("int", "q", "nf4", "affine"))
+        advice = ". For fewer bits, `convert` has --quantize." if is_narrow else ""
+        raise InputError(f"unknown dtype {str(given)!r}: use one of {known}{advice}")
     return dtype
 
 

@@ -1,8 +1,9 @@
 """`convert` and `synth`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,24 +11,23 @@ from typer import Argument, Option
 
 import weightsmith
 from weightsmith.cli import options
-from weightsmith.cli.output import finish, log, progress_bar, say
-from weightsmith.support.errors import InputError
+from weightsmith.cli.output import finish, log, progress_bar
 from weightsmith.support.folding import summary
-from weightsmith.support.progress import Progress
 from weightsmith.support.text import size_text, visible
 
 if TYPE_CHECKING:
-    from weightsmith import Conversion, Report
+    from weightsmith import Conversion
 
 
 def convert(
     source: options.Source,
     out: Annotated[str | None, Argument(metavar="OUT", help="The folder, or the .gguf file, to write.")] = None,
     to: Annotated[
-        str | None, Option(metavar="LAYOUT", help="Default: vllm; gguf for such an OUT; or the target of --recipe.")
+        str | None,
+        Option(metavar="LAYOUT", help="hf, vllm, gguf, mlx, ... Default: as OUT or --recipe implies, else vllm."),
     ] = None,
     from_layout: Annotated[
-        str | None, Option("--from", metavar="LAYOUT", help="Default: the manifest's layout, else hf.")
+        str | None, Option("--from", metavar="LAYOUT", help="Default: as SRC's files say, else hf.")
     ] = None,
     recipe: options.Recipe = None,
     tp: Annotated[int, Option(metavar="N", help="Split over N tensor-parallel ranks.")] = 1,
@@ -50,7 +50,8 @@ def convert(
     fsync: Annotated[bool, Option("--fsync", help="Make the result survive a power loss.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster, or on `local`.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, from headers alone.")] = False,
-    verify: Annotated[bool, Option("--verify", help="Then record a golden from SRC and verify OUT.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Then verify OUT against SRC.")] = False,
+    weights_only: options.WeightsOnly = False,
     golden: Annotated[Path | None, Option(metavar="FILE", help="With --verify, compare OUT with this too.")] = None,
     device: options.Device = "auto",
     prompt: options.Prompt = None,
@@ -58,49 +59,17 @@ def convert(
     plugin: options.Plugin = None,
     trust_remote_code: options.TrustRemoteCode = False,
     allow: options.Allow = None,
+    html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
-    """Convert a checkpoint to another layout.
+    """Export what a trainer saved, or convert a checkpoint for an engine.
 
-    With --to hf on an hf source, cast and reshard a model of any architecture.
+    SRC's kind is recognised from its files: a transformers folder, a LoRA adapter, FSDP, ZeRO, Megatron or torchtitan
+    state, Meta's or Mistral's files, GGUF or MLX. --to hf takes a model of any architecture.
     """
-    token_input = options.parse_tokens(tokens)
-    golden = golden and golden.expanduser()
-    _check_verifying_options(verify, prompt is not None or tokens is not None, bool(allow), golden)
     if not verify:  # numpy's idle BLAS threads would spin on the cores that the copy needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if (plugin or golden) and out and not dry_run:
-        from weightsmith.conversion.destination import resolve_destination
-
-        resolve_destination(out, None, [file.expanduser() for file in (plugin, golden) if file])
-    reports: list[Report] = []
-
-    def judge(folder: str | Path, progress: Progress) -> "Report":
-        verifying = partial(
-            weightsmith.verify,
-            folder,
-            device=device,
-            prompt=prompt,
-            tokens=token_input,
-            plugin=plugin,
-            trust_remote_code=trust_remote_code,
-            allow=allow or (),
-            progress=progress,
-        )
-        if golden is None:
-            return verifying()
-        from weightsmith.cli.goldens import against_both
-
-        return against_both(verifying, golden)
-
-    def passes(folder: Path) -> bool:
-        try:
-            reports.append(judge(folder, progress))
-        except InputError as error:
-            raise InputError(*error.args, _left(out, folder)) from None
-        return reports[0].exit_code == 0
-
-    with progress_bar() as progress:
+    with _telling_what_was_written(), progress_bar() as progress:
         done = weightsmith.convert(
             source,
             out,
@@ -123,67 +92,52 @@ def convert(
             fsync=fsync,
             ray=ray,
             dry_run=dry_run,
-            approve=passes if verify else None,
+            verify=verify,
+            weights_only=weights_only,
+            golden=golden,
+            device=device,
+            prompt=prompt,
+            tokens=options.parse_tokens(tokens),
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            allow=allow or (),
+            html=html,
             progress=progress,
         )
     _log_remarks(done)
-    serve = f"\nServe it with:\n  {visible(done.serve)}" if done.serve and not dry_run else ""
-    if done.quantize_with and not dry_run:
-        serve += f"\nQuantise it with:\n  {visible(done.quantize_with)}"
     if dry_run and verify:
         log("note: a dry run writes nothing, so nothing is verified")
-    if dry_run or not verify or out is None:
-        finish(
-            as_json,
-            done.to_json,
-            lambda: (done.describe() + "\n\n" if dry_run else "") + _summary(done) + serve,
-        )
-
-    (log if as_json else say)(_summary(done))
-    with progress_bar() as progress:
-        report = _renamed(reports[0], done) if reports else judge(done.out or out, progress)
-    _finish_verified(done, report, serve, as_json)
-
-
-def _check_verifying_options(verify: bool, own_input: bool, allow: bool, golden: Path | None) -> None:
-    """Before the conversion, which may take hours."""
-    if not verify and own_input:
-        raise InputError("--prompt and --tokens are the input of a verification: add --verify")
-    if not verify and allow:
-        raise InputError("--allow waives a difference that a verification finds: add --verify")
-    if not verify and golden:
-        raise InputError("--golden is what a verification compares with: add --verify")
-    if golden and own_input:
-        raise InputError("a golden holds its own input, so --prompt and --tokens cannot go with --golden.")
-    if golden:
-        from weightsmith.cli.goldens import require_usable
-
-        require_usable(golden)
-
-
-def _renamed(report: "Report", done: "Conversion") -> "Report":
-    """A report on the output that was made before it took OUT's place."""
-    out = os.path.realpath(str(done.out))
-    return replace(report, folder=out, warnings=tuple(text.replace(report.folder, out) for text in report.warnings))
-
-
-def _left(out: str | Path | None, folder: Path) -> str:
-    return f"{out} is unchanged. The new output is left in {folder}, where --resume finds it."
-
-
-def _finish_verified(done: "Conversion", report: "Report", serve: str, as_json: bool) -> None:
-    from weightsmith.reports.text import render_text
-
     if done.left_in:
-        log(f"note: {_left(done.out, done.left_in)}")
-    unsaid = tuple(warning for warning in report.warnings if warning not in done.warnings)
-    warnings = list(dict.fromkeys(done.warnings + report.warnings))
-    finish(
-        as_json,
-        lambda: {**done.to_json(), **report.to_json(), "warnings": warnings},
-        lambda: render_text(replace(report, warnings=unsaid)).rstrip("\n") + ("" if report.exit_code else serve),
-        report.exit_code,
-    )
+        log(f"note: {done.out} is unchanged. The new output is left in {done.left_in}, where --resume finds it.")
+    if as_json and done.report:
+        log(_summary(done))
+    finish(as_json, done.to_json, lambda: "\n".join(_lines(done)), done.exit_code)
+
+
+@contextmanager
+def _telling_what_was_written() -> Iterator[None]:
+    from weightsmith.converting.result import UnverifiedError
+
+    try:
+        yield
+    except UnverifiedError as error:
+        _log_remarks(error.conversion)
+        log(_summary(error.conversion))
+        raise
+
+
+def _lines(done: "Conversion") -> Iterator[str]:
+    if done.dry_run:
+        yield f"{done.describe()}\n"
+    yield _summary(done)
+    if done.report:
+        from weightsmith.reports.text import render_text
+
+        unsaid = tuple(warning for warning in done.report.warnings if warning not in done.warnings)
+        yield render_text(replace(done.report, warnings=unsaid))
+    if not (done.dry_run or done.exit_code):
+        next_steps = {"Serve": done.serve, "Quantise": done.quantize_with, "Publish": done.upload}
+        yield from (f"{verb} it with:\n  {visible(command)}" for verb, command in next_steps.items() if command)
 
 
 def _log_remarks(done: "Conversion") -> None:
@@ -217,8 +171,8 @@ def synth(
     dtype: Annotated[str | None, Option(metavar="D", help="Default: the config's, else bfloat16.")] = None,
     layout: Annotated[str, Option(metavar="NAME", help="The source layout of a bundled recipe.")] = "hf",
     recipe: options.Recipe = None,
-    form: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A source form, such as per_expert. May be repeated.")
+    forms: Annotated[
+        list[str] | None, Option("--form", metavar="NAME", help="A source form, such as per_expert. May be repeated.")
     ] = None,
     max_shard_size: Annotated[str, Option(metavar="SIZE", help="The largest file to write.")] = "5GB",
     overwrite: options.Overwrite = False,
@@ -233,7 +187,7 @@ def synth(
             dtype=dtype,
             layout=layout,
             recipe=recipe,
-            forms=form or (),
+            forms=forms or (),
             max_shard_size=max_shard_size,
             overwrite=overwrite,
             progress=progress,

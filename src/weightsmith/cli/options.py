@@ -9,7 +9,10 @@ from weightsmith.support.errors import InputError
 
 Source = Annotated[str, Argument(metavar="SRC", help="A folder, a file or a hub id.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="The config, for a checkpoint that has none.")]
+Config = Annotated[
+    str | None,
+    Option(metavar="FILE|ID", help="The config, for a checkpoint that has none. A hub id brings its tokenizer too."),
+]
 Base = Annotated[
     str | None, Option("--base", metavar="BASE", help="What an adapter was trained on. Default: the one that it names.")
 ]
@@ -26,6 +29,8 @@ Allow = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="A file, config key or tensor that was changed on purpose. May be repeated."),
 ]
+WeightsOnly = Annotated[bool, Option("--weights-only", help="Make every check but the forward pass.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write the report as a page.")]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let code from the checkpoint run.")]
 
 

@@ -24,10 +24,6 @@ def _print(text: str, stream: TextIO) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
-def say(line: str) -> None:
-    _print(visible(line), sys.stdout)
-
-
 def log(line: str) -> None:
     _print(visible(line), sys.stderr)
 

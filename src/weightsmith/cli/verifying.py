@@ -8,20 +8,32 @@ from typer import Argument, Option
 import weightsmith
 from weightsmith.cli import options
 from weightsmith.cli.output import finish, log, progress_bar
-from weightsmith.reports.files import report_writer
 from weightsmith.support.text import size_text, visible
 
 Layout = Annotated[str | None, Option(metavar="NAME", help="Default: the manifest's layout, else hf.")]
 
 
 def verify(
-    folder: Annotated[str, Argument(metavar="DIR", help="The checkpoint to judge.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The folder, GGUF file or hub id to judge.")],
     golden: Annotated[Path | None, Option(metavar="FILE", help="What to compare with.")] = None,
     source: Annotated[
         str | None,
         Option(metavar="SRC", help="What it was made from. With no golden, the default is the manifest's source."),
     ] = None,
     base: options.Base = None,
+    source_layout: Annotated[
+        str | None, Option(metavar="NAME", help="The source's layout. Default: as its files say, else hf.")
+    ] = None,
+    source_config: Annotated[
+        str | None, Option(metavar="FILE|ID", help="The config, for a source that has none.")
+    ] = None,
+    source_revision: Annotated[
+        str | None, Option(metavar="REV", help="The branch, tag or commit of a source on the hub.")
+    ] = None,
+    weights_only: options.WeightsOnly = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="With --weights-only, read on a Ray cluster, or on `local`.")
+    ] = None,
     layout: Layout = None,
     config: options.Config = None,
     dtype: Annotated[str | None, Option(metavar="D", help="Says that a cast to D was meant.")] = None,
@@ -36,20 +48,23 @@ def verify(
     plugin: options.Plugin = None,
     trust_remote_code: options.TrustRemoteCode = False,
     allow: options.Allow = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as a page.")] = None,
+    html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run the reference on a checkpoint, compare with a golden, and name any faulty tensor."""
-    from weightsmith.reports.page import render_html
+    """Judge a copy against its source or a golden, and name any faulty tensor."""
     from weightsmith.reports.text import render_text
 
-    write_html = report_writer(html)
     with progress_bar() as progress:
         report = weightsmith.verify(
             folder,
             golden=golden,
             source=source,
             base=base,
+            source_layout=source_layout,
+            source_config=source_config,
+            source_revision=source_revision,
+            weights_only=weights_only,
+            ray=ray,
             layout=layout,
             config=config,
             dtype=dtype,
@@ -62,9 +77,9 @@ def verify(
             plugin=plugin,
             trust_remote_code=trust_remote_code,
             allow=allow or (),
+            html=html,
             progress=progress,
         )
-    write_html(lambda: render_html(report))
     finish(as_json, report.to_json, lambda: render_text(report), report.exit_code)
 
 
@@ -112,6 +127,7 @@ def check(
     path: Annotated[Path, Argument(metavar="PATH", help="A folder of cases, or a release list in YAML.")],
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit report.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Write a job summary.")] = None,
+    html: options.Html = None,
     mutate: Annotated[bool, Option("--mutate", help="Plant faults, and report how many are caught.")] = False,
     device: options.Device = "auto",
     plugin: options.Plugin = None,
@@ -120,12 +136,14 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """The release gate: convert and verify every case."""
-    from weightsmith.gate.rendering import render_junit, render_markdown, render_text
+    from weightsmith.gate.rendering import render_text
 
-    write_junit, write_markdown = report_writer(junit), report_writer(markdown)
     with progress_bar() as progress:
         result = weightsmith.check(
             path,
+            junit=junit,
+            markdown=markdown,
+            html=html,
             mutate=mutate,
             device=device,
             plugin=plugin,
@@ -133,6 +151,4 @@ def check(
             allow=allow or (),
             progress=progress,
         )
-    write_junit(lambda: render_junit(result))
-    write_markdown(lambda: render_markdown(result))
     finish(as_json, result.to_json, lambda: render_text(result), result.exit_code)

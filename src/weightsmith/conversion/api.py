@@ -236,6 +236,3 @@ def _unloadable(plan: Plan) -> list[str]:
     if not is_port or (plan.config and plan.config.raw.keys() & {"model_type", "architectures"}):
         return []
     return ["transformers cannot load the output without a config that names its model: give one with --config FILE"]
-
-
-Conversion = Converted

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
-from weightsmith.checkpoint.dtypes import ITEMSIZE, numpy_dtype, parse_dtype
+from weightsmith.checkpoint.dtypes import ITEMSIZE, DType, numpy_dtype, parse_dtype
 from weightsmith.checkpoint.gguf_format import is_gguf
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.tensors import Array, Shape
@@ -75,7 +75,7 @@ def synth(
     out: str | Path,
     *,
     seed: int = 0,
-    dtype: str | None = None,
+    dtype: DType | None = None,
     layout: str = HF,
     recipe: str | Path | None = None,
     forms: Sequence[str] = (),

@@ -15,7 +15,7 @@ import torch
 from weightsmith.checkpoint.config import CONFIG_NAME, TEXT_CONFIG, flattened
 from weightsmith.checkpoint.limits import MAX_TENSORS
 from weightsmith.reference.settings import MOST_LAYERS
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 
 _MOST = {r"(layers?|depth|blocks)$": MOST_LAYERS, r"(experts|labels)$": MAX_TENSORS}
 """transformers builds an object for each of these before it looks at a tensor."""
@@ -50,7 +50,7 @@ def quietly() -> Iterator[None]:
     except Refused:
         raise
     except Exception as error:  # It raises whatever the failing line does.
-        raise Refused(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}") from error
+        raise Refused(cause(error)) from error
     finally:
         log.set_verbosity(verbosity)
         if bars:

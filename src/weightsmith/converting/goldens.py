@@ -1,4 +1,4 @@
-"""What `convert --verify` does with a `--golden`. It imports torch, so it is loaded only then."""
+"""What `convert --verify` does with a `--golden`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +14,13 @@ from weightsmith.verification.golden.refusal import refuse
 from weightsmith.verification.report import Report
 
 
-def require_usable(path: Path) -> None:
+def require_usable(path: Path, weights_only: bool) -> None:
     """All that can be told without the model."""
     golden = read_golden(path)
     if not isinstance(golden, OutsideGolden):
         return
+    if weights_only:
+        raise InputError(f"{path}: holds outputs, which take a forward pass. Leave out --weights-only or --golden.")
     floats = {name: values for name, values in golden.entries.items() if values.is_floating_point()}
     if TOKENS in golden.entries and golden.entries[TOKENS].ndim < 3:
         checked_tokens(path, golden.entries[TOKENS])
@@ -28,13 +30,13 @@ def require_usable(path: Path) -> None:
         per_position(path, name, floats[name], None)
 
 
-def against_both(verify: Callable[..., Report], golden: Path) -> Report:
+def against_both(verify: Callable[..., Report], folder: Path, golden: Path) -> Report:
     """A golden only adds to `--verify`: the folder is held to its source too, wherever that can be run."""
-    first = verify(golden=golden)
+    first = verify(folder, golden=golden)
     if first.verdict != "pass":
         return first
     try:
-        second = verify()
+        second = verify(folder)
     except UnboundSource:
         return first
     except SourceChangedError:
@@ -51,4 +53,5 @@ def against_both(verify: Callable[..., Report], golden: Path) -> Report:
         waived=second.waived or first.waived,
         unexercised=second.unexercised,
         bit_identical=second.bit_identical,
+        source=second.source,
     )
