@@ -46,9 +46,7 @@ format: $(SETUP)
 
 bench: $(SETUP)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python benchmarks/convert.py
-	$(BIN)/python benchmarks/verify.py
-	$(BIN)/python benchmarks/scan_and_delta.py
+	$(BIN)/python benchmarks/run.py $(BENCH)
 
 # The quantisers pin their own transformers, so they get an environment of their own.
 $(QUANTIZERS)/installed: constraints.txt

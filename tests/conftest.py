@@ -1,11 +1,13 @@
 """`make test` runs a part of each sweep, and `make test-all`, with --sweeps, runs the whole.
 
 A sweep repeats one check over families, sizes or seeds. Its `keep` picks one for each path through the code. A table
-in which each row is another kind of fault, codec or config branch is no sweep, and neither is a test of a false pass.
+in which each row is another kind of fault, codec or config branch is no sweep, nor is the test of a past false pass.
 """
 
 import gc
 import inspect
+import os
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +39,16 @@ def _always_runs(item):
         return True
     keep = marker.kwargs.get("keep")
     return keep and keep(*(item.callspec.params[name] for name in inspect.signature(keep).parameters))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_cache(tmp_path_factory):
+    """Conversions note their sources in the user's cache. Hugging Face's would move with it, so that is pinned."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture
