@@ -48,9 +48,9 @@ EXAMPLES = {
         "For a conversion with a cast": ["golden record my-model goldens/half.safetensors --dtype float16"],
     },
     "recipe": {"See what is bundled, and start from it": ["recipe list", "recipe show NAME-vllm > mine.yaml"]},
-    "recipe list": {"As a table, and for a script": ["recipe list", "recipe list --json"]},
+    "recipe list": {"Which layouts does my model have?": ["recipe list"]},
     "recipe show": {"Start your own, from a family that `recipe list` names": ["recipe show NAME-vllm > mine.yaml"]},
-    "recipe lint": {"Try the rules on a checkpoint's headers": ["recipe lint NAME-vllm --source my-model"]},
+    "recipe lint": {"Unroll the rules for one config": ["recipe lint NAME-vllm --config config.json"]},
     "recipe draft": {"Learn the mapping from another tool's output": ["recipe draft my-model converted > mine.yaml"]},
     "recipe schema": {"For an editor's completions": ["recipe schema > recipe.schema.json"]},
 }
