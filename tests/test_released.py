@@ -64,6 +64,6 @@ def test_format_1_plugins_still_pass_and_still_fail(tmp_path):
 
 def test_a_manifest_from_a_later_release_is_refused_as_such(tmp_path):
     folder = shutil.copytree(RELEASED / "format-1/converted", tmp_path / "folder")
-    (folder / "weightsmith.json").write_text('{"format": 3, "all": "new"}')
+    (folder / "weightsmith.json").write_text('{"format": 99, "all": "new"}')
     with pytest.raises(InputError, match="needs a later weightsmith"):
         inspect(folder)

@@ -33,7 +33,7 @@ _STAGE = "comparing"
 
 
 @dataclass(frozen=True)
-class _Side:
+class _Holder:
     """One expert of a weight, with no more than it takes to read it on another machine."""
 
     ranks: Sequence[Mapping[str, StoredTensor]]
@@ -46,7 +46,7 @@ class _Match:
     owner: str
     expert: int
     dtype: str
-    sides: tuple[_Side, _Side]
+    sides: tuple[_Holder, _Holder]
 
     @property
     def nbytes(self) -> int:
@@ -102,17 +102,17 @@ def _match(copy: Subject, source: Subject, owner: str, pair: tuple[Weight, Weigh
     )
 
 
-def _side(subject: Subject, weight: Weight, expert: int) -> _Side | None:
+def _side(subject: Subject, weight: Weight, expert: int) -> _Holder | None:
     stored = subject.binding.stored[weight.name]
     name = stored.name_of(expert)
     ranks = [{name: table[name]} for table in subject.reader.storage.ranks if name in table]
     is_made = stored.arithmetic or stored.arrange not in (None, torch.t) or name in subject.binding.assemblies
     is_made = is_made or any(is_computed(each[name]) or isinstance(each[name].store, DecodedStore) for each in ranks)
     whole = len(ranks) == len(subject.reader.storage.ranks)
-    return _Side(ranks, stored, weight) if whole and not is_made and weight.name not in subject.unpacked else None
+    return _Holder(ranks, stored, weight) if whole and not is_made and weight.name not in subject.unpacked else None
 
 
-def _dtypes(side: _Side) -> list[str]:
+def _dtypes(side: _Holder) -> list[str]:
     return sorted({tensor.dtype for table in side.ranks for tensor in table.values()})
 
 

@@ -106,7 +106,7 @@ class SourceFinder:
     @property
     def opened(self) -> Checkpoint | None:
         """None if nothing has asked for it."""
-        return self._opening.source and self._opening.source.checkpoint
+        return self._opening.source.checkpoint if self._opening.source else None
 
     def decoded(self) -> "SourceFinder":
         """For a folder that was quantised anew, where only the source's values count."""

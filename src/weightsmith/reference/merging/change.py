@@ -71,7 +71,7 @@ class Change:
         if update.turned:
             return values * (wanted / self._column_norms)
         wanted = wanted[update.first + start : update.first + stop]
-        return values * (wanted / torch.linalg.vector_norm(values, dim=1))[:, None]
+        return values * (wanted / values.square().sum(1).sqrt())[:, None]
 
     def allows(self, found: Tensor, exact: Tensor, expert: int, start: int, dtypes: Collection[str]) -> Tensor:
         """For each element, whether it is `exact` as a merge may round it. `dtypes` are those that it was in."""

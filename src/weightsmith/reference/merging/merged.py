@@ -4,7 +4,7 @@ Right merges differ in their last bits. So beside a copy, it has the copy's valu
 every other check can then ask for equality.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.reference.assembly import join_rows
 from weightsmith.reference.binding import Binding
 from weightsmith.reference.codecs.ggml import DecodedStore
 from weightsmith.reference.computed import computed, turned_rows
@@ -115,13 +116,17 @@ class _Merger:
         tensors = dict(self.parameters.base.checkpoint.tensors)
         for stored in binding.tensors():
             if any(part.name in self.changes for part in stored.parts):
-                if stored.name_of(0) in binding.assemblies or stored.order is not None:
+                assembly = binding.assemblies.get(stored.name_of(0))
+                if (assembly and assembly.make is not join_rows) or stored.order is not None:
                     raise InputError(
                         f"{self.parameters.base.checkpoint.location}: changes {stored.name}, which transformers "
                         "rearranges as it loads the base. Load the base, save it with save_original_format=False, "
                         "and give that as --base."
                     )
-                tensors.update(self._holding(stored))
+                made = dict(self._holding(stored))
+                tensors.update(
+                    _cut_as(made[stored.name], map(tensors.__getitem__, assembly.sources)) if assembly else made
+                )
         twins = {name: tensors[twin] for name, twin in binding.copies.items() if name in tensors and twin in tensors}
         before = self.parameters.base.checkpoint.tensors
         return tensors | {n: structs.replace(t, name=n) for n, t in twins.items() if t is not before.get(t.name)}
@@ -175,6 +180,15 @@ class _Merger:
     def _own_dtype(self, change: Change) -> str:
         own = self._plain_counterpart(change)
         return self.copy.dtype(own) if self.copy and own else change.dtype
+
+
+def _cut_as(whole: StoredTensor, pieces: Iterable[StoredTensor]) -> dict[str, StoredTensor]:
+    """For a parameter that the base's file holds as several tensors, one's rows after another's."""
+    found, start = {}, 0
+    for piece in pieces:
+        found[piece.name] = structs.replace(whole, name=piece.name, shape=piece.shape, start=start)
+        start += found[piece.name].nbytes
+    return found
 
 
 def _of_expert(rows: Rows, expert: int, _: int, start: int, stop: int) -> Tensor:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ModuleWeight:
     parts: tuple[Weight, ...]
     """Its rows are theirs, one part after another."""
     expert: int | None = None
@@ -38,7 +38,7 @@ class Parameters:
     def __init__(self, loader: Loader, base: Subject) -> None:
         self.loader, self.base = loader, base
 
-    def find(self, name: str) -> Parameter | None:
+    def find(self, name: str) -> ModuleWeight | None:
         """An adapter that was trained under an older transformers has the published names."""
         if not self.base.family.streamed and name in self._published:  # This spares the import of transformers.
             return self._published[name]
@@ -77,20 +77,20 @@ class Parameters:
         return model.network if isinstance(model, StreamedModel) else None
 
     @cached_property
-    def _in_memory(self) -> Mapping[str, Parameter]:
+    def _in_memory(self) -> Mapping[str, ModuleWeight]:
         ours, sources = self.base.model.weights, self._network.sources if self._network else {}
         return {
-            name: Parameter(tuple(ours[part.name] for part in source.parts), source.expert, source.transposed)
+            name: ModuleWeight(tuple(ours[part.name] for part in source.parts), source.expert, source.transposed)
             for name, source in sources.items()
             if all(part.name in ours for part in source.parts)
         }
 
     @cached_property
-    def _published(self) -> Mapping[str, Parameter]:
-        held = [(weight.name, (weight,)) for weight in self.base.weights]
+    def _published(self) -> Mapping[str, ModuleWeight]:
+        held: list[tuple[str, tuple[Weight, ...]]] = [(weight.name, (weight,)) for weight in self.base.weights]
         held += [(stored.name, stored.parts) for stored in self.base.binding.tensors() if len(stored.parts) > 1]
         return {
-            name.replace("{e}", str(expert)): Parameter(parts, expert)
+            name.replace("{e}", str(expert)): ModuleWeight(parts, expert)
             for name, parts in held
             for expert in (range(parts[0].experts) if "{e}" in name else [None])
         }

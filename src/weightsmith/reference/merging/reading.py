@@ -15,7 +15,7 @@ from weightsmith.checkpoint.comparing import same_values
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.tensors import StoredTensor
 from weightsmith.reference.merging.change import Change, Update
-from weightsmith.reference.merging.parameters import Parameter, Parameters
+from weightsmith.reference.merging.parameters import ModuleWeight, Parameters
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import read_tensor, torch_dtype
 from weightsmith.reference.weight import Weight
@@ -109,7 +109,7 @@ class _Reading:
             self._refuse(f"its target_parameters name {len(own)} of {module}, and it has factors for more")
         return own[-1 - depth] if own else None
 
-    def _add(self, parameter: Parameter, update: Update) -> None:
+    def _add(self, parameter: ModuleWeight, update: Update) -> None:
         for part, top in parameter.placed():
             change = self._change(part)
             experts = range(part.copies) if parameter.expert is None else [parameter.expert]
@@ -123,7 +123,7 @@ class _Reading:
     def _change(self, weight: Weight) -> Change:
         return self.changes.get(weight.name) or unchanged(self.parameters, weight)
 
-    def _find(self, name: str) -> Parameter:
+    def _find(self, name: str) -> ModuleWeight:
         return self.parameters.find(name) or self._refuse(f"it changes {name}, which the base does not have")
 
     def _refuse(self, reason: str) -> NoReturn:
@@ -142,7 +142,7 @@ def _by_pattern(patterns: Mapping[str, _Number], name: str, default: _Number) ->
 
 
 def _stored_rows(
-    tensor: StoredTensor, parameter: Parameter, height: int, top: int, expert: int, start: int, stop: int
+    tensor: StoredTensor, parameter: ModuleWeight, height: int, top: int, expert: int, start: int, stop: int
 ) -> Tensor:
     if parameter.turned:
         return read_tensor(tensor).T[top + start : top + stop].float()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import ROW_BLOCK
 from weightsmith.reference.storage import torch_dtype
@@ -56,7 +56,8 @@ def is_in_source(loss: Repair, again: Reenactment) -> bool:
 
 
 def narrowed(dtype: str) -> Repair:
-    explanation = f"was rounded to {LONG_NAME[dtype]}; if that cast was meant, say so with --dtype"
+    explanation = f"was rounded to {LONG_NAME[dtype]}"
+    explanation += "; if that cast was meant, say so with --dtype" if dtype in FLOATS else ""
     return Repair(Mistake.NARROWED, dtype, explanation)
 
 
