@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,10 +13,13 @@ from weightsmith.authoring.keys import brief, summarised
 from weightsmith.authoring.provenance import DigestCheck, Origin, check_digests, find_origin
 from weightsmith.authoring.quantization import QuantizedWeights, describe_quantization
 from weightsmith.authoring.tree import TensorGroup, Tree
+from weightsmith.checkpoint.adapters.joining import adapter_sign
+from weightsmith.checkpoint.adapters.settings import read_settings
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import GGUF, SELF_DECLARED
 from weightsmith.checkpoint.metadata import Metadata
-from weightsmith.checkpoint.opening import open_checkpoint
+from weightsmith.checkpoint.opening import open_stored, unrivalled
+from weightsmith.checkpoint.training import Training
 from weightsmith.conversion.gguf_source import reading_recipe, stated_architecture
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of, require_family
@@ -35,6 +38,14 @@ class Applicable:
 
     name: str
     to: str
+
+
+@dataclass(frozen=True)
+class TrainerKind:
+    """Which kind of trainer's checkpoint it is."""
+
+    kind: str
+    description: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +69,7 @@ class Inspection:
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
     """A GGUF file's keys, each with its `type`, and its `value` or the `length` of a long array."""
     quantization: QuantizedWeights | None = None
+    training: TrainerKind | None = None
     _entries: Metadata = field(default_factory=dict, repr=False, compare=False)
     _tree: Tree = field(repr=False, compare=False)
 
@@ -89,6 +101,7 @@ class Inspection:
         routes = ", ".join(f"{route.name} (--to {route.to})" for route in self.recipes)
         return [
             self.source + (f" at {self.revision}" if self.revision else ""),
+            *([f"kind          {self.training.kind}: {self.training.description}"] if self.training else ()),
             f"architecture  {self.architecture or 'not stated in a config'}",
             f"layout        {f'{self.layout}, {evidence}' if self.layout else 'not known'}",
             f"recipes       {routes or 'none bundled; `weightsmith recipe draft` starts one'}",
@@ -124,7 +137,9 @@ def inspect(
     origin: str | None = None,
 ) -> Inspection:
     """`stats` reads the values; `digests` rechecks the manifest; `origin` names a tensor to trace."""
-    checkpoint = open_checkpoint(source, config=config, revision=revision, headers_only=not (stats or digests))
+    checkpoint = open_stored(source, config, revision, headers_only=not (stats or digests))
+    checkpoint = _as_adapter(checkpoint) if adapter_sign(checkpoint) else unrivalled(checkpoint)
+    training = checkpoint.training
     traced = None if origin is None else find_origin(checkpoint, origin)
     checked = check_digests(checkpoint) if digests else None
     quantization, plainly_named = describe_quantization(checkpoint)
@@ -149,12 +164,26 @@ def inspect(
         groups=tree.groups,
         origin=traced,
         digests=checked,
-        notes=[*checkpoint.notes, *refusals],
+        notes=[*checkpoint.notes, *checkpoint.warnings, *filter(None, [checkpoint.refusal]), *refusals],
         metadata={key: summarised(entry) for key, entry in checkpoint.metadata.items()},
         quantization=quantization,
+        training=training and TrainerKind(training.kind, training.description),
         _entries=checkpoint.metadata,
         _tree=tree,
     )
+
+
+def _as_adapter(stored: Checkpoint) -> Checkpoint:
+    """Its own tensors. The base is not opened, as it may be absent or far away."""
+    text, notes = "PEFT adapter", []
+    try:
+        file = read_settings(stored)
+        text += f" of rank {file.settings.r}, alpha {file.settings.lora_alpha:g}"
+        text += f", for {base}" if (base := file.text("base_model_name_or_path")) else ""
+    except InputError as error:
+        notes.append(f"It cannot be merged: {error}")
+    text += f", in {stored.training.description}" if stored.training else ""
+    return replace(stored, training=Training("lora", text), notes=(*stored.notes, *notes))
 
 
 _Identified = tuple[str | None, list[Recipe], str | None, list[str]]

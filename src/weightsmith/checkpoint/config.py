@@ -94,6 +94,8 @@ class Config:
     """Nested configs stay nested, and a key of `text_config` can also be read at the top. `torch_dtype` is `dtype`;
     `rope_parameters` becomes `rope_theta`, `partial_rotary_factor` and `rope_scaling` (None, or a mapping with a
     `rope_type`). Nulls stay, since for some keys null and absent differ."""
+    folder: Path | None = None
+    """Only where `--config` named a folder or a hub id, whose tokenizer comes with it."""
 
     @staticmethod
     def of(raw: Mapping[str, Any], path: Path, text: bytes | None = None) -> "Config":
@@ -102,6 +104,11 @@ class Config:
     def assuming(self, changes: Mapping[str, Any]) -> "Config":
         """To try other values in memory. `raw` and `text` stay as they are."""
         return replace(self, values=self.values.changed(changes))
+
+    @property
+    def given_as(self) -> Path:
+        """What to give as `--config` to get the same config and side files again."""
+        return self.folder or self.path
 
     @property
     def architecture(self) -> str:

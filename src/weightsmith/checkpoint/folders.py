@@ -1,6 +1,7 @@
 """A checkpoint's folder, on disk or on the hub, behind one interface."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +9,7 @@ from typing import Protocol
 from weightsmith.checkpoint.tensors import FileStore, Store
 from weightsmith.support.errors import InputError
 
+HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _MAX_SUBFOLDER_ENTRIES = 1000
 
 
@@ -27,6 +29,10 @@ class Folder(Protocol):
 
     def stores(self, names: Sequence[str]) -> list[tuple[Store, int]]:
         """A way to read each file, and its size."""
+
+    def inner(self, name: str) -> "Folder": ...
+
+    def outer(self) -> "Folder | None": ...
 
 
 class LocalFolder:
@@ -54,6 +60,36 @@ class LocalFolder:
 
     def stores(self, names: Sequence[str]) -> list[tuple[Store, int]]:
         return [(FileStore(str(path)), path.stat().st_size) for path in self.fetch(names)]
+
+    def inner(self, name: str) -> Folder:
+        return LocalFolder(self.path / name)
+
+    def outer(self) -> Folder | None:
+        return LocalFolder(self.path.parent)
+
+
+class Subfolder:
+    """Of a folder that lists its files at every depth."""
+
+    def __init__(self, outer: Folder, name: str) -> None:
+        self._outer, self._prefix, self.headers_only = outer, f"{name}/", outer.headers_only
+        self.location, self.path = f"{outer.location}/{name}", outer.path / name
+        self.names = [each.removeprefix(self._prefix) for each in outer.names if each.startswith(self._prefix)]
+
+    def has(self, name: str) -> bool:
+        return self._outer.has(self._prefix + name)
+
+    def fetch(self, names: Sequence[str]) -> list[Path]:
+        return self._outer.fetch([self._prefix + name for name in names])
+
+    def stores(self, names: Sequence[str]) -> list[tuple[Store, int]]:
+        return self._outer.stores([self._prefix + name for name in names])
+
+    def inner(self, name: str) -> Folder:
+        return Subfolder(self, name)
+
+    def outer(self) -> Folder | None:
+        return self._outer
 
 
 def _sample(folder: Path) -> list[str]:

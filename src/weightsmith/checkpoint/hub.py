@@ -13,9 +13,9 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.checkpoint.folders import Folder, LocalFolder
+from weightsmith.checkpoint.folders import Folder, LocalFolder, Subfolder
 from weightsmith.checkpoint.tensors import FileStore, Store
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 
 _THREADS = 8
 _TIMEOUT_SECONDS = 30
@@ -40,7 +40,7 @@ def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folde
     except Exception as error:  # the hub client's transport errors share no base class across versions
         raise InputError(
             f"{repo}: no such file or folder here, and asking the hub failed {len(_WAIT_SECONDS) + 1} times "
-            f"({_brief(error)}). Try later, or check your token; to use a cached copy, set HF_HUB_OFFLINE=1."
+            f"({cause(error)}). Try later, or check your token; to use a cached copy, set HF_HUB_OFFLINE=1."
         ) from None
     names = sorted(sibling.rfilename for sibling in info.siblings or ())
     folder = HubFolder(repo, str(info.sha), names, headers_only)
@@ -97,6 +97,12 @@ class HubFolder:
         with ThreadPoolExecutor(_THREADS) as pool:
             return list(pool.map(self._store, names))
 
+    def inner(self, name: str) -> Folder:
+        return Subfolder(self, name)
+
+    def outer(self) -> Folder | None:
+        return None
+
     def _download(self, name: str) -> Path:
         with _reporting(f"{self.location}/{name}"):
             return Path(hub.hf_hub_download(self.location, name, revision=self.commit))
@@ -142,8 +148,4 @@ def _reporting(where: str) -> Iterator[None]:
     except errors.GatedRepoError:
         raise InputError(f"{where}: gated. Accept its terms on the hub, then run `hf auth login`.") from None
     except Exception as error:
-        raise InputError(f"{where}: could not be fetched from the hub ({_brief(error)}).") from None
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+        raise InputError(f"{where}: could not be fetched from the hub ({cause(error)}).") from None

@@ -25,8 +25,8 @@ TOKENIZER_FILE = re.compile(
     r"|(additional_)?chat_templates/[^/]*\.jinja"
 )
 TRAINER_FILE = re.compile(
-    r"(optimizer|scheduler|lr_scheduler|scaler|rng_state|random_states|training_args|trainer_state|zero_to_fp32)"
-    r"([-_.].*)?|.*optim_states\.pt"
+    r"(optimizer|scheduler|lr_scheduler|scaler|rng_state|random_states|training_args|trainer_state|zero_to_\w+)"
+    r"([-_.].*)?|.*optim_states\.pt|ds_to_universal\.py|(optim|extra_state)_world_size_\d+_rank_\d+\.pt"
 )
 _RARE_TOKENIZER_FILE = (
     r"tokenizer\.[\d.]+\.json|(normalizer|byte_maps|emoji|\w+_vocab|word_shape|word_pronunciation)\.json"
@@ -66,6 +66,12 @@ class SideFile(Struct, frozen=True):
 
 def purpose_of(name: str) -> Purpose | None:
     return next((purpose for purpose in Purpose if re.fullmatch(purpose.value, name)), None)
+
+
+def is_vocabulary(name: str) -> bool:
+    """Whether it is a tokenizer's file, and more than settings for one."""
+    settings = (TOKENIZER_SETTINGS_NAME, SPECIAL_TOKENS_NAME, "added_tokens.json")
+    return purpose_of(name) is Purpose.TOKENIZER and name not in settings
 
 
 def select_side_files(names: Sequence[str], *, whole_folder: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """Row-major bytes of a tensor that is stored as strided views, or in several chunks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Protocol
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from weightsmith.support.boxes import Box, boxes
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
 
+_FEW_CHUNKS = 4
 _MOST_WASTE = 4  # Elements that lie further apart than this, on average, are picked from a mapping of the file.
 
 
@@ -40,6 +42,29 @@ class PlacedChunk(Struct, frozen=True):
 
     def view(self) -> View:
         return self.place
+
+
+_Tree = Sequence[Chunk] | dict[tuple[int, int], "_Tree"]
+"""Chunks by their first index and length on one axis, then on the next. A stack of experts may have 25,000."""
+
+
+def _grouped(chunks: Sequence[Chunk], axis: int) -> _Tree:
+    if len(chunks) <= _FEW_CHUNKS or axis == len(chunks[0].shape):
+        return chunks
+    groups: dict[tuple[int, int], list[Chunk]] = {}
+    for chunk in chunks:
+        groups.setdefault((chunk.corner[axis], chunk.shape[axis]), []).append(chunk)
+    return {span: _grouped(group, axis + 1) for span, group in groups.items()}
+
+
+def _near(tree: _Tree, box: Box, axis: int) -> Iterator[Chunk]:
+    if not isinstance(tree, dict):
+        yield from tree
+        return
+    low, high = box[0][axis], box[0][axis] + box[1][axis]
+    for (first, length), inner in tree.items():
+        if first < high and low < first + length:
+            yield from _near(inner, box, axis + 1)
 
 
 def row_major(shape: Shape) -> Shape:
@@ -76,7 +101,7 @@ def read_whole_elements(
     buffer[:] = whole[skipped : skipped + len(buffer)]
 
 
-class StridedStore(Struct, frozen=True):
+class StridedStore(Struct, frozen=True, dict=True):
     """One tensor, tiled by `chunks`. What is one run of bytes both here and in its chunk is read without numpy."""
 
     path: str
@@ -88,11 +113,15 @@ class StridedStore(Struct, frozen=True):
         if len(buffer):
             read_whole_elements(self._read, self.itemsize, offset, buffer)
 
+    @cached_property
+    def _tree(self) -> _Tree:
+        return _grouped(self.chunks, 0)
+
     def _read(self, offset: int, buffer: memoryview) -> None:
         for box in boxes(self.shape, offset // self.itemsize, len(buffer) // self.itemsize):
             size = math.prod(box[1]) * self.itemsize
             out, buffer = buffer[:size], buffer[size:]
-            for chunk in self.chunks:
+            for chunk in _near(self._tree, box, 0):
                 if shared := _overlap(box, chunk):
                     self._copy(chunk, shared, box, out)
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
+
+from msgspec import structs
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import MLX
 from weightsmith.checkpoint.prefixes import align_names, unwrap
+from weightsmith.plan.stages.exporting import is_state_dict
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of
 from weightsmith.recipe.parts import FamilyFiles, bundled_family_of
@@ -16,11 +20,15 @@ from weightsmith.support.folding import summary
 def prepare_export(checkpoint: Checkpoint, layout: str, *, stated: bool) -> Checkpoint:
     """The checkpoint without its trainer's prefixes. `stated` is whether the user or a manifest gave the layout."""
     checkpoint = unwrap(checkpoint)
+    if stated and checkpoint.training:
+        checkpoint = replace(checkpoint, training=structs.replace(checkpoint.training, taken_as_it_is=True))
     if (family := bundled_family(checkpoint)) is None:
         return checkpoint
     names, _ = names_by_layout(checkpoint, recipes_of(family))
     # Known names also show a `model.` too many, which a wrapper such as a Lightning module leaves.
     checkpoint = align_names(checkpoint, names.get(layout, ()), may_add=False)
+    if is_state_dict(checkpoint):  # Publishing it holds it to the model's names.
+        return checkpoint
     if not stated and (likeliest := likeliest_layout(checkpoint, names)) not in (None, layout):
         raise InputError(
             f"{checkpoint.location}: its names are those of the {likeliest} layout, so a plain copy would not load as "

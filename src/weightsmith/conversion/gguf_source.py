@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint import gguf_format as gguf
+from weightsmith.checkpoint.config_edits import with_dtype
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.layout_names import GGUF, HF
@@ -13,7 +14,6 @@ from weightsmith.checkpoint.precision import block_types, commonest_dtype
 from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import MemoryStore
 from weightsmith.plan.file_config import FileFacts, compare_keys, derive_config, unreadable
-from weightsmith.plan.outconfig import with_dtype
 from weightsmith.recipe.files import LAYOUTS
 from weightsmith.recipe.library import recipe_in, recipe_reading, require_family
 from weightsmith.recipe.limits import MAX_RANGE

@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 
 from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
+from weightsmith.checkpoint.config_edits import with_dtype
 from weightsmith.checkpoint.dtypes import ITEMSIZE, DType, numpy_dtype, parse_dtype
 from weightsmith.checkpoint.gguf_format import is_gguf
 from weightsmith.checkpoint.layout_names import HF
@@ -23,7 +24,6 @@ from weightsmith.plan.expansion import Expansion, expand, root_scope
 from weightsmith.plan.forms import prefer
 from weightsmith.plan.model import Output
 from weightsmith.plan.nodes import Node
-from weightsmith.plan.outconfig import with_dtype
 from weightsmith.recipe.library import open_recipe, recipes_of, require_family
 from weightsmith.recipe.loading import Recipe
 from weightsmith.support.errors import InputError, reporting_os_errors

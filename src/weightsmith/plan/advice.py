@@ -11,7 +11,7 @@ from weightsmith.support.folding import summary
 
 UNGATHERED = (
     "Tensors of length zero come from a ZeRO-3 or FSDP run that saved without gathering its weights; "
-    "consolidate the checkpoint first (DeepSpeed: zero_to_fp32.py)."
+    "give the folder with every rank's files instead (DeepSpeed: global_stepN, which zero_to_fp32.py also reads)."
 )
 
 

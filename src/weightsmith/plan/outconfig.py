@@ -1,16 +1,14 @@
 """Edits that keep a config true to a plan's output. Each key is changed where, and as, the file spells it."""
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config
-from weightsmith.checkpoint.dtypes import LONG_NAME
+from weightsmith.checkpoint.config_edits import edited, text_levels
 from weightsmith.checkpoint.loading_rules import NAMED_WEIGHTS
-
-_DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
 class StatedKey(Struct, frozen=True):
@@ -34,68 +32,38 @@ def with_stated(config: Config, stated: Iterable[StatedKey]) -> Config:
         level[each.key] = each.value
         for key in each.replaces:
             level.pop(key, None)
-    return _edited(config, raw)
+    return edited(config, raw)
 
 
 def with_affine_quantization(config: Config, settings: Mapping[str, object]) -> Config:
     """The engine reads the first key, and the hub the second."""
-    return _edited(config, {**config.raw, "quantization": settings, "quantization_config": settings})
+    return edited(config, {**config.raw, "quantization": settings, "quantization_config": settings})
 
 
 def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     raw = copy.deepcopy(dict(config.raw))
-    for level in _text_levels(raw):
+    for level in text_levels(raw):
         level.update({key: value for key, value in changes.items() if key in level})
-    return _edited(config, raw)
-
-
-def with_dtype(config: Config, dtype: str) -> Config:
-    raw = copy.deepcopy(dict(config.raw))
-    if not any(key in level for level in _text_levels(raw) for key in _DTYPE_KEYS):
-        raw["dtype"] = None
-    for level in _model_levels(raw):
-        level.update({key: LONG_NAME[dtype] for key in _DTYPE_KEYS if key in level})
-    return _edited(config, raw)
+    return edited(config, raw)
 
 
 def without_named_weights(config: Config) -> Config:
     """The output's files have the usual names."""
-    return _edited(config, {key: value for key, value in config.raw.items() if key != NAMED_WEIGHTS})
+    return edited(config, {key: value for key, value in config.raw.items() if key != NAMED_WEIGHTS})
 
 
 def without_quantization(config: Config) -> Config:
     raw = copy.deepcopy(dict(config.raw))
-    for level in _text_levels(raw):
+    for level in text_levels(raw):
         level.pop("quantization_config", None)
         if isinstance(affine := level.get("quantization"), dict) and "bits" in affine:
             del level["quantization"]
-    return _edited(config, raw)
+    return edited(config, raw)
 
 
 def without_quantization_settings(config: Config, keys: Collection[str]) -> Config:
     raw = copy.deepcopy(dict(config.raw))
-    for level in _text_levels(raw):
+    for level in text_levels(raw):
         if isinstance(settings := level.get("quantization_config"), dict):
             level["quantization_config"] = {k: value for k, value in settings.items() if not (value and k in keys)}
-    return _edited(config, raw)
-
-
-def _edited(config: Config, raw: Mapping[str, Any]) -> Config:
-    """An unchanged config keeps its own text."""
-    return config if raw == config.raw else Config.of(raw, config.path)
-
-
-def _text_levels(raw: dict[str, Any]) -> list[dict[str, Any]]:
-    return [level for level in (raw, raw.get(TEXT_CONFIG)) if isinstance(level, dict)]
-
-
-def _model_levels(level: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The config and those of its parts, such as a vision tower: transformers loads each in its own dtype."""
-    yield level
-    for key, inner in level.items():
-        if (
-            isinstance(inner, dict)
-            and key != "quantization_config"
-            and (key.endswith("config") or "model_type" in inner)
-        ):
-            yield from _model_levels(inner)
+    return edited(config, raw)

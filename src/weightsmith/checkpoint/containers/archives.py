@@ -46,6 +46,10 @@ class Archive:
             raise InputError(f"{self.where}: damaged: its pickle fails the checksum. Download or copy it again.")
         return bytes(data)
 
+    def checksum(self, name: str) -> int:
+        """0 if none was saved."""
+        return self._member(name).CRC
+
     def locate(self, name: str) -> tuple[Store, int, int]:
         """A store, and the member's start and size in it."""
         member = self._member(name)

@@ -1,6 +1,7 @@
 """What a container must do, and what it gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 from typing import Protocol
 
 from msgspec import Struct
@@ -13,7 +14,10 @@ from weightsmith.checkpoint.side_files import SideFile
 from weightsmith.checkpoint.tensors import StoredTensor, Table
 from weightsmith.checkpoint.training import DerivedConfig, Training
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import spans
 from weightsmith.support.text import listing
+
+MIXED_SAVES = "The files come from different steps or runs: copy one step's folder, whole."
 
 
 class Opened(Struct, frozen=True):
@@ -36,8 +40,8 @@ class Opened(Struct, frozen=True):
     header_digests: Sequence[str] = ()
     """By which that manifest is known to describe these files."""
     training: Training | None = None
-    derive_config: Callable[[], DerivedConfig] | None = None
-    """Asked only where there is no other config. It raises for a value that cannot be derived."""
+    derive_config: Callable[[Config | None], DerivedConfig] | None = None
+    """Is given any other config, which wins and is checked. It never raises."""
 
 
 class Container(Protocol):
@@ -56,6 +60,20 @@ def require_download(folder: Folder) -> None:
         raise InputError(
             f"{folder.location}: has only pickled weights, which have no header to read alone. "
             f"Run `hf download {folder.location}` and give the folder."
+        )
+
+
+def require_every_rank(location: str, present: Collection[int], count: int, template: str) -> None:
+    """`template` is a file's name, with `{}` for the rank."""
+    held = set(present)
+    if beyond := [rank for rank in held if rank >= count]:
+        raise InputError(
+            f"{location}: was saved by {count} ranks, but has {template.format(min(beyond))}. {MIXED_SAVES}"
+        )
+    if absent := list(islice((rank for rank in range(count) if rank not in held), 10_000)):
+        raise InputError(
+            f"{location}: rank {spans(absent)} of {count} is missing: it lacks {template.format(absent[0])}"
+            f"{' and more' * (len(absent) > 1)}. Copy every rank's files here; each node may have kept its own."
         )
 
 

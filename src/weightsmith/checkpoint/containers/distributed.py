@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from weightsmith.checkpoint.containers.container import Opened, require_download
 from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.checkpoint.training import TRAINER_FSDP, Training
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import spans
 
@@ -13,6 +16,8 @@ METADATA_NAME = ".metadata"
 _RANK_METADATA = re.compile(r"__([0-9]{1,6})\.metadata")
 _RANK_DATA = re.compile(r"__([0-9]{1,6})_[0-9]+\.distcp")
 _RANK_SHARD = re.compile(r"shard-[0-9]{5}-model-[0-9]{5}-of-[0-9]{5}\.safetensors")
+_ACCELERATE_FOLDER = re.compile(r"pytorch_model_fsdp_[0-9]+")
+_ACCELERATE_KEY = "model."
 
 
 class Distributed:
@@ -35,7 +40,18 @@ class Distributed:
 
         require_download(folder)
         folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
-        return read_distributed(folder.fetch(files))
+        opened = read_distributed(folder.fetch(files))
+        return _as_accelerate_saved(opened) if _ACCELERATE_FOLDER.fullmatch(folder.path.name) else opened
+
+
+def _as_accelerate_saved(opened: Opened) -> Opened:
+    """It puts the state dict under the key `model`."""
+    stored = opened.ranks[ONLY_RANK]
+    if not all(name.startswith(_ACCELERATE_KEY) for name in stored):
+        return opened
+    table = {(new := name.removeprefix(_ACCELERATE_KEY)): replace(tensor, name=new) for name, tensor in stored.items()}
+    training = Training(TRAINER_FSDP, "FSDP state, as Trainer and accelerate save it")
+    return replace(opened, ranks={ONLY_RANK: table}, nested_under=frozenset(), training=training)
 
 
 class DistributedShards:

@@ -18,7 +18,7 @@ from weightsmith.checkpoint.limits import MAX_TENSORS, check_limit
 from weightsmith.checkpoint.strided import StridedStore, View, row_major
 from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor, Table
 from weightsmith.support.boxes import Box
-from weightsmith.support.errors import InputError
+from weightsmith.support.errors import InputError, cause
 
 _MOST_CUT_AXES = 6
 
@@ -132,7 +132,7 @@ def read_chunk_header(path: str, modified: int, offset: int) -> tuple[Table, dic
         if any(len(corners[name]) != len(tensor.shape) for name, tensor in tensors.items()):
             raise ValueError("a corner has other axes than its chunk")
     except (msgspec.DecodeError, KeyError, ValueError) as error:
-        raise InputError(f"{path}: does not say where its chunks belong ({error}). Save it again.") from None
+        raise InputError(f"{path}: does not say where its chunks belong ({cause(error)}). Save it again.") from None
     return tensors, corners
 
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.containers.archives import Archive
 from weightsmith.checkpoint.containers.records import Record, brief
-from weightsmith.checkpoint.containers.saved_tensors import BUILDERS, SavedTensor, Storage, as_shape
+from weightsmith.checkpoint.containers.saved_tensors import BUILDERS, SavedStorage, SavedTensor, as_shape
 from weightsmith.checkpoint.containers.unpickling import Machine
 from weightsmith.checkpoint.files import read_limited, refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_METADATA_BYTES
@@ -42,10 +42,8 @@ def expecting(where: object, what: str) -> Iterator[None]:
     except InputError:
         raise
     except _MISSHAPEN as error:
-        cause = f"{type(error).__name__}: {brief(error.args[0]) if type(error) is KeyError else error!s:.160}"
-        raise InputError(
-            f"{where}: damaged or truncated, or not {what} ({cause}). Download or save it again."
-        ) from None
+        why = f"it lacks {brief(error.args[0])}" if type(error) is KeyError else f"{error!s:.160}"
+        raise InputError(f"{where}: damaged or truncated, or not {what} ({why}). Download or save it again.") from None
 
 
 def load_pickle(path: Path) -> Loaded:
@@ -68,10 +66,10 @@ def load_saved(path: Path | str, offset: int = 0, length: int | None = None, whe
             return _load_old(file, offset, length, where)
         archive = Archive(file.path, where, offset, length)
 
-        def locate(key: str) -> tuple[Store, int, int]:
-            return archive.locate(f"data/{key}")
+        def locate(key: str) -> tuple[Store, int, int, int]:
+            return *archive.locate(f"data/{key}"), archive.checksum(f"data/{key}")
 
-        machine = Machine(archive.pickle(), BUILDERS, lambda identity: Storage(where, locate, identity))
+        machine = Machine(archive.pickle(), BUILDERS, lambda identity: SavedStorage(where, locate, identity))
         return Loaded(machine.load(), machine.named)
 
 
@@ -88,12 +86,12 @@ def _load_old(file: FileStore, offset: int, length: int, where: str) -> Loaded:
 def _parse_old(data: bytes, file: FileStore, offset: int, length: int, where: str) -> Loaded:
     """Five pickles, the last of which lists the storages. Each of those then follows its count of elements."""
     sizes: dict[str, int] = {}
-    places: dict[str, tuple[Store, int, int]] = {}
+    places: dict[str, tuple[Store, int, int, int]] = {}
 
     def storage(identity: Any) -> Any:
         if identity[0] == "module":  # A class, with its source.
             return identity[1]
-        found = Storage(where, places.__getitem__, identity)
+        found = SavedStorage(where, places.__getitem__, identity)
         sizes.setdefault(found.key, found.nbytes)
         return found
 
@@ -107,7 +105,7 @@ def _parse_old(data: bytes, file: FileStore, offset: int, length: int, where: st
     for key in keys:
         if type(key) is not str or sizes[key] < 0:
             raise ValueError(f"a storage is named {brief(key)}")
-        places[key] = file, offset + end + 8, sizes[key]
+        places[key] = file, offset + end + 8, sizes[key], 0
         end += 8 + sizes[key]
     if end > length or len(places) < len(sizes):
         raise InputError(f"{where}: truncated or damaged: expected {end} bytes, found {length}. Download it again.")

@@ -13,8 +13,8 @@ from weightsmith.checkpoint.tensors import Shape, Store, StoredTensor
 from weightsmith.support.deferred import np
 from weightsmith.support.errors import InputError
 
-Locate = Callable[[str], tuple[Store, int, int]]
-"""From a storage's key to a store, and the storage's start and size in it."""
+Locate = Callable[[str], tuple[Store, int, int, int]]
+"""From a storage's key to a store, the storage's start and size in it, and its checksum or 0."""
 
 STORAGE_DTYPES = {
     "Double": ("float64", 8), "Float": ("float32", 4), "Half": ("float16", 2), "BFloat16": ("bfloat16", 2),
@@ -26,7 +26,7 @@ STORAGE_DTYPES = {
 _MOST_BYTES = 1 << 62
 
 
-class Storage:
+class SavedStorage:
     __slots__ = ("dtype", "key", "locate", "nbytes", "where")
 
     def __init__(self, where: str, locate: Locate, identity: Any) -> None:
@@ -44,7 +44,7 @@ class SavedTensor:
 
     def __init__(self, args: tuple[Any, ...], dtype: str | None, flags: Any) -> None:
         storage, offset, shape, strides = args[:4]
-        if type(storage) is not Storage or type(offset) is not int or not 0 <= offset < _MOST_BYTES:
+        if type(storage) is not SavedStorage or type(offset) is not int or not 0 <= offset < _MOST_BYTES:
             raise ValueError(f"a tensor is at {brief(offset)} in {brief(storage)}")
         check_limit(storage.where, "dimensions in a tensor", len(shape), MAX_DIMENSIONS)
         self.storage, self.offset, self.shape, self.strides = storage, offset, as_shape(shape), as_shape(strides)
@@ -55,20 +55,26 @@ class SavedTensor:
     def __repr__(self) -> str:
         return f"a {self.torch_dtype} tensor {list(self.shape)}"
 
+    @property
+    def checksum(self) -> tuple[int, ...] | None:
+        """Equal for tensors of one dtype and shape only if their values are. The reverse need not hold."""
+        crc = self.storage.locate(self.storage.key)[3]
+        return (crc, self.offset, *self.strides) if crc and not self._flags else None
+
     def stored(self, name: str) -> StoredTensor:
-        dtype, view = self.located(name)
+        dtype, view = self._located(name)
         tensor = in_place(name, dtype, self.shape, view)
         negated, conjugated = bool(self._flags.get("neg")), bool(self._flags.get("conj"))
         if (negated and dtype != "BOOL") or (conjugated and dtype == "C64"):
             return StoredTensor(name, dtype, self.shape, _SignsPending(tensor, negated, conjugated), 0)
         return tensor
 
-    def located(self, name: str) -> tuple[str, View]:
+    def _located(self, name: str) -> tuple[str, View]:
         """The dtype, and where the elements lie, before any pending change of sign."""
         where, dtype = self.storage.where, SHORT_NAME.get(self.torch_dtype, "")
         if dtype not in ITEMSIZE:
             raise InputError(f"{where}: {name} has dtype torch.{self.torch_dtype}, which safetensors cannot hold.")
-        store, start, size = self.storage.locate(self.storage.key)
+        store, start, size, _ = self.storage.locate(self.storage.key)
         itemsize, count = ITEMSIZE[dtype], math.prod(self.shape)
         check_limit(where, f"bytes in {name}", math.prod(filter(None, self.shape)) * itemsize, _MOST_BYTES)
         last = self.offset + sum((length - 1) * step for length, step in zip(self.shape, self.strides, strict=True))

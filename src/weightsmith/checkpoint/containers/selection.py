@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from weightsmith.checkpoint.containers.container import Container
 from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed, DistributedShards
+from weightsmith.checkpoint.containers.fsdp import FsdpRanks
 from weightsmith.checkpoint.containers.gguf import Gguf
 from weightsmith.checkpoint.containers.rank_files import RankFiles
 from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
+from weightsmith.checkpoint.containers.zero import Zero
 from weightsmith.checkpoint.side_files import TRAINER_FILE
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
@@ -18,8 +20,10 @@ CONTAINERS: list[Container] = [
     DistributedShards(),
     Shards("model", (SAFETENSORS,)),
     Shards("", (SAFETENSORS,)),
+    FsdpRanks(),
     Shards("pytorch_model", PICKLES),
     Distributed(),
+    Zero(),
     Shards("", (SAFETENSORS,), consolidated=True),
     Shards("", PICKLES, consolidated=True),
     Gguf(),
@@ -27,21 +31,30 @@ CONTAINERS: list[Container] = [
 """The first that claims a folder's files opens it."""
 
 
-def container_of_folder(names: Sequence[str], location: str) -> tuple[Container, list[str]]:
+def claimed(names: Sequence[str], location: str) -> tuple[Container, list[str]] | None:
     top = [name for name in names if "/" not in name and not name.startswith("._")]
-    top = [name for name in top if not TRAINER_FILE.fullmatch(name)]
-    for container in CONTAINERS:
-        if files := container.claims(top, location):
+    weights = [name for name in top if not TRAINER_FILE.fullmatch(name)]
+    for container in CONTAINERS:  # ZeRO alone keeps weights in the optimizer's files.
+        if files := container.claims(top if isinstance(container, Zero) else weights, location):
             return container, files
+    return None
+
+
+def container_of_folder(names: Sequence[str], location: str) -> tuple[Container, list[str]]:
+    if found := claimed(names, location):
+        return found
     raise _no_weights(names, location)
 
 
 def container_of_file(name: str, location: str) -> Container:
     """A file with an unknown ending is read as safetensors, whose header check says what else it may be."""
-    if container := next((container for container in CONTAINERS if container.takes(name)), None):
+    takers = [container for container in CONTAINERS if container.takes(name)]
+    if container := min(takers, key=lambda each: isinstance(each, Shards), default=None):  # Those go by endings alone.
         return container
     if name.endswith((".json", ".distcp")):
         raise InputError(f"{location}: is not a file of weights on its own. Give its folder.")
+    if name.endswith((".txt", ".md", ".yaml", ".yml", ".py", ".log", ".jinja")):
+        raise InputError(f"{location}: is no file of weights. Give a folder, *.safetensors, *.pt or *.gguf.")
     return Shards("", (SAFETENSORS,))
 
 

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from weightsmith.checkpoint.config_edits import with_dtype
 from weightsmith.checkpoint.dtypes import FLOATS, ITEMSIZE, LONG_NAME
 from weightsmith.checkpoint.precision import needs_float32
 from weightsmith.checkpoint.side_files import QUANTIZATION_NAMES
 from weightsmith.plan.ops import cast
-from weightsmith.plan.outconfig import with_dtype
 from weightsmith.plan.stages.flow import COPIED, Flow, Planning
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from weightsmith.checkpoint.config_edits import with_dtype
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.checkpoint.packing.forms import Member
@@ -17,7 +18,7 @@ from weightsmith.plan.codecs.unpacking.catalogue import has_disputed_zeros, unpa
 from weightsmith.plan.model import Account
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import cast
-from weightsmith.plan.outconfig import with_dtype, without_quantization
+from weightsmith.plan.outconfig import without_quantization
 from weightsmith.plan.problems import Claims
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
 from weightsmith.support.errors import InputError

@@ -1,6 +1,8 @@
 """The stage that stands in for a recipe where the layout stays: it works for any architecture."""
 
+from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.leftovers import TRAINER_REASON, is_trainer_state
+from weightsmith.checkpoint.training import STATE_DICT_KINDS
 from weightsmith.plan.advice import UNGATHERED
 from weightsmith.plan.stages.flow import Flow, Planning
 from weightsmith.support.errors import InputError
@@ -22,4 +24,13 @@ def leave_trainer_state(flow: Flow, planning: Planning) -> Flow:
         account.warnings.append(f"`module.` stays, as only some names have it: {summary(wrapped)}")
     if dropped := [name for name in flow.tensors if name not in kept]:
         account.dropped[TRAINER_REASON] = dropped
+    if is_state_dict(planning.checkpoint):
+        from weightsmith.plan.publishing.publish import as_published
+
+        kept = as_published(kept, flow.config, planning)
     return Flow.of(kept, flow.config, flow.traits)
+
+
+def is_state_dict(checkpoint: Checkpoint) -> bool:
+    """A merged adapter still counts as a trainer's only if its own files held the base."""
+    return checkpoint.training is not None and checkpoint.training.kind in (*STATE_DICT_KINDS, "lora")

@@ -1,0 +1,39 @@
+"""Holds the copies that ranks keep of a tensor to each other. Copies that differ show files of different steps."""
+
+from msgspec import Struct
+
+from weightsmith.checkpoint.containers.container import MIXED_SAVES
+from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.support.errors import InputError
+
+_PIECE_BYTES = 1 << 20
+_OWN_TO_A_RANK = ("running_mean", "running_var", "num_batches_tracked")
+"""Batch norms count on each rank. The first rank's serve, as in a full state dict."""
+
+
+class Replica(Struct, frozen=True):
+    tensor: StoredTensor
+    checksum: tuple[int, ...] | None
+
+
+def require_equal(original: Replica, copy: Replica) -> None:
+    """Equal checksums save reading. Files that have none are compared by their first MiB."""
+    one, other = original.tensor, copy.tensor
+    if one.name.rpartition(".")[2] in _OWN_TO_A_RANK:
+        return
+    if (one.dtype, one.shape) == (other.dtype, other.shape):
+        if original.checksum and original.checksum == copy.checksum:
+            return
+        size = one.nbytes if original.checksum and copy.checksum else min(one.nbytes, _PIECE_BYTES)
+        if all(_piece(one, at) == _piece(other, at) for at in range(0, size, _PIECE_BYTES)):
+            return
+    raise InputError(
+        f"{one.store.path} and {other.store.path}: should hold the same {one.name}, but their copies differ. "
+        f"{MIXED_SAVES}"
+    )
+
+
+def _piece(tensor: StoredTensor, offset: int) -> bytearray:
+    data = bytearray(min(_PIECE_BYTES, tensor.nbytes - offset))
+    tensor.read_into(offset, memoryview(data))
+    return data

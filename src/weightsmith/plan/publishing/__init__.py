@@ -1,0 +1,1 @@
+"""From the state dict that a trainer saved to the tensors that `save_pretrained` would write."""
