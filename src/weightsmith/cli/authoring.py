@@ -22,7 +22,7 @@ def inspect(
     revision: options.Revision = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a checkpoint's tensors, its layout and the recipes that apply."""
+    """Show a checkpoint's kind, tensors, layout and recipes."""
     found = weightsmith.inspect(source, config=config, revision=revision, stats=stats, digests=digests, origin=origin)
     finish(as_json, found.to_json, found.render, found.exit_code)
 

@@ -62,7 +62,7 @@ def convert(
     html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
-    """Export what a trainer saved, or convert a checkpoint for an engine.
+    """Export what a trainer saved, or convert for an engine.
 
     SRC's kind is recognised from its files: a transformers folder, a LoRA adapter, FSDP, ZeRO, Megatron or torchtitan
     state, Meta's or Mistral's files, GGUF or MLX. --to hf takes a model of any architecture.

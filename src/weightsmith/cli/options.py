@@ -11,7 +11,7 @@ Source = Annotated[str, Argument(metavar="SRC", help="A folder, a file or a hub 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Config = Annotated[
     str | None,
-    Option(metavar="FILE|ID", help="The config, where SRC has none. A folder or a hub id brings its tokenizer too."),
+    Option(metavar="FILE|ID", help="For a checkpoint with no config. A folder or hub id brings its tokenizer too."),
 ]
 Base = Annotated[
     str | None, Option("--base", metavar="BASE", help="What an adapter was trained on. Default: the one that it names.")

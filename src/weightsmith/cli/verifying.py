@@ -51,7 +51,10 @@ def verify(
     html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
-    """Judge a copy against its source or a golden, and name any faulty tensor."""
+    """Judge any copy, and name the faulty tensor.
+
+    It is held to its source, to a golden file, or to both.
+    """
     from weightsmith.reports.text import render_text
 
     with progress_bar() as progress:
