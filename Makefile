@@ -22,12 +22,7 @@ $(SETUP): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(SETUP)
-	$(BIN)/weightsmith convert golden/llama/source out/demo --overwrite
-	$(BIN)/weightsmith verify out/demo --golden golden/llama/expected.safetensors
-	@printf '\nNow a copy with one planted fault, which verify must reject:\n'
-	rm -rf out/demo-faulty && cp -r out/demo out/demo-faulty
-	$(BIN)/python examples/plant_fault.py out/demo-faulty
-	$(BIN)/weightsmith verify out/demo-faulty --html out/demo.html; test $$? -eq 1
+	$(BIN)/python examples/demo.py
 
 test: $(SETUP)
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)

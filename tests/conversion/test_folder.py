@@ -7,6 +7,7 @@ import xxhash
 from folder_tools import assert_same_bits, config_of, load, save, snapshot, source_of, variant
 
 from weightsmith import InputError, convert
+from weightsmith.checkpoint.manifest import read_manifest
 from weightsmith.conversion.staging import Staging
 
 LLAMA = source_of("llama")
@@ -40,7 +41,8 @@ def test_an_indexed_layout_gets_an_index_that_is_true(converted, tmp_path):
 
 def test_the_manifest_holds_each_tensors_digest_and_rule(converted):
     manifest = json.loads((converted / "weightsmith.json").read_text())
-    assert (manifest["format"], manifest["layout"], manifest["source"]["location"]) == (2, "vllm", str(LLAMA.resolve()))
+    assert (manifest["format"], manifest["layout"]) == (3, "vllm")
+    assert read_manifest(converted).source.location == str(LLAMA.resolve())
     for name, tensor in load(converted).items():
         data = tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
         assert manifest["tensors"][name]["digests"] == [xxhash.xxh3_128_hexdigest(data)]

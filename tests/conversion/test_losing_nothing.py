@@ -149,14 +149,14 @@ def rewrite_unseen(file):
     ],
 )
 def test_a_source_that_changes_during_a_run_is_an_error(source, tmp_path, monkeypatch, moment, name, change):
-    old, opening = snapshot(convert(source, tmp_path / "out", tp=2).out), api.open_checkpoint
+    old, opening = snapshot(convert(source, tmp_path / "out", tp=2).out), api.open_source
 
     def act(result, *_):
         change(source / name)
         return result
 
     if moment == "opening":
-        monkeypatch.setattr(api, "open_checkpoint", lambda *given, **options: act(opening(*given, **options)))
+        monkeypatch.setattr(api, "open_source", lambda *given, **options: act(opening(*given, **options)))
     with pytest.raises(InputError, match=f"{name}: changed during the run"):
         convert(source, tmp_path / "out", overwrite=True, **({} if moment == "opening" else {moment: act}))
     assert snapshot(tmp_path / "out") == old and sorted(os.listdir(tmp_path)) == ["out", "source"]
