@@ -165,7 +165,7 @@ def _summary(done: "Conversion") -> str:
 
 
 def synth(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="A config.json, or a folder that holds one.")],
+    config: Annotated[str, Argument(metavar="CONFIG", help="A config.json, a folder that holds one, or a hub id.")],
     out: Annotated[str, Argument(metavar="OUT", help="The folder to write.")],
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same bytes.")] = 0,
     dtype: Annotated[str | None, Option(metavar="D", help="Default: the config's, else bfloat16.")] = None,

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from weightsmith.checkpoint.config import CONFIG_NAME, Config, read_config
+from weightsmith.checkpoint.companions import open_config
+from weightsmith.checkpoint.config import CONFIG_NAME, Config
 from weightsmith.checkpoint.config_edits import with_dtype
 from weightsmith.checkpoint.dtypes import ITEMSIZE, DType, numpy_dtype, parse_dtype
 from weightsmith.checkpoint.gguf_format import is_gguf
@@ -83,8 +84,8 @@ def synth(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Synthesis:
-    """Write a random checkpoint for `config` (a file, or a folder that holds one), in a recipe's `from` layout."""
-    settings = read_config(Path(config, CONFIG_NAME) if Path(config).is_dir() else Path(config))
+    """Write a random checkpoint for `config` (a file, a folder or a hub id), in a recipe's `from` layout."""
+    settings = open_config(config).config
     settings.values.require_sound()
     if settings.values.get("quantization_config") is not None:
         raise InputError(f"{settings.path}: synth writes plain weights; remove quantization_config from the config")
