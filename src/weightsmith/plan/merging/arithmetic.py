@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 
-from weightsmith.checkpoint.dtypes import numpy_dtype
 from weightsmith.checkpoint.tensors import Array, Shape
 from weightsmith.plan.nodes import Derived, Node
 from weightsmith.plan.ops import BadValueError
@@ -11,8 +10,8 @@ from weightsmith.support.deferred import np
 
 # BLAS orders a sum by the shapes that it is given. With products taken on a fixed grid, an element's bits do not
 # depend on the box that asked for it, so replicas on two ranks are equal and a rerun writes the same bytes.
-_TILE_ROWS, _TILE_COLUMNS = 16, 256
-_NORM_ELEMENTS = 1 << 18
+_TILE_ROWS, _TILE_COLUMNS = 16, 64
+_CACHED_ELEMENTS = 1 << 17
 _latest = threading.local()
 """The right factor that each thread last used: a weight's pieces are read one after another."""
 
@@ -43,25 +42,22 @@ class LowRankSum(Derived):
         self.label = f"merged with the adapter's update of rank {left.shape[1]}, scaled by {scale:.9g}"
 
     def read(self, start: Shape, out: Array) -> None:
-        weight = np.empty(out.shape, numpy_dtype(self.child.dtype))
-        self.child.read(start, weight.view(f"u{weight.itemsize}"))
-        values = out.view(np.float32)
-        values[...] = weight
-        with np.errstate(all="ignore"):
-            values += self._update(start, out.shape)
-
-    def _update(self, start: Shape, extent: Shape) -> Array:
-        (row, column), (rows, columns), rank = start, extent, self.left.shape[1]
+        (row, column), (rows, columns), rank = start, out.shape, self.left.shape[1]
         top, first = row % _TILE_ROWS, column % _TILE_COLUMNS
-        down, across = -(-(top + rows) // _TILE_ROWS), -(-(first + columns) // _TILE_COLUMNS)
-        left = np.zeros((down * _TILE_ROWS, rank), np.float32)
-        left[top : top + rows] = _trained(self.left, (row, 0), (rows, rank))
-        right = self._right_tiles()[column // _TILE_COLUMNS :][:across]
-        product = np.empty((down, _TILE_ROWS, across, _TILE_COLUMNS), np.float32)
-        np.matmul(left.reshape(down, 1, _TILE_ROWS, rank), right, out=product.swapaxes(1, 2))
-        update = product.reshape(down * _TILE_ROWS, -1)[top : top + rows, first : first + columns]
-        update *= np.float32(self.scale)
-        return update
+        weight, values = self.child.values(start, out.shape), out.view(np.float32)
+        right = self._right_tiles()[column // _TILE_COLUMNS : -(-(column + columns) // _TILE_COLUMNS)]
+        left = np.zeros((-(-(top + rows) // _TILE_ROWS), 1, _TILE_ROWS, rank), np.float32)
+        left.reshape(-1, rank)[top : top + rows] = _trained(self.left, (row, 0), (rows, rank)) * np.float32(self.scale)
+        step = max(_CACHED_ELEMENTS // (_TILE_ROWS * len(right) * _TILE_COLUMNS), 1)
+        product = np.empty((min(step, len(left)), _TILE_ROWS, len(right), _TILE_COLUMNS), np.float32)
+        update = product.reshape(len(product) * _TILE_ROWS, -1)[:, first : first + columns]
+        for tile in range(0, len(left), step):
+            band, corner = left[tile : tile + step], tile * _TILE_ROWS - top
+            low, high = max(corner, 0), min(corner + step * _TILE_ROWS, rows)
+            with np.errstate(all="ignore"):
+                np.matmul(band, right, out=product[: len(band)].swapaxes(1, 2))
+                values[low:high] = weight[low:high]
+                values[low:high] += update[low - corner : high - corner]
 
     def _right_tiles(self) -> Array:
         """[tiles, rank, columns of a tile]."""
@@ -94,11 +90,11 @@ class Renormed(Derived):
 
     def _measure(self) -> Array:
         rows, columns = self.shape
-        squares, step = np.zeros(self.shape[self.axis]), max(_NORM_ELEMENTS // columns, 1)
+        squares, step = np.zeros(self.shape[self.axis]), max(2 * _CACHED_ELEMENTS // columns, 1)
         for row in range(0, rows, step):
             block = _floats(self.child, (row, 0), (min(step, rows - row), columns))
             place = slice(None) if self.axis else slice(row, row + step)
-            squares[place] += np.square(block).sum(1 - self.axis, dtype=np.float64)
+            squares[place] += np.square(block, out=block).sum(1 - self.axis)
         if not squares.all():
             raise BadValueError(f"output {squares.argmin()} is all zeros, so DoRA cannot give it a length.")
         factors: Array = (_whole(self.magnitude).reshape(-1) / np.sqrt(squares)).astype(np.float32)

@@ -1,7 +1,7 @@
 """Asks transformers how it loads a base. That imports torch, so it is asked only when the files cannot tell."""
 
 import contextlib
-import copy
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +24,8 @@ from weightsmith.plan.merging.holdings import (
     Nodes,
     are_even,
 )
+
+_FLOAT = "__float__"
 
 
 def as_loaded(tensors: Nodes, config: Config) -> tuple[HeldModel, ModelFacts] | None:
@@ -52,8 +54,9 @@ def _empty_model(config: Config, tensors: int) -> Any:
         if (config.values.readable().get("num_hidden_layers") or 0) > tensors:
             return None
         kind = getattr(transformers, config.architecture)
+        raw = json.loads(json.dumps(config.raw), object_hook=lambda d: float(d[_FLOAT]) if _FLOAT in d else d)
         with torch.device("meta"):
-            return kind._from_config(kind.config_class.from_dict(copy.deepcopy(dict(config.raw))))
+            return kind._from_config(kind.config_class.from_dict(raw))
     except Exception:  # A class may refuse a config with any error.
         return None
 

@@ -28,8 +28,8 @@ class AdapterFit:
         self.absent: list[str] = []
         """What the adapter has and the base lacks."""
         self.misfits: dict[str, str] = {}
-        self.guessed = False
-        """Whether something was decided that transformers knows better."""
+        self.guesses: list[str] = []
+        """What was assumed, and transformers would know."""
         self.by_token = vocabulary_tensors(held.values, config)
         self._members: dict[str, list[str]] = {}
         for name in [*held.values, *held.unreachable]:
@@ -38,9 +38,13 @@ class AdapterFit:
         self._ties = {by_stored[a]: by_stored[b] for a, b in facts.ties.items() if a in by_stored and b in by_stored}
         self._covered: set[str] = set()
         self._replace_tensors()
+        # A targeted embedding's own weight is saved too, which does not show that its factors are there.
+        self._covered = set(filter(self._is_saved, [*self.changed, *self.misfits]))
         self._replace_rows()
         self._add_factors()
-        self.guessed |= not facts.sure_of_ties and any(name in self.changed for name in self.by_token)
+        if not facts.sure_of_ties and any(name in self.changed for name in self.by_token):
+            ties = [f"{name} is tied to {shared}" for name, shared in facts.ties.items()]
+            self.guesses += ties or ["the head is not tied to the embedding"]
         self.untrained = [] if self.absent else list(left_out(self.settings, held.values, self.prefix, self._covered))
 
     @property
@@ -66,6 +70,11 @@ class AdapterFit:
         except ValueError as error:
             self.misfits[name] = str(error)
 
+    def _assume_unchanged(self, name: str) -> None:
+        """Some models turn their packed experts as they load them."""
+        if not self.held.as_loaded:
+            self.guesses.append(f"{name} is loaded as it is stored")
+
     def _tied_to(self, name: str) -> list[str]:
         shared = self._ties.get(name, name)
         return [each for each in (shared, *self._ties) if self._ties.get(each, each) == shared and each != name]
@@ -88,13 +97,11 @@ class AdapterFit:
                 if tensor.dtype != old.dtype and not {tensor.dtype, old.dtype} <= set(FLOATS):
                     raise ValueError(f"the base's is {LONG_NAME[old.dtype]}, the adapter's {LONG_NAME[tensor.dtype]}")
                 self.changed[name] = Source(tensor)
-                self.guessed |= len(old.shape) == 3 and not name.endswith("weight")  # Experts may be turned on loading.
+                if len(old.shape) == 3 and not name.endswith("weight"):
+                    self._assume_unchanged(name)
         for name, node in list(self.changed.items()):
             for other in () if self._is_a_copy(name) else self._tied_to(name):
                 self.changed.setdefault(other, node)
-                self._covered.update([other] * self.settings.ensure_weight_tying)
-        # The weights beneath a pair of factors are saved with them, and do not show that those are there.
-        self._covered -= {name for name in self._covered if not self._is_saved(name)}
 
     def _is_saved(self, name: str) -> bool:
         return any(f"{each}." in (self.prefix.back(name) or name) for each in self.settings.modules_to_save or ())
@@ -163,7 +170,8 @@ class AdapterFit:
             weight, bias = (self.held.values.get(f"{module}.{part}") for part in ("weight", "bias"))
             if weight and bias and len(set(weight.shape)) == len(weight.shape) == 2:
                 return bias.shape == weight.shape[1:]
-        self.guessed |= self.settings.fan_in_fan_out
+        if self.settings.fan_in_fan_out:
+            self.guesses.append(f"{name} is [in, out]")
         return self.settings.fan_in_fan_out
 
     def _add_to_parameters(self, targets: dict[str, str], pairs: Sequence[Factors]) -> None:
@@ -172,7 +180,8 @@ class AdapterFit:
         known = self.held.as_loaded or all(isinstance(self.held.holdings[name], HeldByExpert) for name in targets)
         with self._changing(next(iter(targets))):
             shapes = {name: self.value(name).shape for name in targets}
-            self.guessed |= not known and any(len(shape) > 2 for shape in shapes.values())
+            for name in (name for name in targets if not known and len(shapes[name]) > 2):
+                self._assume_unchanged(name)
 
             def ways(name: str, factors: Factors) -> list[bool]:
                 return updates.orientations(factors, shapes[name], len(shapes[name]) == 3)

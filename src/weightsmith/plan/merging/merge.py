@@ -18,6 +18,7 @@ from weightsmith.plan.merging.vocabulary import resized, settle_ties
 from weightsmith.plan.nodes import Node, Source
 from weightsmith.plan.ops import BadValueError
 from weightsmith.support.errors import InputError
+from weightsmith.support.folding import summary
 
 
 def merge_adapter(source: Checkpoint, adapter: Adapter) -> Checkpoint:
@@ -47,9 +48,15 @@ def merge_adapter(source: Checkpoint, adapter: Adapter) -> Checkpoint:
         ranks={ONLY_RANK: table},
         optional_config=config,
         notes=(*source.notes, *notes),
+        warnings=(*source.warnings, *_assumed(fit)),
         training=None if adapter.base else source.training,  # A published base keeps its names.
         adapter=None,
     )
+
+
+def _assumed(fit: AdapterFit) -> list[str]:
+    text = f"transformers does not say how this model is loaded, so the merge assumes that {summary(fit.guesses)}"
+    return [text] if fit.guesses else []
 
 
 def _best_fit(adapter: Adapter, tensors: Nodes, config: Config) -> AdapterFit:
@@ -57,7 +64,7 @@ def _best_fit(adapter: Adapter, tensors: Nodes, config: Config) -> AdapterFit:
     modules = modules_of(adapter)
     facts = facts_from_files(tensors, config, modules)
     plain = AdapterFit(adapter, as_stored(with_tied(tensors, facts), modules), facts, config)
-    if not plain.problems and not plain.guessed:
+    if not plain.problems and not plain.guesses:
         return plain
     from weightsmith.plan.merging.by_transformers import as_loaded
 
