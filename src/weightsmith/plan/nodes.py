@@ -86,7 +86,12 @@ class Source(Node):
             return
         axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
         rows, stride = out.shape[axis], strides[axis]
-        if stride - out.nbytes // rows > _SEEK_BYTES or stride > WINDOW_BYTES:
+        run = out.nbytes // rows
+        rows_are_runs = span == (rows - 1) * stride + run and along(out, axis, 0, 1).flags.c_contiguous
+        if rows_are_runs and stride - run > _SEEK_BYTES // 4:  # Such reads take no recursion, and so cost less.
+            self.tensor.read_runs(offset, stride, out.reshape(rows, -1).view(np.uint8))
+            return
+        if stride - run > _SEEK_BYTES or stride > WINDOW_BYTES:
             step = 1
         elif span > WINDOW_BYTES + stride:
             step = WINDOW_BYTES // stride
