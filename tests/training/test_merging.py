@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from weightsmith import InputError, convert
 from weightsmith.checkpoint.config import read_config
+from weightsmith.checkpoint.manifest import read_manifest
 
 CASES = Path(__file__).parent / "cases"
 MERGEABLE = sorted(case.name for case in CASES.glob("*lora*") if case.name != "lora-pissa")
@@ -117,7 +118,7 @@ def test_a_wide_base_is_rounded_once(tmp_path):
 def test_the_manifest_names_the_base_and_the_merge(tmp_path):
     done = convert(CASES / "lora-rslora/source", tmp_path / "out", to="hf")
     manifest = json.loads((tmp_path / "out/weightsmith.json").read_text())
-    assert manifest["source"]["base"] == str(CASES / "lora-rslora/base")
+    assert read_manifest(tmp_path / "out").source.base == str(CASES / "lora-rslora/base")
     assert f"The base is {CASES / 'lora-rslora/base'}." in done.notes
     assert "merged with the adapter's update of rank 4, scaled by 5" in manifest["tensors"][f"{Q}.weight"]["origin"][0]
     assert manifest["tensors"]["model.norm.weight"]["origin"] == ["model.norm.weight"]
@@ -156,7 +157,7 @@ def test_an_exported_base_and_settings_as_an_editor_saves_them(copy_of, tmp_path
 
 def test_the_adapters_tokenizer_replaces_the_bases_whole(copy_of, tmp_path):
     source = copy_of()
-    for name in ("tokenizer.json", "tokenizer.model", "chat_template.jinja", "LICENSE"):
+    for name in ("tokenizer.json", "tokenizer.model", "chat_template.jinja", "LICENSE", "README.md"):
         (tmp_path / "base" / name).write_text("{}")
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (source / name).write_text('{"own": 1}')
@@ -233,6 +234,8 @@ def test_a_model_beside_the_adapter_is_not_guessed_at(copy_of, tmp_path):
     shutil.copytree(tmp_path / "base", source, dirs_exist_ok=True)
     refused(source, "holds both a model")
     assert convert(source, to="hf", base=tmp_path / "base", dry_run=True).tensors == 21
+    (source / "adapter_model.safetensors").unlink()
+    refused(source, "the weights of no adapter")
 
 
 def test_a_missing_scale_is_never_guessed(tmp_path):

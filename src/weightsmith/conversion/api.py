@@ -141,7 +141,7 @@ def convert(
     with collector_paused():
         checkpoint = open_source(source, base=base, config=config, revision=revision, headers_only=dry_run)
         watch.follow(checkpoint)
-        given_config = None if config is None else checkpoint.config.path
+        given_config = None if config is None else checkpoint.config.given_as
         if adapter := checkpoint.adapter:
             from weightsmith.plan.merging.merge import merge_adapter
 
@@ -163,7 +163,7 @@ def convert(
         source_folder = None if is_file else checkpoint.folder
         recipe_files = [file for leg in route.legs for file in leg.recipe.files]
         destination = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
-        inputs = checkpoint, plan, watch, origin, max_shard_bytes
+        inputs = checkpoint, plan, watch, origin, destination, max_shard_bytes
         contents = gguf_contents(*inputs, writer) if writer else folder_contents(*inputs)
         written = write_folder(contents, destination, RunOptions(overwrite, resume, fsync, ray, progress, approve))
         if writer:  # A split file is opened by its first part.

@@ -33,24 +33,25 @@ from weightsmith.version import __version__
 
 def source_record(checkpoint: Checkpoint, route: Route, config: Path | None, adapter: Adapter | None) -> SourceRecord:
     """`config` is the file given as `--config`."""
-    record = SourceRecord(checkpoint.location, route.source, checkpoint.revision, config and str(config.resolve()))
+    given = str(config.resolve()) if config else None
+    record = SourceRecord(checkpoint.location, route.source, checkpoint.revision, given)
     if adapter is None:
         return record
     return replace(record, base=adapter.base or msgspec.UNSET, base_revision=adapter.base_revision or msgspec.UNSET)
 
 
 def folder_contents(
-    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, most: int | None
+    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, out: Path, most: int | None
 ) -> Contents:
     """`most` is a file's largest size."""
     stale = QUANTIZATION_NAMES if plan.options.dequantize else ()
     files = {name: file.read() for name, file in sorted(checkpoint.side_files.items()) if name not in stale}
     if plan.config:
         files[CONFIG_NAME] = plan.config.text
-    manifest = _manifest(checkpoint, plan, source, files)
+    manifest, shown = _manifest(checkpoint, plan, source, files), source.concealed(out)
 
     def closing_files(digests: Digests, _: object) -> dict[str, bytes]:
-        return {MANIFEST_NAME: replace(manifest, tensors=_records(plan, digests)).encode()}
+        return {MANIFEST_NAME: replace(manifest, source=shown, tensors=_records(plan, digests)).encode()}
 
     # Writes to one file wait for each other, so a model gets enough files for the threads to share.
     most = most or min(max(plan.nbytes // 16, 500_000_000), 5_000_000_000)
@@ -61,14 +62,20 @@ def folder_contents(
 
 
 def gguf_contents(
-    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, most: int | None, writer: GgufWriter
+    checkpoint: Checkpoint,
+    plan: Plan,
+    watch: Watch,
+    source: SourceRecord,
+    out: Path,
+    most: int | None,
+    writer: GgufWriter,
 ) -> Contents:
     """The file holds its own settings and tokenizer, so only the manifest lies beside it."""
-    manifest = _manifest(checkpoint, plan, source, {})
+    manifest, shown = _manifest(checkpoint, plan, source, {}), source.concealed(out.parent)
 
     def closing_files(digests: Digests, parts: Sequence[FileLayout]) -> dict[str, bytes]:
         headers = [xxhash.xxh3_128_hexdigest(part.head) for part in parts]
-        whole = replace(manifest, tensors=_records(plan, digests), headers=headers)
+        whole = replace(manifest, source=shown, tensors=_records(plan, digests), headers=headers)
         return {manifest_beside(writer.name): whole.encode()}
 
     identity, assertions = _identity(checkpoint, plan, manifest), plan.account.assertions

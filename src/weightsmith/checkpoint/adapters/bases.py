@@ -17,6 +17,7 @@ _NAMED = "base_model_name_or_path"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _CACHED = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/")
 _NO_VOCABULARY = re.compile(r"(tokenizer_config|special_tokens_map|added_tokens)\.json")
+_CARD = re.compile(r"readme[^/]*", re.IGNORECASE)
 _ASK = "Give the model that it was trained on with --base FOLDER or --base OWNER/NAME."
 
 
@@ -83,7 +84,7 @@ def _doubts(named: str | None, base: Checkpoint, adapter: Path) -> list[str]:
 
 def side_files_of_both(adapter: Checkpoint, base: Checkpoint) -> tuple[Mapping[str, SideFile], list[str]]:
     """The files, and notes. Two tokenizers' files are never mixed: a loader would take a part from each."""
-    own = {name: file for name, file in adapter.side_files.items() if purpose_of(name) is not Purpose.PAPER}
+    own = {name: file for name, file in adapter.side_files.items() if not _CARD.fullmatch(name)}
     replaced: set[Purpose | None] = set()
     if any(purpose_of(name) is Purpose.TOKENIZER and not _NO_VOCABULARY.fullmatch(name) for name in own):
         replaced = {Purpose.TOKENIZER, Purpose.TEMPLATE}
@@ -93,4 +94,6 @@ def side_files_of_both(adapter: Checkpoint, base: Checkpoint) -> tuple[Mapping[s
     notes = [f"Taken from the adapter's folder: {listing(list(own))}."] if own else []
     if left := [name for name in base.side_files if name not in kept and name not in own]:
         notes.append(f"Left out, as the adapter has its own tokenizer or template: the base's {listing(left)}.")
-    return {name: file for name, file in base.side_files.items() if name in kept} | own, notes
+    if cards := [name for name in base.side_files if _CARD.fullmatch(name)]:
+        notes.append(f"Left out, as it describes another model: the base's {listing(cards)}.")
+    return {name: file for name, file in base.side_files.items() if name in kept and name not in cards} | own, notes

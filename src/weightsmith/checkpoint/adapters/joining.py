@@ -8,7 +8,7 @@ import msgspec
 
 from weightsmith.checkpoint.adapters.adapter import Adapter, LoraSettings
 from weightsmith.checkpoint.adapters.bases import OpenBase, find_base, side_files_of_both
-from weightsmith.checkpoint.adapters.settings import RUN_SETTINGS_NAME, SettingsFile, read_settings
+from weightsmith.checkpoint.adapters.settings import RUN_SETTINGS_NAME, SETTINGS_NAME, SettingsFile, read_settings
 from weightsmith.checkpoint.adapters.sorting import Sorted, sort_tensors
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.prefixes import unwrap
@@ -22,7 +22,11 @@ _MODEL_FILE = re.compile(r"(model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin
 
 
 def adapter_sign(stored: Checkpoint) -> str | None:
-    """A tensor's or a file's name which shows that the files hold an adapter."""
+    """A tensor's or a file's name which shows that the files hold an adapter, or that a loader would look for one."""
+    return _weights_sign(stored) or (SETTINGS_NAME if SETTINGS_NAME in stored.names else None)
+
+
+def _weights_sign(stored: Checkpoint) -> str | None:
     names = "\n".join(stored.tensors)
     parts = (next(name for name in stored.tensors if part in name) for part in _ADAPTER_PARTS if part in names)
     return next(parts, None) or _adapter_file(stored)
@@ -34,6 +38,11 @@ def _adapter_file(stored: Checkpoint) -> str | None:
 
 def with_its_base(stored: Checkpoint, base: str | Path | None, open_base: OpenBase) -> Checkpoint:
     """The base's tensors and config, with `adapter` set."""
+    if not _weights_sign(stored):
+        raise InputError(
+            f"{stored.location}: has an {SETTINGS_NAME}, but the weights of no adapter. If the adapter is merged "
+            "already, remove that file. Otherwise put its adapter_model.safetensors back."
+        )
     if base is None:
         _refuse_a_model_beside(stored)
     file = read_settings(stored)

@@ -1,19 +1,15 @@
 """Asks transformers how it loads a base. That imports torch, so it is asked only when the files cannot tell."""
 
-import contextlib
-import json
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-import transformers
 from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.pytorch_utils import Conv1D
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.tensors import Shape
+from weightsmith.plan.empty_model import empty_model, hushed
 from weightsmith.plan.merging.facts import ModelFacts
 from weightsmith.plan.merging.holdings import (
     HeldAsItIs,
@@ -25,40 +21,13 @@ from weightsmith.plan.merging.holdings import (
     are_even,
 )
 
-_FLOAT = "__float__"
-
 
 def as_loaded(tensors: Nodes, config: Config) -> tuple[HeldModel, ModelFacts] | None:
-    """None where transformers has no such model of its own. A checkpoint's code is never run."""
-    with _hushed():
-        if (model := _empty_model(config, len(tensors))) is None:
+    """None where transformers has no such model of its own."""
+    with hushed():
+        if (model := empty_model(config, len(tensors))) is None:
             return None
         return _Loading(model).of(tensors)
-
-
-@contextlib.contextmanager
-def _hushed() -> Iterator[None]:
-    logging: Any = transformers.logging
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.set_verbosity(level)
-
-
-def _empty_model(config: Config, tensors: int) -> Any:
-    try:
-        if (config.values.readable().get("num_hidden_layers") or 0) > tensors:
-            return None
-        kind = getattr(transformers, config.architecture)
-        raw = json.loads(json.dumps(config.raw), object_hook=lambda d: float(d[_FLOAT]) if _FLOAT in d else d)
-        with torch.device("meta"):
-            return kind._from_config(kind.config_class.from_dict(raw))
-    except Exception:  # A class may refuse a config with any error.
-        return None
 
 
 class _Loading:
@@ -135,7 +104,7 @@ class _Loading:
         groups: dict[str, list[str]] = {}
         for name, shared in self.model.get_expanded_tied_weights_keys(all_submodels=True).items():
             groups.setdefault(shared, [shared]).append(name)
-        ties = {}
+        ties: dict[str, str] = {}
         for members in groups.values():
             found = {name: each for name in members if isinstance(each := holdings.get(name), HeldAsItIs)}
             if not found:

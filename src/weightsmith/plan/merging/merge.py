@@ -35,11 +35,11 @@ def merge_adapter(source: Checkpoint, adapter: Adapter) -> Checkpoint:
     notes = [f"merged the {source.training.description if source.training else 'adapter'}"]
     try:
         config = resized(source.config, before, changed, notes)
-        config, changed = settle_ties(config, tensors, changed, fit.facts, notes)
+        config, written = settle_ties(config, tensors, changed, fit.facts, notes)
     except (BadValueError, ValueError) as error:
         raise InputError(f"{source.location}: {error}") from None
     table = dict(source.tensors)
-    for name, node in changed.items():
+    for name, node in written.items():
         table[name] = StoredTensor(
             name, before[name].dtype, node.shape, PendingStore(source.location, node, before[name].dtype), 0
         )
