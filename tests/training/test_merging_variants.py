@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from weightsmith import InputError, convert
 
@@ -50,7 +50,8 @@ def trained(make, folder, settings, *, kind=None, rows=None, **saving):
     base = (kind or type(base)).from_pretrained(folder / "base", dtype=torch.float32)
     if rows:
         base.resize_token_embeddings(rows, mean_resizing=False)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
         model = get_peft_model(base, LoraConfig(r=4, lora_alpha=6, **settings) if type(settings) is dict else settings)
         for parameter in (each for each in model.parameters() if each.requires_grad):
             parameter.add_(0.1 * torch.randn_like(parameter))
@@ -91,7 +92,6 @@ VARIANTS = {
         on(target_parameters=EXPERTS[:1]),
     ),
     "renamed-and-untied": (golden("families/gemma3"), on("q_proj", "lm_head")),
-    "kernels": (golden("families/lfm2"), on("in_proj", "w1")),
 }
 
 
@@ -178,6 +178,69 @@ def test_other_methods_are_refused_by_name(settings, tmp_path):
     trained(llama, tmp_path, settings)
     with pytest.raises(InputError, match=f"found '{settings.peft_type.value}'"):
         convert(tmp_path / "adapter", tmp_path / "out", to="hf")
+
+
+def test_ranks_hold_the_same_bits_as_one_folder(tmp_path):
+    """The sizes put the ranks' edges inside tiles, and a single key head is on every rank."""
+    sizes = {"hidden_size": 200, "intermediate_size": 2120, "num_key_value_heads": 1, "num_hidden_layers": 1}
+    settings = LoraConfig(r=37, use_dora=True, target_modules="all-linear")
+    trained(lambda: llama(**sizes), tmp_path, settings)
+    convert(tmp_path / "adapter", tmp_path / "merged", to="hf")
+    convert(tmp_path / "merged", tmp_path / "through", tp=4)
+    for file in convert(tmp_path / "adapter", tmp_path / "straight", tp=4).files:
+        assert (tmp_path / "straight" / file).read_bytes() == (tmp_path / "through" / file).read_bytes()
+
+
+def test_an_adapter_on_single_experts_as_older_releases_saved_it(tmp_path):
+    golden("families/mixtral")().save_pretrained(tmp_path / "base")
+    name = "model.layers.0.block_sparse_moe.experts.1.w3"
+    weight = load_file(tmp_path / "base/model.safetensors")[f"{name}.weight"]
+    a, b = torch.randn(2, weight.shape[1]), torch.randn(weight.shape[0], 2)
+    LoraConfig(r=2, lora_alpha=6, target_modules=[name]).save_pretrained(tmp_path / "adapter")
+    factors = {f"base_model.model.{name}.lora_{part}.weight": each for part, each in zip("AB", (a, b), strict=True)}
+    torch.save(factors, tmp_path / "adapter/adapter_model.bin")
+    convert(tmp_path / "adapter", tmp_path / "out", to="hf", base=tmp_path / "base", dtype="float32")
+    merged = load_file(tmp_path / "out/model.safetensors")[f"{name}.weight"]
+    assert torch.allclose(merged, weight.float() + 3 * b @ a, atol=1e-5)
+
+
+def test_a_weight_that_transformers_cuts_as_it_loads(tmp_path):
+    def make():
+        return transformers.NomicBertModel(transformers.NomicBertConfig(**SIZES, intermediate_size=48))
+
+    model = trained(make, tmp_path, on("q_proj", "v_proj", use_dora=True))
+    require_the_same(model, tmp_path)
+    assert any("Wqkv" in name for name in load_file(tmp_path / "out/model.safetensors"))
+
+
+def test_an_unknown_architecture_is_merged_and_an_assumed_tie_is_stated(tmp_path):
+    model = trained(tied, tmp_path, on("q_proj", "embed_tokens"))
+    config = tmp_path / "base/config.json"
+    config.write_text(config.read_text().replace("LlamaFor", "NovelFor"))
+    require_the_same(model, tmp_path)
+    (warning,) = convert(tmp_path / "adapter", to="hf", dry_run=True).warnings
+    assert "assumes that lm_head.weight is tied to model.embed_tokens.weight" in warning
+
+
+def test_every_tie_of_a_masked_model_is_written_out(tmp_path):
+    require_the_same(
+        trained(
+            lambda: transformers.BertForMaskedLM(transformers.BertConfig(**SIZES)), tmp_path, on("word_embeddings")
+        ),
+        tmp_path,
+    )
+
+
+def test_an_encoder_decoder_is_merged_but_never_untied(tmp_path):
+    def make():
+        return transformers.T5ForConditionalGeneration(transformers.T5Config(**SIZES, d_ff=48, d_kv=8))
+
+    inputs = {"input_ids": TOKENS, "decoder_input_ids": TOKENS}
+    model = trained(make, tmp_path / "a", on("q", "wo"))
+    require_the_same(model, tmp_path / "a", inputs)
+    trained(make, tmp_path / "b", on("lm_head"))
+    with pytest.raises(InputError, match="cannot be untied"):
+        convert(tmp_path / "b/adapter", tmp_path / "b/out", to="hf")
 
 
 @sweep

@@ -16,7 +16,7 @@ from weightsmith.reference.streaming.internals import Delivery, Skeleton
 from weightsmith.reference.transformers_config import Refused
 
 
-class Converted:
+class ConvertedOnLoad:
     def __init__(self, skeleton: Skeleton, delivery: Delivery, headers: Table) -> None:
         """Raises Misfit unless the shapes work out."""
         self.skeleton, self.delivery = skeleton, delivery
@@ -48,7 +48,7 @@ class Converted:
 
 @dataclass(frozen=True, eq=False)
 class _ConvertedStore:
-    converted: Converted
+    converted: ConvertedOnLoad
     targets: tuple[str, ...]
     tensors: Mapping[str, StoredTensor]
     unit: int

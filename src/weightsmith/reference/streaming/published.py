@@ -21,7 +21,7 @@ from weightsmith.reference.published import FUSED_EXPERTS, optional_drafts, pack
 from weightsmith.reference.renames import changed_prefix
 from weightsmith.reference.storage import read_tensor
 from weightsmith.reference.stored import Stored
-from weightsmith.reference.streaming.conversions import Converted
+from weightsmith.reference.streaming.conversions import ConvertedOnLoad
 from weightsmith.reference.streaming.internals import Delivery
 from weightsmith.reference.streaming.network import StreamedModel
 from weightsmith.reference.streaming.parameters import Supply
@@ -131,7 +131,7 @@ class _Published:
     def _converted(self, delivery: Delivery) -> None:
         names, first = delivery.sources, delivery.parameter
         try:
-            converted = Converted(self.skeleton, delivery, self.binding.headers)
+            converted = ConvertedOnLoad(self.skeleton, delivery, self.binding.headers)
         except Misfit as misfit:
             self._hold(first, names[0])
             self.binding.assemblies[names[0]] = Assembly(names, partial(_raise, misfit))
