@@ -8,6 +8,7 @@ import pytest
 from folder_tools import GOLDEN, rewrite
 
 from weightsmith import InputError, check, convert
+from weightsmith.gate.faults import kinds
 from weightsmith.gate.release import read_release
 
 CASES = Path(__file__).parents[1] / "training/cases"
@@ -28,7 +29,7 @@ def test_a_case_folder_judges_their_merge_and_ours(tmp_path):
     assert statuses(check(case)) == {"expected": "pass", "hf": "pass"}
     shutil.rmtree(case / "expected")
     (case / "peft-merged").rename(case / "expected")
-    (case / "logits.safetensors").unlink()
+    (case / "logits.safetensors").unlink()  # So that only the source can tell.
     assert statuses(check(case, html=tmp_path / "page")) == {"expected": "fail", "hf": "pass"}
     assert "<title>FAIL" in (tmp_path / "page").read_text("utf-8")
 
@@ -61,7 +62,15 @@ def test_two_reports_cannot_share_a_file(tmp_path):
         check(CASES / "zero2", junit=tmp_path / "report", html=tmp_path / "report")
 
 
-@pytest.mark.sweep
+def test_no_fault_is_planted_that_a_right_merge_may_have(tmp_path, monkeypatch):
+    wanted = ("one last bit flipped", "a side file left out", "a small low-rank update left out")
+    monkeypatch.setattr(kinds, "FAULTS", [fault for fault in kinds.FAULTS if fault.description in wanted])
+    entry = {"source": CASES / "lora-plain/source", "base": CASES / "lora-plain/base", "to": "hf"}
+    [case] = check(listed(tmp_path, entry), mutate=True).cases
+    assert [(mutant.fault, mutant.caught) for mutant in case.mutants] == [(wanted[2], True)]
+
+
+@pytest.mark.sweep(keep=lambda name: name == "verl-lora")
 @pytest.mark.parametrize("name", sorted({case.name for case in CASES.iterdir()} - REFUSED))
 def test_every_case_passes(name):
     assert statuses(check(CASES / name)) == {"expected": "pass", "hf": "pass"}

@@ -64,11 +64,10 @@ def _cases(folder: Path, name: str) -> list[Case]:
         )
     read = {SOURCE_NAME, BASE_NAME, *([RELEASE_NAME] if has_release else ())}
     others = [entry.name for entry in sorted(folder.iterdir()) if entry.is_dir() and entry.name not in read]
-    golden = _if_there(folder / (RELEASE_GOLDEN_NAME if has_release else GOLDEN_NAME))
     case = Case(
         f"{name}/{DEFAULT_TARGET}",
         _if_there(folder / SOURCE_NAME),
-        Path(golden) if golden else None,
+        None if has_release else folder / GOLDEN_NAME,
         DEFAULT_TARGET,
         base=_if_there(folder / BASE_NAME),
         config=_if_there(folder / CONFIG_NAME),
@@ -82,7 +81,9 @@ def _cases(folder: Path, name: str) -> list[Case]:
     ]
     if not has_release:
         return cases or [case]
-    theirs = replace(case, name=f"{name}/{RELEASE_NAME}", layout=None, converted=folder / RELEASE_NAME)
+    # That golden is the export's alone, which may be in another dtype than ours.
+    golden = folder / RELEASE_GOLDEN_NAME if _if_there(folder / RELEASE_GOLDEN_NAME) else None
+    theirs = replace(case, name=f"{name}/{RELEASE_NAME}", layout=None, converted=folder / RELEASE_NAME, golden=golden)
     return [theirs, *(cases or [replace(case, name=f"{name}/{HF}", layout=HF)])]
 
 

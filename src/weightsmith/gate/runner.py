@@ -16,7 +16,7 @@ from weightsmith.checkpoint.ranks import SINGLE
 from weightsmith.conversion.api import convert
 from weightsmith.gate.case import Case
 from weightsmith.gate.faults.in_place import IN_PLACE_FAULTS
-from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS, Plantable
+from weightsmith.gate.faults.kinds import FAULTS, FORMAT_1_FAULTS, Plantable, faults_against_a_trainer
 from weightsmith.gate.faults.quantized.kinds import quantized_faults
 from weightsmith.gate.mutation import Mutator
 from weightsmith.gate.results import CaseResult
@@ -183,6 +183,8 @@ def _faults_for(
         return IN_PLACE_FAULTS
     if result.reports[0].quantization and case.source:
         return quantized_faults(opened_source(case))
+    if case.source and (source := opened_source(case, headers_only=True)).training:
+        return faults_against_a_trainer(is_merge=source.adapter is not None)
     return FAULTS if any(golden is None or _is_current(golden) for golden in goldens) else FORMAT_1_FAULTS
 
 

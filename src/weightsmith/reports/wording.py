@@ -1,6 +1,7 @@
 """The phrases that every form of a report shares."""
 
 import math
+import os
 from collections.abc import Iterator
 
 from weightsmith.support.folding import summary
@@ -45,7 +46,8 @@ def measures(report: Report) -> dict[str, str]:
     """What the folder was held to."""
     found = {"Source": report.source} if report.source else {}
     if report.golden:
-        found["Golden"] = f"{report.golden}, from {report.oracle}"
+        names_no_author = report.oracle.endswith(os.path.basename(report.golden))
+        found["Golden"] = report.golden if names_no_author else f"{report.golden}, from {report.oracle}"
     elif not report.weights_only:
         found["Golden"] = f"recorded for this run, from {report.oracle}"
     return found

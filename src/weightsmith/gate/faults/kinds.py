@@ -1,7 +1,8 @@
 """Every fault that can be planted, by the kind of mistake that causes it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from weightsmith.gate.faults import loading, order, placement, ranks, settings, side_files, subtle, values
 from weightsmith.gate.faults.specimen import Damage, Specimen
@@ -192,3 +193,13 @@ FORMAT_1_FAULTS, _NEWER_FAULTS = (
     for kinds in (_KINDS, _NEWER_KINDS)
 )
 FAULTS = FORMAT_1_FAULTS + _NEWER_FAULTS
+
+
+def faults_against_a_trainer(is_merge: bool) -> list[Plantable]:
+    """Right merges differ in their last bits, and a right export may lack the generation file of a trainer's model."""
+    lose_another = partial(settings.lose_side_file, but="generation_config.json")
+    return [
+        replace(fault, damage=lose_another) if fault.damage is settings.lose_side_file else fault
+        for fault in FAULTS
+        if not (is_merge and fault.damage is subtle.flip_last_bit)
+    ]

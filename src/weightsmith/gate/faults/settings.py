@@ -155,6 +155,6 @@ def change_chat_template(s: Specimen) -> Damage:
     return _rewrite(s, "^chat_template$", lambda template: None, "tokenizer_config.json")
 
 
-def lose_side_file(s: Specimen) -> Damage:
+def lose_side_file(s: Specimen, but: str = "") -> Damage:
     needed = re.compile(r"tokenizer(_config)?\.(json|model)|generation_config\.json|chat_template\.jinja")
-    return Damage(files={s.choose(sorted(filter(needed.fullmatch, s.checkpoint.side_files))): None})
+    return Damage(files={s.choose(sorted(filter(needed.fullmatch, s.checkpoint.side_files.keys() - {but}))): None})
