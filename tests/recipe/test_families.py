@@ -39,6 +39,7 @@ def pair(tmp_path, family, blocks):
 SHOWN = [*sorted(file.stem for file in RELEASED.glob("*.yaml")), "gemma4-text-vllm", "bert-vllm", "step3p5-vllm-mtp"]
 
 
+@pytest.mark.sweep(keep=lambda name: name in ("llama-torchtitan", "plamo2-vllm", "qwen3-moe-vllm", "mimo-vllm-mtp"))
 @pytest.mark.parametrize("name", SHOWN)
 def test_a_shown_recipe_is_one_file_that_means_the_same(tmp_path, name):
     text = next(iter(show_recipe(name).values()))

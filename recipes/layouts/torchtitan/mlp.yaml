@@ -1,7 +1,6 @@
 format: 2
 name: feed_forward
+switches: {with_mlp_bias: false}
 rules:
-  - {require: not with_mlp_bias, why: torchtitan's Llama has no biases}
-  - {from: w1.weight, shape: [I, H], to: gate_proj.weight}
-  - {from: w3.weight, shape: [I, H], to: up_proj.weight}
-  - {from: w2.weight, shape: [H, I], to: down_proj.weight}
+  - {require: not with_mlp_bias, why: this layout has no biases}
+  - block: gate_up_down

@@ -20,6 +20,7 @@ from weightsmith.checkpoint.precision import commonest_dtype, stated_dtype
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.runs import Whereabouts, find_weights, folders_around
 from weightsmith.checkpoint.side_files import SideFile, select_side_files
+from weightsmith.checkpoint.trainers.recognition import recognised
 from weightsmith.checkpoint.training import STATE_DICT_KINDS, DerivedConfig
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
@@ -79,7 +80,7 @@ def _open_weights(folder: Folder, lone_file: str | None) -> tuple[str, Opened]:
         container, files = selection.container_of_folder(folder.names, location)
     else:
         container, files = selection.container_of_file(lone_file, location), [lone_file]
-    opened = container.open(folder, files)
+    opened = recognised(folder, container.open(folder, files))
     if not any(opened.ranks.values()):
         raise InputError(f"{location}: holds no tensors.")
     return location, opened

@@ -69,6 +69,11 @@ class Checkpoint:
         return {**first, **{n: t for table in reversed(others) for n, t in table.items() if n not in first}}
 
     @property
+    def trainer_settings(self) -> Mapping[str, bool | int]:
+        """Those that change how a weight is stored, and so have no place in the config."""
+        return self.training.variant if self.training else {}
+
+    @property
     def parallelism(self) -> Parallelism:
         """The counts come from the files. Only a manifest tells how experts are placed."""
         last, recorded = next(reversed(list(self.ranks))), self.manifest and self.manifest.parallelism
@@ -95,5 +100,8 @@ class Checkpoint:
     @property
     def config(self) -> Config:
         if self.optional_config is None:
-            raise InputError(self.refusal or f"{self.location}: has no config.json. Give one with --config FILE.")
+            raise InputError(
+                self.refusal
+                or f"{self.location}: has no config.json. Give one with --config FILE or --config OWNER/NAME."
+            )
         return self.optional_config

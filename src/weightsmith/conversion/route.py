@@ -5,6 +5,7 @@ from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF, MLX
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.checkpoint.writers.catalogue import WRITERS
 from weightsmith.plan.model import Leg, Route
+from weightsmith.plan.survey import reads, unroll
 from weightsmith.recipe.library import recipe_in, replaced_digest, require_family
 from weightsmith.recipe.loading import Recipe
 from weightsmith.recipe.parts import FamilyFiles
@@ -40,6 +41,8 @@ def choose_route(
             )
         return Route(source, target)
     legs = _legs(checkpoint, source, target, own, reader)
+    if checkpoint.refusal and legs[0].recipe.bundled and source == checkpoint.own_layout:
+        raise InputError(checkpoint.refusal)
     for leg in legs:
         _check_covers(leg.recipe, checkpoint)
     if len(legs) > 1 and legs[0].backwards and legs[0].recipe.spec.partial:
@@ -62,14 +65,16 @@ def _layouts(
     checkpoint: Checkpoint, source: str | None, target: str | None, recipe: Recipe | None, dequantize: bool
 ) -> tuple[str, str]:
     recorded = checkpoint.manifest.layout if checkpoint.manifest else checkpoint.own_layout
-    # Any program that saves with MLX leaves that mark, whatever its names.
-    overruled = recorded == MLX and not checkpoint.manifest
+    # Any program that saves with MLX leaves that mark, whatever its names. A trainer is known only by its habits.
+    overruled = (recorded == MLX or bool(checkpoint.training)) and not checkpoint.manifest
     if source and recorded and source != recorded and not overruled:
         witness = "manifest" if checkpoint.manifest else "format"
         raise InputError(f"{checkpoint.location}: its {witness} says that it is in the {recorded} layout, not {source}")
     start, end = recipe.ends if recipe else (HF, DEFAULT_TARGET)
     target = target or (start if recipe and source == end else end)
     assumed = end if recipe and target == start and not dequantize else start
+    if recipe and checkpoint.training and recorded not in recipe.ends and (assumed != HF or _reads(recipe, checkpoint)):
+        recorded = None  # The recipe has a name of its own for this layout.
     writes_ranks = recipe is None or (assumed == start and WRITERS[recipe.spec.files].ranked)
     if checkpoint.rank_files and not (source or recorded) and writes_ranks:
         raise InputError(
@@ -77,6 +82,16 @@ def _layouts(
             f"name its layout: --from {DEFAULT_TARGET} --to {HF}."
         )
     return source or recorded or assumed, target
+
+
+def _reads(recipe: Recipe, checkpoint: Checkpoint) -> bool:
+    """Whether it takes most of its tensors under the names that they have here."""
+    try:
+        expansion, _ = unroll(recipe, checkpoint.optional_config, checkpoint.tensors)
+    except InputError:
+        return False
+    names = [name for name, _ in reads(expansion)]
+    return 2 * sum(name in checkpoint.tensors for name in names) > len(names)
 
 
 def _legs(

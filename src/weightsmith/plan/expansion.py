@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping as ByName
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -28,7 +29,7 @@ from weightsmith.support.errors import InputError
 
 BUILTINS = (
     *("ranks", "quantization", "model_dtype"),
-    *("stages", "expert_parallel", "redundant_experts", "quantized_experts"),
+    *("stages", "expert_parallel", "redundant_experts", "quantized_experts", "trainer_settings"),
 )
 """What `root_scope` defines. They hide config keys of the same names."""
 
@@ -78,6 +79,7 @@ def root_scope(
     split: Parallelism = SINGLE,
     plain_experts: bool = False,
     backwards: bool = False,
+    trainer_settings: ByName[str, bool | int] | None = None,
 ) -> Scope:
     """A quantised model's experts count as quantised, unless its tensors have shown them to be `plain_experts`."""
     quantization = stated_method(config)
@@ -85,6 +87,7 @@ def root_scope(
     if recipe.spec.format > 1:  # In format 1 these names were free for a config to use.
         builtins |= {"stages": split.pp, "expert_parallel": split.ep, "redundant_experts": split.redundant_experts}
         builtins["quantized_experts"] = bool(quantization) and not plain_experts
+        builtins["trainer_settings"] = dict(trainer_settings or {})
     if recipe.spec.files in (GGUF_FILES, MLX_FILES):  # Other recipes came before this name, and are free to use it.
         builtins["backwards"] = backwards
     return Scope(config, builtins)

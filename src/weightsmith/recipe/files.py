@@ -1,5 +1,6 @@
 """Where the bundled recipe files lie, and reading any file of the recipe language."""
 
+from functools import cache
 from pathlib import Path
 
 from weightsmith.recipe.document import Located, read_document
@@ -20,6 +21,18 @@ def label_of(path: Path) -> str:
 
 
 def read_file(path: Path) -> Located:
+    """Callers share a bundled file's document, and must not change it."""
+    if path.is_relative_to(BUNDLED) and ".." not in path.parts and path.is_file():
+        return _read_bundled(path, path.stat().st_mtime_ns)
+    return _read(path)
+
+
+@cache
+def _read_bundled(path: Path, modified: int) -> Located:
+    return _read(path)
+
+
+def _read(path: Path) -> Located:
     document = read_document(path, label_of(path))
     require_readable(document.at("format"), "recipe", document.get("format"), RECIPE_FORMAT)
     return document

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF, SELF_DECLARED
+from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, HF, OTHER_NAMES, SELF_DECLARED
 from weightsmith.recipe.composing import UNCHECKED, NotInLayoutError, compose
 from weightsmith.recipe.document import Located, validate
 from weightsmith.recipe.files import FAMILIES, LAYOUTS, RELEASED, label_of, read_file
@@ -160,14 +160,23 @@ def recipe_in(family: FamilyFiles, layout: str) -> Recipe:
     """The recipe between `hf` and a bundled layout, whichever way round it is written."""
     try:
         if LAYOUTS / layout not in layout_folders():
-            raise NotInLayoutError(f"there is no bundled layout {layout}")
+            raise NotInLayoutError(f"there is no bundled layout {layout}{_meant(layout)}")
         return _composed(family, read_layout(LAYOUTS / layout))
     except NotInLayoutError as error:
+        reason = str(error) if str(error).endswith("?") else f"{error}."
         layouts = ", ".join([HF, *(recipe.layout for recipe in recipes_of(family, self_declared=True))])
         raise InputError(
-            f"no bundled recipe takes {', '.join(family.architectures)} to or from {layout}: {error}. "
+            f"no bundled recipe takes {', '.join(family.architectures)} to or from {layout}: {reason} "
             f"It has the layouts {layouts}; for another, give --recipe FILE."
         ) from None
+
+
+def _meant(layout: str) -> str:
+    import difflib
+
+    known = [HF, *(folder.name for folder in layout_folders())]
+    close = difflib.get_close_matches(OTHER_NAMES.get(layout.lower(), layout.lower()), known, 1, 0.75)
+    return f". Did you mean {close[0]}?" if close else ""
 
 
 def replaced_digest(recipe: Recipe) -> str | None:
@@ -203,4 +212,5 @@ def _bundled_by_name(name: str) -> Recipe:
         for folder in layout_folders():
             if stem == f"{path.stem}-{folder.name}":
                 return recipe_in(read_family(path), folder.name)
-    raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those")
+    hint = f". Did you mean {stem}-{DEFAULT_TARGET}?" if any(stem == path.stem for path in family_paths()) else ""
+    raise InputError(f"{name}: no such file, and no bundled recipe; `weightsmith recipe list` names those{hint}")

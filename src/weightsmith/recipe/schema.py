@@ -177,6 +177,7 @@ class Drop(RuleSpec, frozen=True, kw_only=True):
     why: Text
     where: str | None = None
     equals: str | None = None
+    zero: bool = False
     restore: bool = False
     side: Literal["from", "to"] = "from"
 

@@ -32,6 +32,9 @@ class Binding:
         self.tables: Mapping[Rank, Table] = {ONLY_RANK: headers}
         self.rank_files = False
         self.parallelism = Parallelism(tp=ranks)
+        self.trainer_settings: Mapping[str, bool | int] = {}
+        self.refusal = ""
+        """Why the trainer's own layout cannot be bound, by its other settings."""
         self.experts_stated = True
         """If not, a layout may tell from the shapes how the experts are placed, and change `parallelism`."""
         self.stored = {name: Stored(name, (weight,)) for name, weight in model.weights.items()}
@@ -83,6 +86,7 @@ class Binding:
         binding = Binding(model, config, checkpoint.tensors, 1)
         binding.tables, binding.rank_files = checkpoint.ranks, checkpoint.rank_files
         binding.parallelism, binding.experts_stated = stated or checkpoint.parallelism, stated is not None
+        binding.trainer_settings, binding.refusal = checkpoint.trainer_settings, checkpoint.refusal
         return binding
 
     @property

@@ -6,6 +6,8 @@ from weightsmith.checkpoint.containers.container import Container
 from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed, DistributedShards
 from weightsmith.checkpoint.containers.fsdp import FsdpRanks
 from weightsmith.checkpoint.containers.gguf import Gguf
+from weightsmith.checkpoint.containers.megatron import Megatron
+from weightsmith.checkpoint.containers.model_parallel import ModelParallelFiles
 from weightsmith.checkpoint.containers.rank_files import RankFiles
 from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
 from weightsmith.checkpoint.containers.zero import Zero
@@ -22,9 +24,11 @@ CONTAINERS: list[Container] = [
     Shards("", (SAFETENSORS,)),
     FsdpRanks(),
     Shards("pytorch_model", PICKLES),
+    Megatron(),
     Distributed(),
     Zero(),
     Shards("", (SAFETENSORS,), consolidated=True),
+    ModelParallelFiles(),
     Shards("", PICKLES, consolidated=True),
     Gguf(),
 ]

@@ -14,7 +14,7 @@ from weightsmith.plan.expansion import ChooseForm, Dropping, Expansion, expand, 
 from weightsmith.plan.feasibility import check_parallelism
 from weightsmith.plan.mapping import Mapping, Part
 from weightsmith.plan.model import Assertion, Leg
-from weightsmith.plan.nodes import Node
+from weightsmith.plan.nodes import Constant, Node
 from weightsmith.plan.ops import cast
 from weightsmith.plan.problems import Claims, MisfitError
 from weightsmith.plan.stages.flow import Flow, Planning, Traits
@@ -38,7 +38,8 @@ class RuleRun:
 
     def scope(self, split: Parallelism) -> Scope:
         config, dtype = self.flow.config, self.planning.model_dtype
-        return root_scope(self.leg.recipe, config, dtype, split, self._plain_experts, self.leg.backwards)
+        trained = self.planning.checkpoint.trainer_settings if self.leg is self.planning.route.legs[0] else None
+        return root_scope(self.leg.recipe, config, dtype, split, self._plain_experts, self.leg.backwards, trained)
 
     def recorded_forms(self, key: str) -> Sequence[str]:
         return self.manifest.forms.get(key, ()) if self.manifest else ()
@@ -96,6 +97,7 @@ class RuleRun:
         for name, drop in self.claims.drop_rest([drop for drop in expansion.drops if drop.spec.side == side]).items():
             self.account.dropped.setdefault(drop.spec.why, []).append(name)
             self._assert_equal(name, drop)
+            self._assert_zero(name, drop)
         if empty := self.claims.drop_empty():
             self.account.dropped.setdefault("it holds no values", []).extend(empty)
         if not self.tensors and not self.claims.failed:
@@ -131,6 +133,15 @@ class RuleRun:
         if tensors[name].shape != tensors[drop.equals].shape:
             self.claims.report("misshapen", message)
         self.account.assertions.append(Assertion(tensors[name], tensors[drop.equals], name, message))
+
+    def _assert_zero(self, name: str, drop: Dropping) -> None:
+        if drop.spec.zero:
+            node = self.flow.tensors[name]
+            message = (
+                f"{name} is not zero, but {drop.spec.why} ({drop.where}). Dropping it would change the model's "
+                "outputs, so convert to an architecture that holds it."
+            )
+            self.account.assertions.append(Assertion(node, Constant(0, node.shape, node.dtype), name, message))
 
     def _misfit(self, expansion: Expansion) -> MisfitError:
         leg = self.leg

@@ -1,0 +1,3 @@
+format: 2
+name: decoder.final_layernorm
+rules: [{block: gain, let: {key: '"weight"', width: H}}]

@@ -1,0 +1,12 @@
+format: 2
+name: mlp.router
+switches: {router_bias: '""'}
+rules:
+  - {from: weight, shape: [E, H], to: gate.weight}
+  - {when: router_bias == "", drop: expert_bias, zero: true, why: this architecture has no routing bias}
+  - when: router_bias != ""
+    forms:
+      balanced: [{from: expert_bias, shape: [E], stored: float32, ops: [cast: float32], to: "{router_bias}"}]
+      unbiased:
+        - {fill: 0, shape: [E], dtype: float32, to: "{router_bias}"}
+        - warn: the checkpoint has no routing bias, so zeros are written for it

@@ -1,0 +1,2 @@
+format: 2
+let: {turns_neighbours: false}
