@@ -120,13 +120,8 @@ def link_or_copy(original: Path, place: Path, most_copied: float = float("inf"))
     try:
         place.symlink_to(original)
     except (OSError, NotImplementedError):
-        if not original.is_file():
-            return
-        try:
-            os.link(original.resolve(), place)
-        except OSError:  # Another drive.
-            if original.stat().st_size <= most_copied:
-                shutil.copyfile(original, place)
+        if original.is_file() and original.stat().st_size <= most_copied:
+            shutil.copyfile(original, place)  # A hard link would count as a change of the original.
 
 
 def c_function(name: str) -> Callable[..., int] | None:

@@ -1,6 +1,8 @@
 """A connection to Ray: the caller's own, one to a cluster, or a Ray started here."""
 
+import atexit
 import contextlib
+import functools
 import logging
 import os
 import site
@@ -45,19 +47,26 @@ def connected(address: str) -> Iterator[Any]:
 @contextlib.contextmanager
 def _environment(local: bool) -> Iterator[None]:
     """Usage statistics are off, and a local Ray talks to nothing but loopback."""
-    with tempfile.TemporaryDirectory() as home:
-        settings = {"RAY_USAGE_STATS_ENABLED": "0"}
-        if local:
-            # Even with statistics off, Ray asks the clouds' metadata servers where it runs, unless it finds
-            # this file in the home folder. The cluster switch holds on Linux too, and is read at import.
-            Path(home, "ray_bootstrap_config.yaml").write_bytes(b"{}")
-            settings |= {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
-            settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        before = {name: os.environ[name] for name in settings if name in os.environ}
-        os.environ.update(settings)
-        try:
-            yield
-        finally:
-            for name in settings:
-                del os.environ[name]
-            os.environ.update(before)
+    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if local:
+        home = _home().name
+        settings |= {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # It holds on Linux too, and is read at import.
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@functools.cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process, since Ray remembers the access token that it first wrote there."""
+    home = tempfile.TemporaryDirectory(prefix="weightsmith-ray-")
+    # Even with statistics off, Ray asks the clouds' metadata servers where it runs, unless it finds this file.
+    Path(home.name, "ray_bootstrap_config.yaml").write_bytes(b"{}")
+    atexit.register(home.cleanup)
+    return home
