@@ -75,6 +75,8 @@ def with_its_base(stored: Checkpoint, base: str | Path | None, open_base: OpenBa
 
 def _joined(stored: Checkpoint, adapter: Adapter, base: Checkpoint, doubts: list[str]) -> Checkpoint:
     side_files, notes = side_files_of_both(stored, base)
+    if stored.optional_config and stored.config.raw != base.config.raw:
+        notes.append(f"Ignored {stored.config.path}, as peft does, for the base's config. To use it, give --config.")
     return replace(
         stored,
         ranks=base.ranks,
