@@ -3,6 +3,7 @@
 import pickle
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -146,7 +147,7 @@ def test_the_bfloat16_optimizer_states_no_stage(tmp_path):
         (2, master(1), {}, "rank_1.*not those that mp_rank_00_model_states.pt was rounded from"),
         (2, master(1), {"ranks": 4}, "in its ranks: 4, against 3"),
         (2, master(3), {"ranks": 4}, "saved by 3 ranks, but has bf16_zero_pp_rank_3"),
-        (3, master(1), {"frozen": ["e"]}, "take 63 values on each rank|values on each rank, and rank 1 holds"),
+        (3, master(1), {"frozen": ["e"]}, "values on each rank, and rank 1 holds"),
         (2, "mp_rank_00_model_states.pt", {"frozen": ["e"]}, "parameters of group 0 take"),
         (2, "zero_pp_rank_0_mp_rank_00_model_states.pt", {"stage": 3}, "mixes the files of different saves"),
     ],
@@ -158,6 +159,12 @@ def test_zero_folders_that_are_not_one_step(tmp_path, stage, name, other, cause)
     else:
         shutil.copy(save_zero(tmp_path / "more", weights(1), **{"stage": stage, "ranks": 3, **other}) / name, step)
     refused(tmp_path / "run", cause)
+
+
+def test_fragments_are_listed_in_another_order_with_round_robin_gradients(tmp_path):
+    listed = [{"e": SimpleNamespace(start=0, numel=36)}, {}]
+    edited(save_zero(tmp_path, weights(), 2, 2) / master(0), lambda state: state.update(param_slice_mappings=listed))
+    assert_same_bits(read(tmp_path), weights())
 
 
 def test_zero_files_under_each_others_names(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from weightsmith.checkpoint.containers.container import MIXED_SAVES
 from weightsmith.checkpoint.containers.zero_files import MasterStates, ModelStates
@@ -34,8 +34,8 @@ def _facts(file: ModelStates | MasterStates) -> dict[str, object]:
     return {"step": file.step, "count of samples": file.samples, "parameters": parameters}
 
 
-def require_placed(master: MasterStates, model: ModelStates, before: Sequence[int]) -> None:
-    """Stages 1 and 2. A rank lists its own fragments, which shows a file under another rank's name."""
+def lists_other_fragments(master: MasterStates, model: ModelStates, before: Sequence[int]) -> bool:
+    """Stages 1 and 2: whether it seems to be another rank's file. With `round_robin_gradients` all of them do."""
     groups = model.groups or []
     paddings = master.paddings or [(0,) * len(group) for group in groups]
     if len(master.flats) != len(groups) or list(map(len, paddings)) != list(map(len, groups)):
@@ -45,11 +45,12 @@ def require_placed(master: MasterStates, model: ModelStates, before: Sequence[in
         for (name, shape), gap in zip(shapes.items(), gaps, strict=True):
             low, high = max(offset, 0), min(offset + math.prod(shape), flat.shape[0])
             if (stated := master.placed.get((index, name))) and stated[1] and stated != (low, high - low):
-                raise InputError(f"{master.path}: holds another part of {name} than this rank should. {MIXED_SAVES}")
+                return True
             offset += math.prod(shape) + gap
+    return False
 
 
-def check_against_module(trained: Table, model: ModelStates) -> list[str]:
+def check_against_module(trained: Table, model: ModelStates, suspects: Collection[str]) -> list[str]:
     """Stages 1 and 2 also save the whole model, rounded from the masters. Samples of each rank are held to it."""
     samples: dict[str, list[bool]] = {}
     for name, tensor in trained.items():
@@ -69,6 +70,8 @@ def check_against_module(trained: Table, model: ModelStates) -> list[str]:
                 rounded = _floats(copy.store, copy.start + edge // 4 * width, size // 4, copy.dtype)
                 own.append(_is_rounded(masters, rounded, _SPACING[copy.dtype]))
     stale = [path for path, own in samples.items() if 2 * sum(own) < len(own)]
+    if misplaced := [path for path in stale if path in suspects]:
+        raise InputError(f"{listing(misplaced, 3)}: holds another part of the weights than its rank's. {MIXED_SAVES}")
     if stale and len(stale) < len(samples):
         raise InputError(
             f"{listing(stale, 3)}: its weights are not those that {model.path.name} was rounded from, while other "

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.containers.container import MIXED_SAVES, Opened
-from weightsmith.checkpoint.containers.zero_evidence import check_against_module, require_alike, require_placed
+from weightsmith.checkpoint.containers.zero_evidence import check_against_module, lists_other_fragments, require_alike
 from weightsmith.checkpoint.containers.zero_files import (
     MasterStates,
     ModelStates,
@@ -32,16 +32,16 @@ def join_zero(location: str, model_files: Sequence[Path], master_files: Sequence
     require_count(location, files[len(model_files) :], first.ranks)
     if model.groups is None or (first.stage == 3) == (model.path.name == WHOLE_MODEL_FILE):
         raise InputError(f"{first.path}: is of stage {first.stage}, and {model.path.name} is not. {MIXED_SAVES}")
-    masters, notes = _masters(model, first, master_files), []
+    flats, suspects = _read_masters(model, first, master_files)
+    notes = []
     if first.stage == 3:
         require_count(location, files[: len(model_files)], first.ranks)
         shapes = {name: shape for group in model.groups for name, shape in group.items()}
-        table = _dealt(location, shapes, [master.flats for master in masters])
+        table = _dealt(location, shapes, flats)
         rest = _frozen_fragments(location, model, model_files)
     else:
-        flats = [master.flats for master in masters]
         table = dict(_end_to_end(location, model.groups, first.paddings, flats))
-        notes += check_against_module(table, model)
+        notes += check_against_module(table, model, suspects)
         rest = {name: _whole(name, model) for name in model.frozen_shapes}
     widen = first.flats and first.flats[0].dtype == "F32" and not any(".lora_" in name for name in table)
     table = _completed(location, table, rest, model, first.stage, bool(widen))
@@ -62,16 +62,19 @@ def _without_zero(location: str, model: ModelStates) -> Table:
     )
 
 
-def _masters(model: ModelStates, first: MasterStates, paths: Sequence[Path]) -> Iterator[MasterStates]:
-    """One header at a time."""
-    before = [0] * len(first.flats)
+def _read_masters(
+    model: ModelStates, first: MasterStates, paths: Sequence[Path]
+) -> tuple[list[list[StoredTensor]], set[str]]:
+    """Each rank's flat groups, and the files that seem to be another rank's. One header is held at a time."""
+    flats, suspects, before = [], set(), [0] * len(first.flats)
     for path in paths:
         master = first if path == first.path else read_master_states(path)
         require_alike(first, master)
-        if master.stage < 3:
-            require_placed(master, model, before)
-            before = [count + flat.shape[0] for count, flat in zip(before, master.flats, strict=True)]
-        yield master
+        if master.stage < 3 and lists_other_fragments(master, model, before):
+            suspects.add(str(path))
+        before = [count + flat.shape[0] for count, flat in zip(before, master.flats, strict=True)]
+        flats.append(master.flats)
+    return flats, suspects
 
 
 def _end_to_end(
