@@ -25,7 +25,8 @@ def test_layers_and_experts_are_folded():
     assert (experts.dtype, experts.shape, experts.count, experts.nbytes) == ("bfloat16", (40, 96), 24, 184320)
     data = (GOLDEN / "qwen3-moe/source/model.safetensors").read_bytes()
     assert found.nbytes == 2 * found.elements == len(data) - 8 - int.from_bytes(data[:8], "little")
-    assert (found.layout, [route.to for route in found.recipes]) == ("hf", ["gguf", "mlx", "vllm"])
+    layouts = ["gguf", "megatron", "mlx", "torchtitan", "torchtitan-0.3", "torchtitan-0.4", "vllm"]
+    assert (found.layout, [route.to for route in found.recipes]) == ("hf", layouts)
     assert "experts.{0-11} (in 0,2)" in found.render() and len(found.render().splitlines()) < 35
 
 
