@@ -54,9 +54,11 @@ def merged(loader: Loader, base: Subject) -> Merged:
 
     def build(copy: Subject | None, is_cast: bool) -> Merged:
         untied = parted or bool(touched and copy and not copy.binding.tied)
+        # The config has one switch for all that it ties, a head's bias too.
+        apart = {w.name: unchanged(parameters, w) for group in parameters.ties for w in group} if untied else {}
         config = _config(base, changes, untied)
         binding = bind(replace(base.checkpoint, optional_config=config), base.family, HF, None, as_source=True)
-        tensors = _Merger(parameters, changes, copy, is_cast).tensors(binding)
+        tensors = _Merger(parameters, apart | changes, copy, is_cast).tensors(binding)
         own = {each.name: getattr(base.checkpoint, each.name) for each in fields(Checkpoint)}
         own |= {"ranks": {ONLY_RANK: tensors}, "optional_config": config, "adapter": None}
         return Merged(**own, changes=changes, beside=build)

@@ -18,7 +18,7 @@ from weightsmith.reference.merging.change import Change, Update
 from weightsmith.reference.merging.parameters import ModuleWeight, Parameters
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import read_tensor, torch_dtype
-from weightsmith.reference.weight import Weight
+from weightsmith.reference.weight import HEAD_ROLE, Weight
 from weightsmith.support.errors import InputError
 
 _Number = TypeVar("_Number", int, float)
@@ -30,6 +30,7 @@ def changes_of(adapter: Adapter, parameters: Parameters) -> dict[str, Change]:
     reading = _Reading(adapter, parameters)
     for name, tensor in adapter.replacements.items():
         reading.replace(name, tensor)
+    reading.share_replacements()
     for module, rows in adapter.token_rows.items():
         reading.replace_tokens(module, rows)
     for module, factors in adapter.factors.items():
@@ -65,8 +66,19 @@ class _Reading:
             self.changes[part.name] = replace(change, start=partial(_for, parameter.expert, decoded, change.start))
             self._replaced[part] = tensor
 
+    def share_replacements(self) -> None:
+        """Only `modules_to_save` makes a copy. Any other tensor is loaded into the one that its twins use too."""
+        for name, tensor in self.adapter.replacements.items() if self.adapter.base else ():
+            if not _is_among(name.rpartition(".")[0], self.settings.modules_to_save):
+                for twin in self._twins(self._find(name).parts[0]):
+                    if twin not in self._replaced:
+                        self.replace(twin.name, tensor)
+
+    def _twins(self, weight: Weight) -> list[Weight]:
+        return [each for group in self.parameters.ties if weight in group for each in group if each != weight]
+
     def replace_tokens(self, module: str, tensor: StoredTensor) -> None:
-        """peft gives a tied head the same rows, unless that was trained apart."""
+        """peft gives a tied head the embedding's rows, unless it was trained apart; never the reverse."""
         table, stated = self._find(f"{module}.weight").parts[0], self.settings.trainable_token_indices
         if isinstance(stated, dict):
             stated = next((ids for key, ids in stated.items() if module.endswith(key)), next(iter(stated.values())))
@@ -74,23 +86,25 @@ class _Reading:
         if tensor.shape != (len(ids), table.columns) or not all(0 <= each < height for each in stated or ()):
             self._refuse(f"its trainable_token_indices do not fit the {list(tensor.shape)} rows for {module}")
         apart = {self._find(f"{other}.weight").parts[0] for other in self.adapter.token_rows}
-        twins = [each for group in self.parameters.ties if table in group for each in group if each not in apart]
+        twins = [each for each in self._twins(table) if each not in apart and table.role != HEAD_ROLE]
         for weight in (table, *(twin for twin in twins if self._start_alike(twin, table))):
             change = self._change(weight)
             self.changes[weight.name] = replace(change, start=partial(_with_rows, change.start, ids, tensor))
 
     def update(self, wrapper: str, factors: Factors) -> None:
-        module = re.sub(f"({re.escape(_WRAPPED)})+$", "", wrapper)
+        module = wrapper.replace(_WRAPPED, "")
         targeted = self._targeted_parameter(module, wrapper)
-        name = targeted or f"{module}.weight"
+        # torch's MultiheadAttention holds its first matrix itself.
+        own = (f"{module}.{leaf}" for leaf in ("weight", "in_proj_weight"))
+        name = targeted or next(filter(self.parameters.find, own), f"{module}.weight")
         parameter, pattern_key = self._find(name), targeted or module
         rank = _by_pattern(self.settings.rank_pattern, pattern_key, self.settings.r)
         alpha = _by_pattern(self.settings.alpha_pattern, pattern_key, self.settings.lora_alpha)
         scale = alpha / (math.sqrt(rank) if self.settings.use_rslora else rank)
         first = self._change(parameter.parts[0]).weight
         experts = first.copies if parameter.expert is None else 1
-        turned = factors.embedding or (bool(targeted) and experts > 1 and self.parameters.has_turned_experts(module))
         size = sum(self._change(part).weight.rows for part in parameter.parts), first.columns
+        turned = self._turns_experts(module, factors, size) if targeted and experts > 1 else factors.embedding
         outputs, inputs = size[::-1] if turned else size
         found = [(each.shape[0], math.prod(each.shape[1:])) for each in (factors.a, factors.b)]
         if found != [(experts * rank, inputs), (outputs, experts * rank)]:
@@ -100,11 +114,18 @@ class _Reading:
         if factors.bias:
             self._add(self._find(f"{module}.bias"), Update(factors.bias, None, scale, alpha))
 
+    def _turns_experts(self, module: str, factors: Factors, size: tuple[int, int]) -> bool:
+        """Before 0.19, peft took all packed experts for [in, out]. Only square ones leave any doubt."""
+        if size[0] != size[1]:
+            return factors.b.shape[0] == size[1]
+        release = [int(number) for number in re.findall("[0-9]{1,9}", self.settings.peft_version or "")]
+        return release < [0, 19] or self.parameters.has_turned_experts(module)
+
     def _targeted_parameter(self, module: str, wrapper: str) -> str | None:
         """The module's first is wrapped innermost, and so has the longest name."""
         targets = self.settings.target_parameters
         own = [n for n in self.parameters.within(module) if _is_among(n, targets)] if targets else []
-        depth = wrapper.removeprefix(module).count(_WRAPPED)
+        depth = wrapper.count(_WRAPPED)
         if depth >= max(len(own), 1):
             self._refuse(f"its target_parameters name {len(own)} of {module}, and it has factors for more")
         return own[-1 - depth] if own else None
