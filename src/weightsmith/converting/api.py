@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from weightsmith.checkpoint.dtypes import DType
@@ -63,15 +62,22 @@ def convert(
         resolve_destination(out, None, inputs)
     check = None
     if verify and out and not dry_run:
-        from weightsmith import judging
         from weightsmith.converting.checking import prepare_check
 
         _require_outside(html, out)
-        judge = partial(judging.verify, device=device, prompt=prompt, tokens=tokens, plugin=plugin, allow=allow)
-        judge = partial(judge, trust_remote_code=trust_remote_code, progress=progress)
-        if weights_only:
-            judge = partial(judge, weights_only=True, ray=ray)
-        check = prepare_check(judge, golden_file, html, device, weights_only)
+        check = prepare_check(
+            golden_file,
+            html,
+            weights_only=weights_only,
+            ray=ray if weights_only else None,
+            device=device,
+            prompt=prompt,
+            tokens=tokens,
+            plugin=plugin,
+            trust_remote_code=trust_remote_code,
+            allow=allow,
+            progress=progress,
+        )
 
     def may_replace(folder: Path) -> bool:
         return (check is None or check.approves(folder, out)) and (approve is None or approve(folder))

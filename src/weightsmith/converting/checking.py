@@ -1,12 +1,12 @@
-"""The verification that follows a conversion. It imports torch, so it is loaded only when asked for."""
+"""The verification that follows a conversion. torch is imported late, so that a mistyped path is refused at once."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from weightsmith.converting.goldens import against_both, require_usable
-from weightsmith.reference.devices import pick_device
 from weightsmith.reports.files import report_writer
 from weightsmith.reports.page import render_html
 from weightsmith.support.errors import InputError
@@ -15,8 +15,8 @@ from weightsmith.verification.report import Report
 
 @dataclass
 class OutputCheck:
-    verify: Callable[..., Report]
-    """Called as verify(folder, golden=file)."""
+    options: Mapping[str, Any]
+    """For `verify`."""
     golden: Path | None
     write_html: Callable[[Callable[[], str]], None]
     _early: Report | None = None
@@ -36,17 +36,24 @@ class OutputCheck:
         return report
 
     def _judge(self, folder: Path) -> Report:
-        return against_both(self.verify, folder, self.golden) if self.golden else self.verify(folder)
+        from weightsmith.converting.goldens import against_both
+        from weightsmith.judging import verify
+
+        judge = partial(verify, **self.options)
+        return against_both(judge, folder, self.golden) if self.golden else judge(folder)
 
 
-def prepare_check(
-    verify: Callable[..., Report], golden: Path | None, html: str | Path | None, device: str, weights_only: bool
-) -> OutputCheck:
+def prepare_check(golden: Path | None, html: str | Path | None, **options: Any) -> OutputCheck:
     """Refuses what it can before the conversion, which may take hours."""
-    pick_device(device)
+    if options["device"] not in ("auto", "cpu"):
+        from weightsmith.reference.devices import pick_device
+
+        pick_device(options["device"])
     if golden:
-        require_usable(golden, weights_only)
-    return OutputCheck(verify, golden, report_writer(html))
+        from weightsmith.converting.goldens import require_usable
+
+        require_usable(golden, options["weights_only"])
+    return OutputCheck(options, golden, report_writer(html))
 
 
 def _renamed(report: Report, out: str) -> Report:
