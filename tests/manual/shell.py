@@ -24,7 +24,7 @@ from weightsmith.cli.app import main
 IS_DOCS_CHECK = bool(os.environ.get("WEIGHTSMITH_DOCS_CHECK"))
 """Set by `make docs-check`, which may use the network and take minutes."""
 _PLAIN_TOOLS = ("sed", "cp", "mv", "rm", "mkdir", "ls", "cat")
-_RENAMED = {"NAME-vllm": "qwen2-vllm"}
+_RENAMED = {"NAME-vllm": "llama-vllm"}
 
 
 def follow(blocks):

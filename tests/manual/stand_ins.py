@@ -55,13 +55,18 @@ def tiny_whisper(folder):
     WhisperForConditionalGeneration(config).save_pretrained(folder)
 
 
+def adapter_that_names_its_base(folder):
+    file = shutil.copytree(TRAINED / "lora-plain/source", folder) / "adapter_config.json"
+    settings = json.loads(file.read_bytes()) | {"base_model_name_or_path": str(TRAINED / "lora-plain/base")}
+    file.write_text(json.dumps(settings))
+
+
 def release_list(path):
     path.write_text(json.dumps({"format": 1, "cases": [{"source": str(MODEL)}]}))
 
 
 STAND_INS = {
     **dict.fromkeys(("SRC", "my-model", "my-copy", "original", "checkpoints/chat", *HUB_IDS[:2]), MODEL),
-    "config.json": GOLDEN / "qwen2/source/config.json",
     "big-model": GOLDEN / "qwen3-moe/source",
     "openai-community/gpt2": tiny_gpt2,
     **dict.fromkeys(("my-whisper", "openai/whisper-tiny"), tiny_whisper),
@@ -69,12 +74,15 @@ STAND_INS = {
     "global_step_900/actor": TRAINED / "verl-fsdp2/source",
     "checkpoint-500": TRAINED / "zero3/source",
     "megatron-run": TRAINED / "megatron-qwen3-tp2/source",
-    "meta-llama3": TRAINED / "meta-llama3/source",
-    "titan-step-1000": TRAINED / "titan-llama3/source",
-    "titan-config.json": TRAINED / "titan-llama3/expected/config.json",
+    "checkpoints/iter_0010000": TRAINED / "megatron-qwen3-tp2/source/iter_0000010",
+    "their-export": TRAINED / "megatron-qwen3-tp2/expected",
+    "Llama-3.1-8B": TRAINED / "meta-llama3/source",
+    "meta-llama/Llama-3.1-8B": TRAINED / "meta-llama3/expected",
+    **dict.fromkeys(("titan-step-1000", "outputs/checkpoint/step-1000"), TRAINED / "titan-llama3/source"),
+    **dict.fromkeys(("titan-config.json", "config.json"), TRAINED / "titan-llama3/expected/config.json"),
     "trainer-checkpoint": TRAINED / "trainer-fsdp2/source",
     "trainer-config.json": TRAINED / "trainer-fsdp2/expected/config.json",
-    "my-adapter": TRAINED / "lora-plain/source",
+    "my-adapter": adapter_that_names_its_base,
     "BASE": TRAINED / "lora-plain/base",
     "their-merge": TRAINED / "lora-plain/expected",
     # Copies of MODEL, and its goldens.
