@@ -1,10 +1,10 @@
-# Rows are added so that the tensor-parallel ranks get equal shares.
 format: 2
-let: {V: vocab_size, rows: 'get(trainer_settings, "padded_vocab_size", V)'}
 rules:
-  - {require: V <= rows, why: "the embedding has only {rows} rows"}
-  - {from: embedding.word_embeddings.weight, shape: [rows, H], ops: [trim: [V, H]], to: model.embed_tokens.weight}
-  - {when: not tie_word_embeddings, from: output_layer.weight, shape: [rows, H], ops: [trim: [V, H]], to: lm_head.weight}
+  - under: {from: embedding.word_embeddings, to: model.embed_tokens}
+    rules: [block: padded_table]
+  - when: not tie_word_embeddings
+    under: {from: output_layer, to: lm_head}
+    rules: [block: padded_table]
   - when: tie_word_embeddings
     rules:
       - {drop: output_layer.weight, equals: embedding.word_embeddings.weight, why: tie_word_embeddings is true}

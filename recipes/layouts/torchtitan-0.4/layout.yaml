@@ -6,4 +6,4 @@ checked:
   qwen3: the names in torchtitan 0.4.0
   qwen3-moe: *trainer
   deepseek-v3: *trainer
-let: {mixture_module: '"feed_forward"', latent_up: '"inner_attention.wkv_b"'}
+let: {moe_module: '"feed_forward"', latent_up: '"inner_attention.wkv_b"'}

@@ -1,2 +1,2 @@
 format: 2
-name: "{mixture_module}"
+name: "{moe_module}"

@@ -10,7 +10,7 @@ checked:
 serve: vllm serve {out}
 let:
   head: '"output"'
-  mixture_module: '"moe"'
+  moe_module: '"moe"'
   routing_bias: '"expert_bias"'
   latent_up: '"wkv_b"'
   # RoPE turns adjacent rows of a head together, where transformers turns row j with row j + P/2.

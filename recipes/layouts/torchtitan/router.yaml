@@ -1,6 +1,6 @@
 # The trainer balances the experts' load with a bias on their scores, unless that is turned off.
 format: 2
-name: "{mixture_module}"
+name: "{moe_module}"
 switches: {router_bias: '""'}
 rules:
   - {from: router.gate.weight, shape: [E, H], to: gate.weight}

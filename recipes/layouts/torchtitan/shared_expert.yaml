@@ -1,3 +1,3 @@
 format: 2
-name: "{mixture_module}.shared_experts"
+name: "{moe_module}.shared_experts"
 rules: [block: gate_up_down]

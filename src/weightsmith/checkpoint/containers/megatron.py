@@ -1,7 +1,7 @@
 """Megatron's `torch_dist`: a distributed checkpoint whose layers may be stacked, with its settings in or beside it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.layout_names import MEGATRON
 from weightsmith.checkpoint.limits import MAX_TENSORS, check_limit
 from weightsmith.checkpoint.ranks import ONLY_RANK
+from weightsmith.checkpoint.strided import Chunk, StridedStore
 from weightsmith.checkpoint.tensors import StoredTensor, Table
 from weightsmith.checkpoint.training import DerivedConfig, Training
 from weightsmith.support.errors import InputError
@@ -92,10 +93,19 @@ def _by_layer(stored: Table, where: str) -> Table:
         layers = {name: tensor}
         if (stacked := _STACKED.fullmatch(name)) and tensor.shape:
             check_limit(where, "tensors", len(tensors) + tensor.shape[0], MAX_TENSORS)
-            one = replace(tensor, shape=tensor.shape[1:])
-            names = [f"decoder.layers.{layer}.{stacked[1]}" for layer in range(tensor.shape[0])]
-            layers = {own: replace(one, name=own, start=one.start + at * one.nbytes) for at, own in enumerate(names)}
+            layers = {each.name: each for each in _unstacked(tensor, stacked[1])}
         if twice := layers.keys() & tensors.keys():
             raise InputError(f"{where}: holds {min(twice)} both alone and in a stack. It may mix two saves.")
         tensors |= layers
     return tensors
+
+
+def _unstacked(stack: StoredTensor, ending: str) -> Iterator[StoredTensor]:
+    """A layer keeps only its own chunks: a stack may have tens of thousands, and each job is sent its tensor's."""
+    one, chunks = replace(stack, shape=stack.shape[1:]), list[list[Chunk]]([] for _ in range(stack.shape[0]))
+    for chunk in stack.store.chunks if isinstance(stack.store, StridedStore) else ():
+        for layer in range(chunk.corner[0], chunk.corner[0] + chunk.shape[0]):
+            chunks[layer].append(chunk)
+    for layer, own in enumerate(chunks):
+        store = replace(stack.store, chunks=tuple(own)) if isinstance(stack.store, StridedStore) else stack.store
+        yield replace(one, name=f"decoder.layers.{layer}.{ending}", store=store, start=one.start + layer * one.nbytes)

@@ -15,6 +15,8 @@ from weightsmith.checkpoint.training import DerivedConfig
 MOST_LAYERS = 10_000
 TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _FOR_TRAINING = ("router_aux_loss_coef", "router_jitter_noise", "output_router_logits")
+_UNREAD = ("aux_loss_alpha", "seq_aux", "ep_size", "use_mrope", "is_llama_config", "rope_interleaved")
+"""Published configs of these families have them, and their models in transformers read none."""
 _MODEL_TYPES = {"Qwen3Moe": "qwen3_moe", "DeepseekV3": "deepseek_v3"}
 _ABSENT: dict[str, Any] = {
     "rope_theta": 10_000,
@@ -45,7 +47,7 @@ class Derivation:
         self.config: dict[str, Any] = {"hidden_act": "silu", "sliding_window": None, "rope_scaling": None}
         self.warnings: list[str] = []
         """These hold under any config."""
-        self.unstated = [*TOKEN_KEYS, *_FOR_TRAINING]
+        self.unstated = [*TOKEN_KEYS, *_FOR_TRAINING, *_UNREAD]
         self._notes: list[str] = []
         self._doubts: list[str] = []
         self._questions: list[str] = []
@@ -123,8 +125,12 @@ class Derivation:
 
     def _contradictions(self, derived: Config, given: Config) -> Iterator[str]:
         ours, theirs = _in_effect(derived), _in_effect(given)
-        for key in sorted((self.config.keys() & ours.keys() & theirs.keys()) - self._unsure - {*self.unstated}):
-            if key != "max_position_embeddings" and not _agree(ours[key], theirs[key]):
+        stated = self.config.keys() - self._unsure - {*self.unstated, "max_position_embeddings"}
+        if ours["rope_scaling"] and "rope_scaling" in self._unsure:  # Its kind is stated, though its numbers are not.
+            ours["rope_scaling"] = {"rope_type": ours["rope_scaling"]["rope_type"]}
+            stated.add("rope_scaling")
+        for key in sorted(stated & ours.keys() & theirs.keys()):
+            if not _agree(ours[key], theirs[key]):
                 yield (
                     f"{given.path} gives {key} = {json.dumps(theirs[key])}, but by {self.path.name} the model was "
                     f"trained with {json.dumps(ours[key])}. The config's value is used"

@@ -64,6 +64,9 @@ def _sizes(found: Derivation, tensors: Table) -> None:
     found.size("num_attention_heads", "num_attention_heads")
     found.size("ffn_hidden_size", "intermediate_size")
     found.size("max_position_embeddings", "max_position_embeddings")
+    if found.said("max_position_embeddings").startswith("seq_length"):
+        found.note("Assumed max_position_embeddings to be seq_length, the length that the model was last trained on.")
+        found.unstated.append("max_position_embeddings")
     found.number("layernorm_epsilon", "rms_norm_eps")
     found.number("rotary_base", "rope_theta")
     untied = found.flag("untie_embeddings_and_output_weights", default="output_layer.weight" in tensors)
@@ -95,7 +98,8 @@ def _heads(found: Derivation, family: str) -> None:
     else:
         config["num_key_value_heads"] = heads
     if found.size("kv_channels", "head_dim", usual) == usual and family == "Qwen2":
-        del config["head_dim"]  # Its configs have none.
+        del config["head_dim"]  # Its configs have none, as a rule.
+        found.unstated.append("head_dim")
 
 
 def _biases(found: Derivation, family: str) -> None:

@@ -27,7 +27,8 @@ def derive_experts(found: Derivation, family: str) -> None:
         dense = [layer for layer, has_experts in enumerate(sparse) if not has_experts]
         config |= {"moe_intermediate_size": width, "norm_topk_prob": normalised, "mlp_only_layers": dense}
         config["decoder_sparse_step"] = 1
-        found.unstated += [] if dense else ["intermediate_size"]
+        # A config can list dense layers in two ways, and the tensors show which they are.
+        found.unstated += ["mlp_only_layers", "decoder_sparse_step"] if dense else ["intermediate_size"]
         return
     found.size("num_experts", "num_local_experts")
     config["intermediate_size"] = width
@@ -74,7 +75,7 @@ def _as_deepseek(found: Derivation, width: int, chosen: int, sparse: list[bool])
         "scoring_func": "sigmoid",  # transformers reads neither of these, and engines do.
         "topk_method": "noaux_tc",
     }
-    found.unstated += ["num_nextn_predict_layers", "scoring_func", "topk_method"]
+    found.unstated += ["num_nextn_predict_layers", "scoring_func", "topk_method", "moe_layer_freq"]
 
 
 def derive_latent_attention(found: Derivation) -> None:

@@ -87,7 +87,7 @@ def _read_yaml(path: Path) -> Any:
         is_tuple = tag.endswith("python/tuple") and isinstance(node, yaml.SequenceNode)
         return loader.construct_sequence(node) if is_tuple else tag  # type: ignore[arg-type]
 
-    InertLoader.add_multi_constructor("", tagged)  # type: ignore[no-untyped-call]
+    InertLoader.add_multi_constructor("", tagged)
     InertLoader.flatten_mapping = lambda self, node: None  # type: ignore[method-assign]  # Merges can multiply.
     try:
         return yaml.load(read_limited(path, MAX_CONFIG_BYTES >> 3), InertLoader)

@@ -67,7 +67,7 @@ def _move_back(run: RuleRun, mapping: Mapping, split: Parallelism) -> None:
     if any(None in nodes for nodes in joined):
         return
     targets = run.one_dtype(first, [list(filter(None, nodes)) for nodes in joined])
-    if any(isinstance(op, Trim) and op.shape != mapping.sources[0].shape for op in mapping.all_ops()):
+    if any(isinstance(op, Trim) for op in mapping.all_ops()):
         run.account.warnings.append(f"{mapping.sources[0].names[0]}: what `trim` cut off comes back as zeros")
     traits = Traits(mapping.where, pinned=bool(mapping.quantized or mapping.stored))
     # Rounding to the source's dtype just before a cast to another would only lose bits.
