@@ -11,6 +11,7 @@ from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from weightsmith import InputError, convert
+from weightsmith.plan.merging import interleaved
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 SIZES = {"vocab_size": 67, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -140,7 +141,8 @@ def test_a_whole_peft_model(make, settings, tmp_path):
     require_the_same(model, tmp_path, source="whole")
 
 
-def test_experts_that_are_stored_packed(tmp_path):
+def test_experts_that_are_stored_packed(tmp_path, monkeypatch):
+    monkeypatch.setattr(interleaved, "_GROUP_BYTES", 2000)  # A few experts to a group.
     settings = on(target_parameters=EXPERTS, alpha_pattern={"experts.down_proj": 20}, rank_pattern={"gate_up_proj": 2})
     require_the_same(trained(golden("families/olmoe"), tmp_path, settings, save_original_format=False), tmp_path)
 

@@ -67,7 +67,8 @@ def with_its_base(stored: Checkpoint, base: str | Path | None, open_base: OpenBa
     )
     if parts.base:
         if base is not None:
-            raise InputError(f"{stored.location}: holds its base as well as the adapter. Leave --base out.")
+            advice = "Leave --base out." if stored.optional_config else f"Give --config {base} in place of --base."
+            raise InputError(f"{stored.location}: holds its base's weights as well as the adapter. {advice}")
         return replace(stored, ranks={ONLY_RANK: parts.base}, adapter=adapter)
     file.require_the_published_base()
     return _joined(stored, adapter, *find_base(file, base, open_base))

@@ -8,7 +8,8 @@ from typing import TypeVar
 from weightsmith.checkpoint.adapters.adapter import Factors, LoraSettings
 from weightsmith.checkpoint.tensors import Shape
 from weightsmith.plan.merging.arithmetic import LowRankSum, Renormed, ScaledSum
-from weightsmith.plan.merging.views import arranged, as_matrix, entry, from_matrix, swapped
+from weightsmith.plan.merging.interleaved import ExpertColumns
+from weightsmith.plan.merging.views import as_matrix, entry, from_matrix, swapped
 from weightsmith.plan.nodes import Node, Source, Stack, take
 
 T = TypeVar("T")
@@ -59,8 +60,9 @@ def merged_experts(weight: Node, factors: Factors, scale: float, turned: bool) -
     """A is [experts * rank, in], and B is [out, rank * experts]."""
     count = weight.shape[0]
     a, rank = Source(factors.a), factors.a.shape[0] // count
-    b = arranged(Source(factors.b), "out (rank experts) -> experts out rank", experts=count)
-    return Stack([_sum(entry(weight, e), take(a, 0, e * rank, rank), entry(b, e), scale, turned) for e in range(count)])
+    b = Source(factors.b)
+    pairs = [(take(a, 0, e * rank, rank), ExpertColumns(b, e, count)) for e in range(count)]
+    return Stack([_sum(entry(weight, e), *pair, scale, turned) for e, pair in enumerate(pairs)])
 
 
 def merged_bias(bias: Node | None, factors: Factors, scale: float) -> Node:
