@@ -206,6 +206,7 @@ def having(name, tensor):
     [
         ("base/model", without("layers.1."), r"the base lacks: model.layers.1"),
         ("base/model", having(f"{Q}.weight", torch.ones(16, 32)), r"q_proj.weight: the base's is \[16, 32\]"),
+        ("base/model", having("model.layers.0.mlp.up_proj.weight", torch.ones(32, 48)), "is its transpose"),
         ("source/adapter_model", without("layers.1."), "nothing for them: model.layers.1"),
         ("source/adapter_model", without("0.self_attn.q_proj.lora_B"), "expected lora_A and lora_B"),
         ("source/adapter_model", having(f"{PREFIX}{Q}.lora_E", torch.ones(4)), "no known kind"),

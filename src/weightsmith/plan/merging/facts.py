@@ -42,6 +42,17 @@ def facts_from_files(tensors: Nodes, config: Config, named: Collection[str]) -> 
     return ModelFacts({_HEAD: embeddings[0]}, sure_of_ties=has_head and is_simple)
 
 
+def turned_blocks(tensors: Nodes) -> Mapping[str, bool]:
+    """Whether a block's matrices are [in, out], where one that is not square has a bias to show it."""
+    return {
+        name.rsplit(".", 2)[0]: bias.shape == weight.shape[1:]
+        for name, bias in tensors.items()
+        if name.endswith(".bias")
+        and (weight := tensors.get(name.removesuffix("bias") + "weight"))
+        and len(set(weight.shape)) == len(weight.shape) == 2
+    }
+
+
 def with_tied(tensors: Nodes, facts: ModelFacts) -> Nodes:
     """With each tied tensor that the files leave out."""
     whole = dict(tensors)

@@ -10,7 +10,7 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import FLOATS, LONG_NAME
 from weightsmith.plan.merging import updates
 from weightsmith.plan.merging.arithmetic import RowsReplaced
-from weightsmith.plan.merging.facts import ModelFacts, vocabulary_tensors
+from weightsmith.plan.merging.facts import ModelFacts, turned_blocks, vocabulary_tensors
 from weightsmith.plan.merging.holdings import HeldByExpert, HeldModel
 from weightsmith.plan.merging.naming import NESTED, best_prefix, ends_with, left_out, owner
 from weightsmith.plan.nodes import Node, Source
@@ -31,6 +31,7 @@ class AdapterFit:
         self.guesses: list[str] = []
         """What was assumed, and transformers would know."""
         self.by_token = vocabulary_tensors(held.values, config)
+        self._turned_blocks = turned_blocks(held.values)
         self._members: dict[str, list[str]] = {}
         for name in [*held.values, *held.unreachable]:
             self._members.setdefault(owner(name), []).append(name)
@@ -155,21 +156,22 @@ class AdapterFit:
             weight = self.value(name)
             updates.require_fit(factors, weight.shape, rank)
             ways = updates.orientations(factors, weight.shape) if len(weight.shape) == 2 else [False]
-            turned = ways[0] if len(ways) == 1 else self._is_square_turned(name)
+            turned = ways[0] if len(ways) == 1 else self._is_turned(name)
+            if ways == [True] and not factors.embedding and not self._is_turned(name):
+                if self.facts.turned is not None:
+                    raise ValueError(f"the base's is {list(weight.shape)}, and the adapter's is its transpose")
+                self.guesses.append(f"{name} is [in, out]")
             self.changed[name] = updates.merged_weight(weight, factors, scale, turned)
             if factors.bias:
                 bias = name.removesuffix("weight") + "bias"
                 self.changed[bias] = updates.merged_bias(self.value(bias) if self._has(bias) else None, factors, scale)
 
-    def _is_square_turned(self, name: str) -> bool:
+    def _is_turned(self, name: str) -> bool:
         """peft goes by each module's class, and saves only the last one's `fan_in_fan_out`."""
         if self.facts.turned is not None:
             return name in self.facts.turned
-        block = owner(owner(name))
-        for module in (each for each in self._members if owner(each) == block):
-            weight, bias = (self.held.values.get(f"{module}.{part}") for part in ("weight", "bias"))
-            if weight and bias and len(set(weight.shape)) == len(weight.shape) == 2:
-                return bias.shape == weight.shape[1:]
+        if (shown := self._turned_blocks.get(owner(owner(name)))) is not None:
+            return shown
         if self.settings.fan_in_fan_out:
             self.guesses.append(f"{name} is [in, out]")
         return self.settings.fan_in_fan_out
