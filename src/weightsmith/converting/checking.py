@@ -39,7 +39,7 @@ class OutputCheck:
         from weightsmith.converting.goldens import against_both
         from weightsmith.judging import verify
 
-        judge = partial(verify, **self.options)
+        judge: Callable[..., Report] = partial(verify, **self.options)
         return against_both(judge, folder, self.golden) if self.golden else judge(folder)
 
 
