@@ -21,6 +21,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
 _SHARD = re.compile(r".*\.(safetensors|bin|pt|pth)")
+_ADAPTER = re.compile(r"adapter_(config\.json|model\.(safetensors|bin))")
 _MODULE = re.compile(r"'(\w+)\.\w+'")
 
 
@@ -115,9 +116,9 @@ def _rival_weights(out: Path, rest: set[str], weight_files: Collection[str], ten
     """Files that would be read with the new weights or in place of them. A golden, say, is neither."""
     for name in rest:
         try:
-            if name in container_of_folder(sorted([name, *weight_files]), str(out))[1]:
+            if _ADAPTER.fullmatch(name) or name in container_of_folder(sorted([name, *weight_files]), str(out))[1]:
                 yield name
-        except InputError:  # An adapter, or a shard of something else.
+        except InputError:  # A shard of something else.
             yield name
         if name.endswith(".safetensors") and (out / name).is_file():
             store, size = FileStore(str(out / name)), (out / name).stat().st_size
