@@ -1,6 +1,6 @@
 """Shows that diagnosis is linear in the number of faulty layers, on a narrow Llama whose every layer has a fault.
 
-Times are processor time within one process: a failing `verify`, less a passing one of the same model.
+Times are of a failing `verify`, in processor time within one process. A passing one is shown beside it.
 """
 
 import shutil
@@ -57,7 +57,7 @@ def costs_by_layer(work, depth):
         save_file(tensors, copy / "model.safetensors", {"format": "pt"})
         failing = min(seconds(copy, golden, "fail") for _ in range(2))
         print(f"  {fault.__name__}, {depth} layers: {failing:.2f} s; a pass takes {passing:.2f} s", flush=True)
-        costs[fault] = (failing - passing) / depth
+        costs[fault] = failing / depth
     return costs
 
 
@@ -66,8 +66,8 @@ def main():
     torch.set_num_threads(1)  # Idle threads spin, which would count as work.
     with scratch() as work:
         few, many = (costs_by_layer(work, depth) for depth in DEPTHS)
-    for fault in FAULTS:  # Quadratic work would give 8.
-        judge(f"{fault.__name__}, a layer of {DEPTHS[1]} / a layer of {DEPTHS[0]}", many[fault] / few[fault], 2)
+    for fault in FAULTS:  # Quadratic work would give up to 8.
+        judge(f"{fault.__name__}, a layer of {DEPTHS[1]} / a layer of {DEPTHS[0]}", many[fault] / few[fault], 1.5)
 
 
 if __name__ == "__main__":

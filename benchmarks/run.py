@@ -26,7 +26,7 @@ SECTIONS = {
     "kernels": "scan_and_delta",
 }
 """Each one's script. One that has a dict named PARTS takes the name of a part as its argument."""
-NOT_QUICK = {"convert.wide", "verify.deep", "verify.large", "verify.cuda"}  # Models of 16 to 30 GB.
+NOT_QUICK = {"convert.wide", "verify.deep", "verify.large"}  # Models of 16 to 30 GB.
 NOT_QUICK |= {"convert.cold", "convert.depth", "verify.cold"}  # Slow, and with no target.
 
 
