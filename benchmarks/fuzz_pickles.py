@@ -19,7 +19,6 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-from weightsmith.checkpoint.containers.inert import load_saved
 from weightsmith.checkpoint.opening import open_stored
 from weightsmith.support.errors import InputError
 
@@ -62,7 +61,7 @@ def spelt(value):
 
 
 class Seed:
-    """One pickle in one file of a checkpoint: bare, in an archive, or in an archive that starts a data file."""
+    """One file of a checkpoint, with its pickle's instructions. A data file of many archives is changed by bytes."""
 
     def __init__(self, folder, file):
         self.folder, self.file, self.original = folder, file, file.read_bytes()
@@ -75,7 +74,7 @@ class Seed:
             self.name = next(name for name in self.members if name.endswith("/data.pkl"))
             data = self.members[self.name]
         self.steps, stream = [], io.BytesIO(data)
-        for _ in range(0 if not data else 5 if file.suffix == ".old" else 1):
+        for _ in range(0 if not data else 5 if file.name.startswith("old") else 1):
             self.steps += [(code.name, data[at : stream.tell()]) for code, _, at in pickletools.genops(stream)]
         self.tail = stream.read()
 
@@ -118,7 +117,8 @@ def changed_bytes(original, rng):
     for _ in range(rng.choice([1, 2, 8])):
         near_an_end = rng.randrange(min(len(data), 2000))
         at = rng.choice([rng.randrange(len(data)), near_an_end, len(data) - 1 - near_an_end])
-        data[at : at + len(new)] = (new := rng.choice([rng.randbytes(1), b"\xff" * 4, b"\0" * 4, b"\xff" * 8]))
+        new = rng.choice([rng.randbytes(1), b"\xff" * 4, b"\0" * 4, b"\xff" * 8])
+        data[at : at + len(new)] = new
     return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.1 else data)
 
 
@@ -130,7 +130,7 @@ def seeds_in(scratch, cases):
             if (file.suffix in (".pt", ".pth", ".bin", ".distcp") or file.name == ".metadata") and not unread:
                 yield Seed(folder, file)
     for protocol in (2, 4):
-        (file := scratch / f"{protocol}.old").write_bytes(before_archives(protocol))
+        (file := scratch / f"old-{protocol}.pt").write_bytes(before_archives(protocol))
         yield Seed(file, file)
 
 
@@ -143,12 +143,7 @@ def before_archives(protocol):
 
 
 def use(seed):
-    if seed.file.suffix == ".old":
-        from weightsmith.checkpoint.containers.pickled import flatten
-
-        tensors = flatten(load_saved(seed.file).value, "old")[0]
-    else:
-        tensors = open_stored(seed.folder, None, None, False).tensors
+    tensors = open_stored(seed.folder, None, None, False).tensors
     for tensor in tensors.values():
         size = min(tensor.nbytes, 1 << 16)
         for offset in {0, tensor.nbytes - size}:
@@ -159,6 +154,8 @@ def fuzz(scratch, seed, goes_on, cases=None):
     """Counts of the outcomes. `goes_on` is told how many inputs have been tried."""
     canary, rng, outcomes = scratch / "canary", random.Random(seed), Counter()
     seeds, hostile = list(seeds_in(scratch, cases or sorted(CASES.iterdir()))), bombs(canary)
+    for each in {each.folder: each for each in seeds}.values():
+        use(each)  # A seed that is refused as it is would test nothing.
     while goes_on(outcomes.total()):
         chosen = rng.choice(seeds)
         chosen.file.write_bytes(chosen.changed(rng, hostile))

@@ -31,6 +31,8 @@ class Hub(BaseHTTPRequestHandler):
             revision, name = path.partition("/revision/")[2] or "main", None
         else:
             revision, _, name = path.partition("/resolve/")[2].partition("/")
+        if self.server.is_mirror and name is None and revision != "main":
+            return self.reply(404, b"", {})
         commit = COMMITS.get(revision, revision)
         if commit not in COMMITS.values():
             return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
@@ -69,7 +71,7 @@ def hub(tmp_path, save, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     server.files |= dict.fromkeys(["tokenizer.json", "pytorch_model.bin", "onnx/model.onnx"], b"{}")
-    server.downloaded, server.refusals = set(), []
+    server.downloaded, server.refusals, server.is_mirror = set(), [], False
     endpoint = f"http://127.0.0.1:{server.server_port}"
     for name, value in {
         "ENDPOINT": endpoint,
@@ -127,6 +129,36 @@ def test_a_part_of_a_model_serves_offline(hub, holds, monkeypatch, settings):
     assert ("tokenizer.json" in holds(open_checkpoint("acme/tiny"))) == (settings != "*.json")
     with pytest.raises(InputError, match="no copy in the hub's cache"):
         open_checkpoint("acme/tiny", revision="v1")
+
+
+def test_a_commit_on_a_mirror_that_knows_only_branches(hub, holds):
+    hub.is_mirror = True
+    holds(open_checkpoint("acme/tiny", revision=COMMITS["main"]))
+    with pytest.raises(InputError, match="has no revision"):
+        open_checkpoint("acme/tiny", revision=COMMITS["v1"])
+    hub.is_mirror = False
+    open_checkpoint("acme/tiny", revision="v1")
+    hub.is_mirror = True
+    assert open_checkpoint("acme/tiny", revision=COMMITS["v1"]).config.values["commit"] == COMMITS["v1"]
+
+
+def test_a_hub_id_as_the_config_brings_its_tokenizer_and_no_weights(hub, tmp_path):
+    found = open_checkpoint(tmp_path, config="acme/tiny")
+    assert found.config.values["commit"] == COMMITS["main"] and hub.downloaded == {"config.json", "tokenizer.json"}
+    again = open_checkpoint(tmp_path, config=found.config.given_as.resolve())
+    assert again.side_files == found.side_files and list(found.side_files) == ["tokenizer.json"]
+
+
+def test_a_runs_folder_on_the_hub(hub):
+    run = Path(__file__).parents[1] / "training/cases/verl-fsdp2/source"
+    hub.files = {f"global_step_5/actor/{f.relative_to(run)}": f.read_bytes() for f in run.rglob("*.*")}
+    found = open_checkpoint("acme/tiny")
+    assert (found.location, found.training.kind, found.config.architecture) == (
+        "acme/tiny",
+        "fsdp-ranks",
+        "Qwen3ForCausalLM",
+    )
+    assert not [name for name in hub.downloaded if "optim" in name]
 
 
 def test_a_mistyped_path_or_revision(hub, tmp_path, monkeypatch):

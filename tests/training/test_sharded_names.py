@@ -28,7 +28,7 @@ def as_fsdp(folder, state, config):
     return save_fsdp(folder, state, (1,), lambda name, tensor: None, config)
 
 
-@pytest.mark.parametrize("kind", ["qwen3_moe", "mixtral", "gpt_neox", "qwen2_vl", "bloom"])
+@pytest.mark.parametrize("kind", ["qwen3_moe", "mixtral", "gpt_neox", "qwen2_vl", "nemotron_h", "bloom"])
 def test_names_and_ties_are_the_published_ones(tmp_path, monkeypatch, kind):
     state, config, published = trained(kind, tmp_path / "published")
     if kind == "qwen3_moe":

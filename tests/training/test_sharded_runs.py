@@ -1,6 +1,5 @@
 """From a run's folder to its weights, its config and its tokenizer."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from folder_tools import assert_same_bits, load
 
 from weightsmith import convert, verify
+from weightsmith.checkpoint.manifest import read_manifest
 from weightsmith.checkpoint.opening import open_as_it_is, open_checkpoint, open_stored
 from weightsmith.checkpoint.watching import SourceChangedError, Watch
 from weightsmith.support.errors import InputError
@@ -106,7 +106,7 @@ def test_a_folder_as_the_config_brings_its_tokenizer(tmp_path):
     base = laid_out(tmp_path / "base", {".": "trainer-fsdp2/expected"}, files)
     out = convert(case / "source", tmp_path / "out", to="hf", config=base).out
     assert [(out / name).exists() for name in files] == [True, False, True]
-    assert json.loads(next(out.glob("weightsmith*")).read_text())["source"]["config"] == str(base)
+    assert read_manifest(out).source.config == str(base)
     assert verify(out, device="cpu").verdict == "pass"
     assert not open_checkpoint(case / "source", config=base / "config.json").side_files
     assert not open_as_it_is(case / "expected", config=base).side_files

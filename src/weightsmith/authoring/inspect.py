@@ -167,7 +167,7 @@ def inspect(
         notes=[*checkpoint.notes, *checkpoint.warnings, *filter(None, [checkpoint.refusal]), *refusals],
         metadata={key: summarised(entry) for key, entry in checkpoint.metadata.items()},
         quantization=quantization,
-        training=training and TrainerKind(training.kind, training.description),
+        training=TrainerKind(training.kind, training.description) if training else None,
         _entries=checkpoint.metadata,
         _tree=tree,
     )

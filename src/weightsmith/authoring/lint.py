@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from weightsmith.checkpoint.config import read_config
+from weightsmith.checkpoint.companions import open_config
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.dtypes import ITEMSIZE, parse_dtype
 from weightsmith.checkpoint.opening import open_checkpoint
@@ -68,7 +68,7 @@ def lint_recipe(recipe: str | Path, *, source: str | Path | None = None, config:
     """With a config, rules are unrolled; with a source, they are also tried on its headers."""
     loaded = open_recipe(recipe)
     checkpoint = None if source is None else open_checkpoint(source, config=config, headers_only=True)
-    settings = checkpoint.optional_config if checkpoint else None if config is None else read_config(Path(config))
+    settings = checkpoint.optional_config if checkpoint else None if config is None else open_config(config).config
     rules = [rule for top in loaded.rules for rule in top.walk()]
     remarks = [*_unused_names(loaded, rules), *(remark for rule in rules for remark in _alone(rule))]
     remarks += _unparsable(loaded.spec.let.values(), loaded.document.at("let"))

@@ -33,7 +33,7 @@ def assemble(top: Folder, lone_file: str | None, given: GivenConfig | None, *, j
     location, opened = _open_weights(folder, lone_file)
     if judged and found.above and not opened.training:
         raise InputError(f"{top.location}: holds no weights itself. Give the folder that is to be loaded: {location}.")
-    config = given and given.config
+    config = given.config if given else None
     if opened.own_name:
         return _standing_alone(folder, opened, config)
     around = folders_around(found) if opened.training else [folder]
@@ -63,7 +63,7 @@ def assemble(top: Folder, lone_file: str | None, given: GivenConfig | None, *, j
         nested_under=opened.nested_under,
         notes=tuple(notes),
         names=tuple(folder.names) if lone_file is None else (),
-        is_whole_folder=is_loadable and config is not None and _is_its_own(given and given.config, folder),
+        is_whole_folder=is_loadable and config is not None and _is_its_own(given.config if given else None, folder),
         unlisted=tuple(tensor.name for tensor in opened.strays if tensor.name not in opened.ranks[ONLY_RANK]),
         rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
         own_layout=opened.own_layout,

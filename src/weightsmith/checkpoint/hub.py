@@ -1,9 +1,10 @@
 """A model on the Hugging Face hub, pinned to one commit. Only the files asked for are fetched."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ from weightsmith.checkpoint.folders import Folder, LocalFolder, Subfolder
 from weightsmith.checkpoint.tensors import FileStore, Store
 from weightsmith.support.errors import InputError, cause
 
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_NOT_FOUND = 404
 _THREADS = 8
 _TIMEOUT_SECONDS = 30
 _WAIT_SECONDS = (0.5, 1.0, 2.0)
@@ -29,9 +32,9 @@ def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folde
     if constants.HF_HUB_OFFLINE:
         return _open_cached(repo, revision)
     try:
-        info = _ask(repo, revision)
+        info = _ask_for_commit(repo, revision) if revision and _COMMIT.fullmatch(revision) else _ask(repo, revision)
     except errors.RevisionNotFoundError:
-        raise InputError(f"{repo}: the hub has no revision {revision!r} of this model.") from None
+        info = None
     except errors.RepositoryNotFoundError:
         raise InputError(
             f"{repo}: no such file or folder here, and the hub has no model of this name that you may read. "
@@ -39,9 +42,14 @@ def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folde
         ) from None
     except Exception as error:  # the hub client's transport errors share no base class across versions
         raise InputError(
-            f"{repo}: no such file or folder here, and asking the hub failed {len(_WAIT_SECONDS) + 1} times "
+            f"{repo}: no such file or folder here, and asking the hub failed "
             f"({cause(error)}). Try later, or check your token; to use a cached copy, set HF_HUB_OFFLINE=1."
         ) from None
+    if info is None:
+        if revision and _COMMIT.fullmatch(revision):
+            with suppress(InputError):  # A commit's copy cannot be out of date.
+                return _open_cached(repo, revision)
+        raise InputError(f"{repo}: the hub has no revision {revision!r} of this model.")
     names = sorted(sibling.rfilename for sibling in info.siblings or ())
     folder = HubFolder(repo, str(info.sha), names, headers_only)
     if CONFIG_NAME in names:
@@ -49,6 +57,17 @@ def open_hub(repo: str, revision: str | None, headers_only: bool) -> tuple[Folde
         with _reporting(f"{repo}/{CONFIG_NAME}"):
             hub.hf_hub_download(repo, CONFIG_NAME, revision=revision)
     return folder, folder.commit, [f"{repo} is read at commit {folder.commit}."]
+
+
+def _ask_for_commit(repo: str, commit: str) -> hub.ModelInfo | None:
+    """A mirror may answer for branches alone."""
+    try:
+        return _ask(repo, commit)
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code != _NOT_FOUND:
+            raise
+    latest = _ask(repo, None)
+    return latest if latest.sha == commit else None
 
 
 def _ask(repo: str, revision: str | None) -> hub.ModelInfo:
@@ -59,7 +78,10 @@ def _ask(repo: str, revision: str | None) -> hub.ModelInfo:
         except (errors.RevisionNotFoundError, errors.RepositoryNotFoundError):
             raise
         except Exception as error:
-            asked = error.response.headers.get("retry-after", "") if isinstance(error, errors.HfHubHTTPError) else ""
+            response = error.response if isinstance(error, errors.HfHubHTTPError) else None
+            if response is not None and response.status_code == _NOT_FOUND:
+                raise
+            asked = "" if response is None else response.headers.get("retry-after", "")
             time.sleep(min(int(asked), _LONGEST_WAIT_SECONDS) if asked.isdecimal() else wait)
     return ask()
 
@@ -73,7 +95,7 @@ def _open_cached(repo: str, revision: str | None) -> tuple[Folder, str, list[str
         raise InputError(
             f"{repo}: no such file or folder here, and no copy in the hub's cache. To fetch it, unset HF_HUB_OFFLINE."
         ) from None
-    notes = [f"Offline: {repo} is read at the cached commit {cached.name}."]
+    notes = [f"{'Offline: ' * constants.HF_HUB_OFFLINE}{repo} is read at the cached commit {cached.name}."]
     try:
         find(allow_patterns=_SETTINGS_AND_TOKENIZERS, ignore_patterns=["*/*"])
     except errors.LocalEntryNotFoundError as error:

@@ -33,7 +33,8 @@ class Whereabouts(Struct, frozen=True):
 
 def find_weights(given: Folder) -> Whereabouts:
     """A folder with weights of its own is taken as it is. So is one with none anywhere, for its own error."""
-    folder, above, reasons = given, [], []
+    folder, reasons = given, []
+    above: list[Folder] = []
     while len(above) < _MOST_LEVELS and not _holds_weights(folder) and (choice := _choose(folder)):
         above.insert(0, folder)
         reasons.append(choice[1])
@@ -88,8 +89,7 @@ def _choose(folder: Folder) -> tuple[str, str] | None:
     for match in filter(None, map(_STEP.fullmatch, subfolders)):
         series.setdefault(match[1], {})[int(match[2])] = match[0]
     choices = dict(_pointed(folder, series)) or {
-        steps[max(steps)]: f"{steps[max(steps)]} is the last of {len(steps)} steps" * (len(steps) > 1)
-        for steps in series.values()
+        steps[max(steps)]: f"it is the last of {len(steps)} steps" * (len(steps) > 1) for steps in series.values()
     }
     if not _points(folder):
         choices |= {name: _beside(name, subfolders) for name in filter(_HOLDER.fullmatch, subfolders)}
@@ -117,4 +117,4 @@ def _pointed(folder: Folder, series: dict[str, dict[int, str]]) -> Iterator[tupl
             others = listing([name for steps in series.values() for _, name in sorted(steps.items())], 20)
             advice = f"Give one of these: {others}." if others else "Copy that step's folder here."
             raise InputError(f"{path}: names the step {text!r:.80}, whose folder is missing or empty. {advice}")
-        yield from ((name, f"`{pointer}` names {name}") for name in named)
+        yield from ((name, f"`{pointer}` names the step") for name in named)

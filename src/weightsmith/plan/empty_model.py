@@ -1,15 +1,16 @@
 """transformers' own model for a config, with no values in it. A checkpoint's code is never run."""
 
 import contextlib
-import copy
+import tempfile
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.config import CONFIG_NAME, Config
 
 
 @contextlib.contextmanager
@@ -31,7 +32,10 @@ def empty_model(config: Config, tensors: int) -> Any:
         if (config.values.readable().get("num_hidden_layers") or 0) > tensors:
             return None
         kind = getattr(transformers, config.architecture)
+        with tempfile.TemporaryDirectory() as folder:  # Only from a file does it read its own spelling of infinity.
+            Path(folder, CONFIG_NAME).write_bytes(config.text)
+            settings = kind.config_class.from_pretrained(folder)
         with torch.device("meta"):
-            return kind._from_config(kind.config_class.from_dict(copy.deepcopy(dict(config.raw))))
+            return kind._from_config(settings)
     except Exception:  # A class may refuse a config with any error.
         return None

@@ -58,12 +58,12 @@ class _Pieces:
         chunks = []
         for place, shape, store, start in zip(self.places, self.shapes, self.stores, self.starts, strict=True):
             corner, sizes = box_at(self.shape, self.cuts, place, mesh)
-            if shape != sizes and (math.prod(shape) or math.prod(sizes)):
+            if shape != sizes and not (0 in shape and 0 in sizes):
                 raise InputError(
                     f"{store.path}: holds {list(shape)} of {self.name} {list(self.shape)}; expected {list(sizes)} with "
                     f"{len(self.places)} pieces. A rank is missing, or the files come from different saves."
                 )
-            if math.prod(sizes):
+            if 0 not in sizes:
                 chunks.append(PlacedChunk(corner, sizes, View(store, start, row_major(sizes))))
         chunks.sort(key=lambda chunk: chunk.corner)
         itemsize, strides = ITEMSIZE[self.dtype], row_major(self.shape)

@@ -1,5 +1,7 @@
 """Holds the copies that ranks keep of a tensor to each other. Copies that differ show files of different steps."""
 
+import os
+
 from msgspec import Struct
 
 from weightsmith.checkpoint.containers.container import MIXED_SAVES
@@ -24,7 +26,8 @@ def require_equal(original: Replica, copy: Replica) -> None:
     if (one.dtype, one.shape) == (other.dtype, other.shape):
         if original.checksum and original.checksum == copy.checksum:
             return
-        size = one.nbytes if original.checksum and copy.checksum else min(one.nbytes, _PIECE_BYTES)
+        # A view that repeats its elements can claim any size.
+        size = min(one.nbytes, os.path.getsize(one.store.path) if original.checksum and copy.checksum else _PIECE_BYTES)
         if all(_piece(one, at) == _piece(other, at) for at in range(0, size, _PIECE_BYTES)):
             return
     raise InputError(

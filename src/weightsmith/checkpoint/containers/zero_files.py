@@ -121,7 +121,7 @@ def _optimizer_step(state: dict[str, Any]) -> float | None:
             data = bytearray((tensor := step.stored("step")).nbytes)
             tensor.read_into(0, memoryview(data))
             (step,) = struct.unpack(_STEP_FORMATS[tensor.dtype], data)
-    return step if type(step) in (int, float) and 0 <= step < 1 << 62 else None
+    return step if isinstance(step, int | float) and 0 <= step < 1 << 62 else None
 
 
 def _placed(mappings: Any, path: Path) -> dict[tuple[int, str], tuple[int, int]]:

@@ -1,6 +1,7 @@
 """Makes a model's tensors from ZeRO's flat groups, its frozen parameters and its buffers."""
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from weightsmith.checkpoint.containers.zero_names import WHOLE_MODEL_FILE, requi
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.joined import RunsStore, in_float32
 from weightsmith.checkpoint.ranks import ONLY_RANK
-from weightsmith.checkpoint.tensors import Shape, StoredTensor, Table
+from weightsmith.checkpoint.tensors import Shape, Store, StoredTensor, Table
 from weightsmith.checkpoint.training import FROZEN_ADVICE, ZERO, Training
 from weightsmith.support.errors import InputError
 from weightsmith.support.folding import summary
@@ -44,13 +45,13 @@ def join_zero(location: str, model_files: Sequence[Path], master_files: Sequence
         notes += check_against_module(table, model, suspects)
         rest = {name: _whole(name, model) for name in model.frozen_shapes}
     widen = first.flats and first.flats[0].dtype == "F32" and not any(".lora_" in name for name in table)
-    table = _completed(location, table, rest, model, first.stage, bool(widen))
+    whole = _completed(location, table, rest, model, first.stage, bool(widen))
     without_frozen = model.without_frozen and first.stage > 1
     if without_frozen:
         notes.append("It was saved with exclude_frozen_parameters, so any weight that was frozen is left out.")
     text = f"DeepSpeed ZeRO stage {first.stage}, on {first.ranks} rank{'s' * (first.ranks > 1)}"
     text += "" if model.step is None else f", at step {model.step}"
-    return Opened({ONLY_RANK: table}, files, notes, training=Training(ZERO, text, without_frozen=without_frozen))
+    return Opened({ONLY_RANK: whole}, files, notes, training=Training(ZERO, text, without_frozen=without_frozen))
 
 
 def _without_zero(location: str, model: ModelStates) -> Table:
@@ -117,7 +118,8 @@ def _dealt(location: str, shapes: dict[str, Shape], flats: list[list[StoredTenso
 
 
 def _frozen_fragments(location: str, first: ModelStates, paths: Sequence[Path]) -> dict[str, StoredTensor]:
-    parts: dict[str, list[StoredTensor]] = {name: [] for name in first.frozen_shapes}
+    stores: dict[str, list[Store]] = {name: [] for name in first.frozen_shapes}
+    starts = {name: array("q") for name in first.frozen_shapes}
     for path in paths:
         model = first if path == first.path else read_model_states(path)
         require_alike(first, model)
@@ -125,11 +127,14 @@ def _frozen_fragments(location: str, first: ModelStates, paths: Sequence[Path]) 
             part, share = model.frozen.get(name), -(-math.prod(shape) // len(paths))
             if part is None or (part.dtype, math.prod(part.shape)) != (first.frozen[name].dtype, share):
                 raise InputError(f"{path}: lacks its {share:,} values of the frozen {name}. {MIXED_SAVES}")
-            parts[name].append(part)
-    return {
-        name: StoredTensor(name, own[0].dtype, first.frozen_shapes[name], _joined(location, own), 0)
-        for name, own in parts.items()
-    }
+            stores[name].append(part.store)
+            starts[name].append(part.start)
+    table = {}
+    for name, shape in first.frozen_shapes.items():
+        like, places = first.frozen[name], zip(stores.pop(name), starts.pop(name), strict=True)
+        store = RunsStore.of(location, ((*place, like.nbytes) for place in places))
+        table[name] = StoredTensor(name, like.dtype, shape, store, 0)
+    return table
 
 
 def _whole(name: str, model: ModelStates) -> StoredTensor:
@@ -150,7 +155,7 @@ def _completed(location: str, trained: Table, frozen: Table, model: ModelStates,
     for alias, owner in model.aliases.items():
         held = next((name for name in (owner, alias) if name in trained), owner if owner in table else alias)
         # Empty parameters all have the address 0, by which DeepSpeed takes them for one.
-        if held in table and math.prod(table[held].shape):
+        if held in table and 0 not in table[held].shape:
             table |= {name: replace(table[held], name=name) for name in (owner, alias) if name not in trained}
     left_out = model.aliases if model.without_frozen else ()  # DeepSpeed drops a tied weight under its first name only.
     if absent := [name for name in model.module if name not in table and name not in left_out]:

@@ -1,5 +1,7 @@
 """Gives a state dict its published names, stores a tied weight once, and refuses one that is not a whole model."""
 
+from collections.abc import Collection
+
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.training import FROZEN_ADVICE, Training
@@ -24,9 +26,8 @@ def as_published(tensors: Nodes, config: Config | None, planning: Planning) -> d
     found = _publication(tensors, config, training.without_frozen) if config else None
     if found is None:
         _without_a_description(location, training, config, account.warnings)
-        is_tied = config is not None and config.values.readable().get("tie_word_embeddings") is True
-        ties = tied_head(tensors, config) if config and is_tied else {}
-        found = Publication(tensors={name: node for name, node in tensors.items() if name not in ties}, ties=ties)
+        ties = _stated_ties(tensors, config) if config else {}
+        found = Publication(tensors=_without(tensors, ties), ties=ties)
     elif config:
         _require_whole(found, tensors, location, training, config, account.warnings)
     for name, owner in found.ties.items():
@@ -57,7 +58,18 @@ def _publication(tensors: Nodes, config: Config, without_frozen: bool) -> Public
     found = by_transformers(tensors, config)
     if found and not (found.missing and "auto_map" in config.raw):  # Its own code may have other names.
         return found
-    return Publication(tensors=tensors, missing=missing) if recipe else None
+    if recipe is None:
+        return None
+    ties = _stated_ties(tensors, config)
+    return Publication(tensors=_without(tensors, ties), ties=ties, missing=missing)
+
+
+def _stated_ties(tensors: Nodes, config: Config) -> dict[str, str]:
+    return tied_head(tensors, config) if config.values.readable().get("tie_word_embeddings") is True else {}
+
+
+def _without(tensors: Nodes, names: Collection[str]) -> Nodes:
+    return {name: node for name, node in tensors.items() if name not in names}
 
 
 def _without_a_description(location: str, training: Training, config: Config | None, warnings: list[str]) -> None:
