@@ -16,14 +16,16 @@ from weightsmith import InputError, convert, verify
 SIZES = {"hidden_size": 48, "intermediate_size": 40, "num_hidden_layers": 2, "vocab_size": 60, "rms_norm_eps": 1e-4}
 PARAMS = {"dim": 48, "n_layers": 2, "n_heads": 4, "norm_eps": 1e-4}
 NAMES = {
-    **{
-        r"^model\.": "",
-        "embed_tokens": "tok_embeddings",
-        "lm_head": "output",
-        r"self_attn\.(.)_proj": r"attention.w\1",
-    },
-    **{"input_layernorm": "attention_norm", "post_attention_layernorm": "ffn_norm"},
-    **{"mlp|block_sparse_moe": "feed_forward", "gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"},
+    r"^model\.": "",
+    "embed_tokens": "tok_embeddings",
+    "lm_head": "output",
+    r"self_attn\.(.)_proj": r"attention.w\1",
+    "input_layernorm": "attention_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "mlp|block_sparse_moe": "feed_forward",
+    "gate_proj": "w1",
+    "down_proj": "w2",
+    "up_proj": "w3",
 }
 
 

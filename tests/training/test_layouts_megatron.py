@@ -1,7 +1,5 @@
 """Megatron's variants, held to the logits of Megatron's own forward pass, and the settings that must stop a run."""
 
-import json
-
 import pytest
 import torch
 import yaml
@@ -64,11 +62,24 @@ def test_megatron_bridge(tmp_path):
     model = {
         "_target_": "os.abort",
         "activation_func": {"_call_": False, "_target_": "torch.nn.functional.silu"},
-        **{"num_layers": 3, "hidden_size": 24, "ffn_hidden_size": 20, "kv_channels": 8, "seq_length": 64},
-        **{"num_attention_heads": 6, "num_query_groups": 2, "qk_layernorm": True, "rotary_base": 500},
-        **{"num_moe_experts": 4, "moe_ffn_hidden_size": 12, "moe_router_topk": 2, "moe_router_pre_softmax": True},
-        **{"moe_layer_freq": (1, 0, 1), "gated_linear_unit": True, "share_embeddings_and_output_weights": False},
-        **{"vocab_size": 57, "layernorm_epsilon": "1e-05"},
+        "num_layers": 3,
+        "hidden_size": 24,
+        "ffn_hidden_size": 20,
+        "kv_channels": 8,
+        "seq_length": 64,
+        "num_attention_heads": 6,
+        "num_query_groups": 2,
+        "qk_layernorm": True,
+        "rotary_base": 500,
+        "num_moe_experts": 4,
+        "moe_ffn_hidden_size": 12,
+        "moe_router_topk": 2,
+        "moe_router_pre_softmax": True,
+        "moe_layer_freq": (1, 0, 1),
+        "gated_linear_unit": True,
+        "share_embeddings_and_output_weights": False,
+        "vocab_size": 57,
+        "layernorm_epsilon": "1e-05",
     }
     (source / "run_config.yaml").write_text(yaml.dump({"model": model}))
     torch.save({"step": torch.tensor(1)}, source / "train_state.pt")
@@ -183,7 +194,6 @@ def test_the_number_of_groups_counts_only_with_its_flag(tmp_path):
 def test_without_arguments_a_config_is_needed(saved, tmp_path):
     _, config = saved("mixtral")
     source = save_distributed(tmp_path / "source", megatron_run("mixtral")[0])
-    (source / "metadata.json").write_text(json.dumps({"sharded_backend": "torch_dist"}))
     with pytest.raises(InputError, match=r"neither Megatron's args.*--config"):
         convert(source, to="hf", dry_run=True)
     assert "rotary_interleaved" in convert(source, to="hf", config=config, dry_run=True).warnings[0]

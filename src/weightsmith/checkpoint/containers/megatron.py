@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from weightsmith.checkpoint.containers.distributed_metadata import Described
     from weightsmith.checkpoint.trainers.megatron_settings import MegatronSettings
 
+MEGATRON_EMBEDDING = "embedding.word_embeddings.weight"
 _BACKEND, _COMMON, _RUN_CONFIG = "metadata.json", "common.pt", "run_config.yaml"
 _COMMON_ITEM = "common_state/shard_0_1"
 _STATE = re.compile(
@@ -42,19 +43,21 @@ class Megatron:
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
         from weightsmith.checkpoint.containers.distributed_metadata import Described
-        from weightsmith.checkpoint.trainers.megatron_config import EMBEDDING, LAYOUT_FLAGS, config_from_megatron
+        from weightsmith.checkpoint.trainers.megatron_config import LAYOUT_FLAGS, config_from_megatron
 
         require_download(folder)
         folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
         described = Described(folder.fetch(files), wanted=lambda name: not _STATE.fullmatch(name))
-        if EMBEDDING not in described.names:
+        if MEGATRON_EMBEDDING not in described.names:
             return Distributed().open(folder, files)
         opened, settings = described.opened(), _settings(folder, described)
         tensors = _by_layer(opened.ranks[ONLY_RANK], folder.location)
-        if EMBEDDING not in tensors or len(tensors[EMBEDDING].shape) != 2:
-            raise InputError(f"{folder.location}: {EMBEDDING} is not a matrix. Save the checkpoint again.")
+        if MEGATRON_EMBEDDING not in tensors or len(tensors[MEGATRON_EMBEDDING].shape) != 2:
+            raise InputError(f"{folder.location}: {MEGATRON_EMBEDDING} is not a matrix. Save the checkpoint again.")
         flags = {name: settings is not None and settings.values.get(name) is True for name in LAYOUT_FLAGS}
-        variant = {**flags, "padded_vocab_size": tensors[EMBEDDING].shape[0]}
+        rows = tensors[MEGATRON_EMBEDDING].shape[0]
+        variant = {**flags, "padded_vocab_size": rows}
+        derive = partial(config_from_megatron, settings, tensors, rows) if settings else partial(_unstated, folder)
         program = "Megatron-Bridge" if settings and settings.path.name == _RUN_CONFIG else "Megatron"
         return replace(
             opened,
@@ -62,7 +65,7 @@ class Megatron:
             files=[*opened.files, *filter(folder.has, (_BACKEND, _COMMON, _RUN_CONFIG))],
             own_layout=MEGATRON,
             training=Training("megatron", f"{program}'s torch_dist checkpoint", variant),
-            derive_config=partial(config_from_megatron, settings, tensors) if settings else partial(_unstated, folder),
+            derive_config=derive,
         )
 
 

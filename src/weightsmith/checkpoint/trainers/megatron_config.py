@@ -8,7 +8,6 @@ from weightsmith.checkpoint.trainers.megatron_limits import check_limits
 from weightsmith.checkpoint.trainers.megatron_settings import MegatronSettings
 from weightsmith.checkpoint.training import DerivedConfig
 
-EMBEDDING = "embedding.word_embeddings.weight"
 LAYOUT_FLAGS = ("rotary_interleaved", "layernorm_zero_centered_gamma")
 _WHY = {
     "Llama": "its blocks are plain",
@@ -21,7 +20,8 @@ _WHY = {
 }
 
 
-def config_from_megatron(settings: MegatronSettings, tensors: Table, given: Config | None) -> DerivedConfig:
+def config_from_megatron(settings: MegatronSettings, tensors: Table, rows: int, given: Config | None) -> DerivedConfig:
+    """`rows` are the embedding's."""
     found = Derivation(settings.path, settings.values, settings.spellings)
     check_limits(found)
     for name in LAYOUT_FLAGS:
@@ -29,6 +29,7 @@ def config_from_megatron(settings: MegatronSettings, tensors: Table, given: Conf
     family = _family(found)
     found.note(f"Assumed the architecture {family}ForCausalLM: Megatron names none, and {_WHY[family]}.")
     _sizes(found, tensors)
+    _vocabulary(found, rows)
     _biases(found, family)
     _window(found, family)
     if family == "DeepseekV3":
@@ -63,15 +64,21 @@ def _sizes(found: Derivation, tensors: Table) -> None:
     found.size("hidden_size", "hidden_size")
     found.size("num_attention_heads", "num_attention_heads")
     found.size("ffn_hidden_size", "intermediate_size")
-    found.size("max_position_embeddings", "max_position_embeddings")
-    if found.said("max_position_embeddings").startswith("seq_length"):
-        found.note("Assumed max_position_embeddings to be seq_length, the length that the model was last trained on.")
-        found.unstated.append("max_position_embeddings")
+    _context(found)
     found.number("layernorm_epsilon", "rms_norm_eps")
     found.number("rotary_base", "rope_theta")
     untied = found.flag("untie_embeddings_and_output_weights", default="output_layer.weight" in tensors)
     found.config["tie_word_embeddings"] = not untied
-    _vocabulary(found, tensors[EMBEDDING].shape[0])
+
+
+def _context(found: Derivation) -> None:
+    """Megatron-Bridge has only the length of the training sequences."""
+    key = "max_position_embeddings"
+    if found.settings.get(key) is not None:
+        found.size(key, key)
+        return
+    found.assume(key, found.size("seq_length", default=4096), "none is stated, so it is seq_length, or else 4096")
+    found.unstated.append(key)
 
 
 def _vocabulary(found: Derivation, rows: int) -> None:

@@ -22,7 +22,6 @@ _BRIDGE_NAMES = {
     "gated_linear_unit": "swiglu",
     "rope_scaling": "use_rope_scaling",
     "seq_len_interpolation_factor": "rotary_seq_len_interpolation_factor",
-    "seq_length": "max_position_embeddings",
 }
 _EXPONENT = re.compile(r"[0-9.]+e[-+]?[0-9]+", re.IGNORECASE)
 

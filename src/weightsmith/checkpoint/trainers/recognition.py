@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.containers.container import Opened
+from weightsmith.checkpoint.containers.distributed import METADATA_NAME
+from weightsmith.checkpoint.containers.megatron import MEGATRON_EMBEDDING, Megatron
 from weightsmith.checkpoint.containers.model_parallel import NUMBERED_FILE
 from weightsmith.checkpoint.files import parse_object, read_limited
 from weightsmith.checkpoint.folders import Folder
@@ -35,7 +37,9 @@ _GIVE_CONFIG = "Give the model's config with --config FILE or a hub id."
 def recognised(folder: Folder, opened: Opened) -> Opened:
     if opened.training or opened.own_layout or not opened.files:
         return opened
-    if opened.files[0].endswith(".metadata"):
+    if opened.files[0] == METADATA_NAME and MEGATRON_EMBEDDING in opened.ranks[ONLY_RANK]:
+        return Megatron().open(folder, [METADATA_NAME])  # It was copied without the files that mark it.
+    if opened.files[0].endswith(METADATA_NAME):
         return _torchtitan(folder, opened)
     if opened.files[0].startswith("consolidated") and not opened.files[0].endswith(".gguf"):
         return _consolidated(folder, opened)
