@@ -57,6 +57,8 @@ class Checkpoint:
     """Why `own_layout` cannot be read, by its trainer's settings. One's own recipe may still take the tensors."""
     unstated: tuple[str, ...] = ()
     """Where the config was derived: the keys of which the trainer's settings say nothing. None changes the logits."""
+    completed: Config | None = None
+    """Where a config was given beside a trainer's settings: the derived one, with only its gaps filled from that."""
     adapter: Adapter | None = None
     """Not merged: the tensors and the config are then its base's. Only `open_source` gives one."""
 

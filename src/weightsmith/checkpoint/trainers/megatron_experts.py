@@ -55,7 +55,7 @@ def _as_deepseek(found: Derivation, width: int, chosen: int, sparse: list[bool])
         found.refuse("moe_layer_freq", f"{model} has its dense layers first")
     shared = "moe_shared_expert_intermediate_size"
     count, rest = divmod(found.size(shared) if settings.get(shared) else 0, width)
-    if rest or not count:
+    if rest:
         found.refuse(shared, f"that of {model} is a multiple of an expert's {width}")
     groups = kept = 1
     if settings.get("moe_router_group_topk"):
