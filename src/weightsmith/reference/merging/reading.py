@@ -125,7 +125,7 @@ class _Reading:
         """The module's first is wrapped innermost, and so has the longest name."""
         targets = self.settings.target_parameters
         own = [n for n in self.parameters.within(module) if _is_among(n, targets)] if targets else []
-        depth = wrapper.count(_WRAPPED)
+        depth = wrapper.count(_WRAPPED) if wrapper.endswith(_WRAPPED) else 0
         if depth >= max(len(own), 1):
             self._refuse(f"its target_parameters name {len(own)} of {module}, and it has factors for more")
         return own[-1 - depth] if own else None
