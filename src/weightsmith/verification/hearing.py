@@ -114,15 +114,22 @@ class Examiner:
                 f"{source.checkpoint.location}: lacks some of the draft layers' tensors that its config announces, "
                 f"so it cannot be the source of {self.subject.checkpoint.location}."
             )
-        chosen = choose_input(source, prompt, tokens, trusted) if self.subject.runs else Input({})
-        if self.subject.binding.text_only and self.subject.runs:
-            chosen = replace(chosen, values={TOKENS: chosen.values[TOKENS]})
-        if TOKENS in chosen.values and 0 < (known := self.subject.model.vocabulary) < source.model.vocabulary:
-            chosen = replace(chosen, values={**chosen.values, TOKENS: chosen.values[TOKENS] % known})  # Rows are lost.
+        chosen = self._fitted(choose_input(source, prompt, tokens, trusted), source) if self.subject.runs else Input({})
         hearing = Hearing.of(self._check(self.subject, self._record(source, chosen, "auto")))
         if not same_weights(source.checkpoint, self.subject.checkpoint):
             return hearing
         return replace(hearing, results=[Result(Aspect.WEIGHTS, Outcome.UNKNOWN, reason=_OWN_SOURCE), *hearing.results])
+
+    def _fitted(self, chosen: Input, source: Subject) -> Input:
+        """A folder that has lost positions or rows is to fail for that, so the input must be one that it takes."""
+        model, values = self.subject.model, dict(chosen.values)
+        if self.subject.binding.text_only:
+            values = {TOKENS: values[TOKENS]}
+        if TOKENS in values and 0 < model.vocabulary < source.model.vocabulary:
+            values[TOKENS] = values[TOKENS] % model.vocabulary
+        if values.keys() == {TOKENS} and not self.subject.family.streamed:
+            values[TOKENS] = values[TOKENS][:, : model.positions]
+        return replace(chosen, values=values)
 
     def against_golden(self, golden: Golden) -> Hearing:
         try:

@@ -187,6 +187,10 @@ class SourceFinder:
         if (own := self.folder.optional_config) is None:
             raise InputError(f"{checkpoint.location}: has no config.json. Give one with --source-config FILE.")
         checkpoint = self._open(location, own.path, self.options.revision)
+        if checkpoint.completed:
+            own_warnings = (each for each in checkpoint.warnings if not each.startswith(str(own.path)))
+            gaps = "what the trainer's settings do not state was taken from the folder's config, and so not checked."
+            return replace(checkpoint, optional_config=checkpoint.completed, warnings=(*own_warnings, gaps))
         lent = (
             "the source has no config and was read with the folder's own, so no setting was checked that leaves the "
             "shapes alone, such as RoPE's. Give the trainer's with --source-config FILE."
