@@ -94,6 +94,12 @@ def test_the_config_of_another_size(tmp_path):
     assert "is not a whole" in convert(run, tmp_path / "out", to="hf", from_layout="hf").warnings[-1]
 
 
+def test_tensors_that_the_model_lacks_are_kept_with_a_warning(tmp_path):
+    state = load(GOLDEN / "llama/source") | {"v_head.weight": torch.ones(1, 4)}
+    done = convert(as_fsdp(tmp_path / "run", state, config_of(GOLDEN / "llama/source")), tmp_path / "out", to="hf")
+    assert "v_head.weight" in done.warnings[-1] and "v_head.weight" in load(done.out)
+
+
 def test_traced_moves_are_torchs():
     from weightsmith.checkpoint.tensors import MemoryStore, StoredTensor
     from weightsmith.plan.nodes import Source

@@ -15,6 +15,7 @@ from weightsmith.support.errors import InputError
 from weightsmith.support.portable import NO_WAIT, open_descriptor
 from weightsmith.support.text import listing
 
+_NEVER_READ = ("optim_world_size_", "extra_state_world_size_")
 _Stamp = tuple[int, int, int] | None
 
 
@@ -72,7 +73,7 @@ def _folders_read(given: Path) -> list[Path]:
 def _listed(folder: Path | None) -> list[Path]:
     if folder is None or not os.access(folder, os.R_OK):
         return []
-    return list(filter(os.path.isfile, folder.iterdir()))
+    return [file for file in folder.iterdir() if os.path.isfile(file) and not file.name.startswith(_NEVER_READ)]
 
 
 def _stamp(file: Path) -> _Stamp:

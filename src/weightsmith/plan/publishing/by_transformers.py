@@ -8,6 +8,7 @@ from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_model_conversion_mapping
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.leftovers import is_leftover
 from weightsmith.plan.empty_model import empty_model, hushed
 from weightsmith.plan.nodes import Node
 from weightsmith.plan.publishing.outline import Nodes, Publication
@@ -48,6 +49,7 @@ class _Saving:
             tensors={**others, **converted},
             ties=ties,
             missing=self._missing(stored_as.keys(), is_current=not others),
+            unexpected=[name for name in others if loaded_as[name] not in self.shapes and not is_leftover(name)],
             misshapen=misshapen,
             unconverted=unconverted,
         )

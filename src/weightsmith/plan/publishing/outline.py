@@ -16,6 +16,7 @@ class Publication(Struct, frozen=True, kw_only=True):
     ties: Mapping[str, str] = {}
     """By stored name: the tensor that each is a second name of."""
     missing: Sequence[str] = ()
+    unexpected: Sequence[str] = ()
     misshapen: Mapping[str, Shape] = {}
     """The shape that the config gives each."""
     unconverted: Sequence[str] = ()

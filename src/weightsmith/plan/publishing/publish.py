@@ -38,6 +38,8 @@ def as_published(tensors: Nodes, config: Config | None, planning: Planning) -> d
             account.assertions.append(Assertion(tensors[name], tensors[owner], name, _NOT_TIED.format(name, owner)))
     if changed := [name for name in tensors if name not in found.tensors and name not in found.ties]:
         account.notes.append(f"written as save_pretrained writes them, not as they are in memory: {summary(changed)}")
+    if found.unexpected:
+        account.warnings.append(f"kept, though the config's model has no such tensors: {summary(found.unexpected)}")
     if found.unconverted:
         account.warnings.append(
             "the tensors keep the names that they have in memory, as publishing this model does more than move their "
