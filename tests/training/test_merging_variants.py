@@ -10,7 +10,7 @@ import transformers
 from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
-from weightsmith import InputError, convert
+from weightsmith import InputError, convert, verify
 from weightsmith.plan.merging import interleaved
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -73,6 +73,7 @@ def require_the_same(model, folder, inputs=None, source="adapter"):
     expected = outputs(model, inputs)
     assert (outputs(merged, inputs) - expected).abs().max() < 1e-4 * expected.abs().max()
     assert not torch.allclose(outputs(kind.from_pretrained(folder / "base"), inputs)[..., :9], expected[..., :9])
+    assert verify(folder / "out", source=folder / source, weights_only=True).verdict == "pass"
     return json.loads((folder / "out/config.json").read_text())
 
 
