@@ -24,7 +24,11 @@ _LOCAL: dict[str, Any] = {
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[Any]:
-    with _environment(address == "local"):
+    """Usage statistics are off, and a local Ray talks to nothing but loopback."""
+    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if address == "local":
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # It holds on Linux too, and is read at import.
+    with _environment(settings):
         try:
             import ray
         except ImportError:
@@ -32,26 +36,29 @@ def connected(address: str) -> Iterator[Any]:
         if ray.is_initialized():  # The caller's own connection stays open.
             yield ray
             return
-        try:
-            options = _LOCAL if address == "local" else {}
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            advice = "Check the address, or use --ray local."
-            raise InputError(f"--ray {address}: cannot connect: {cause(error)}. {advice}") from None
+        _start(ray, address)
         try:
             yield ray
         finally:
             ray.shutdown()
 
 
-@contextlib.contextmanager
-def _environment(local: bool) -> Iterator[None]:
-    """Usage statistics are off, and a local Ray talks to nothing but loopback."""
-    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
-    if local:
+def _start(ray: Any, address: str) -> None:
+    """The processes of a local Ray keep the home that they start with. This one gets its own back."""
+    options, settings = {}, {}
+    if address == "local":
         home = _home().name
-        settings |= {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
-        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # It holds on Linux too, and is read at import.
+        options, settings = _LOCAL, {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
+    try:
+        with _environment(settings):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        advice = "Check the address, or use --ray local."
+        raise InputError(f"--ray {address}: cannot connect: {cause(error)}. {advice}") from None
+
+
+@contextlib.contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
