@@ -32,6 +32,11 @@ def reveal(shown: str, key: str, holder: Path) -> str:
     return shown if shown.startswith(f"{_FAR}/") else os.path.normpath(holder / shown)
 
 
+def shortened(name: str) -> str:
+    """For a file that need not be found again."""
+    return f"{_FAR}/{Path(name).name}" if os.path.isabs(name) or name.startswith(("../", "..\\", "~")) else name
+
+
 def _short_way(path: Path, holder: Path) -> str | None:
     for steps, shared in enumerate([holder, *holder.parents][: _MOST_STEPS_UP + 1]):
         if path.is_relative_to(shared):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from weightsmith.checkpoint.dtypes import ENCODINGS
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.limits import MAX_MANIFEST_BYTES, MAX_TENSORS, check_limit
-from weightsmith.checkpoint.local_paths import conceal, reveal
+from weightsmith.checkpoint.local_paths import conceal, reveal, shortened
 from weightsmith.checkpoint.ranks import SINGLE, Parallelism
 from weightsmith.support.errors import InputError
 from weightsmith.support.versions import require_readable, version_of
@@ -99,7 +99,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return {name for names in self.dropped.values() for name in names}
 
     def encode(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+        """One's own recipe is named without its folders."""
+        last, *earlier = (r and replace(r, name=shortened(r.name)) for r in (self.recipe, *self.earlier_recipes))
+        rules = {rule: shortened(rule) for rule in {record.rule for record in self.tensors.values()}}
+        tensors = {name: replace(record, rule=rules[record.rule]) for name, record in self.tensors.items()}
+        shown = replace(self, recipe=last, earlier_recipes=earlier, tensors=tensors)
+        return msgspec.json.format(msgspec.json.encode(shown), indent=1) + b"\n"
 
 
 def manifest_beside(file_name: str) -> str:
