@@ -78,6 +78,13 @@ def test_frozen_weights_that_were_left_out(tmp_path, to):
     assert not list(tmp_path.iterdir())
 
 
+def test_zeros_16_bit_copy_is_read_from_its_file(tmp_path):
+    case = CASES / "zero2"
+    found = load(convert(case / "source/global_step2/mp_rank_00_model_states.pt", tmp_path / "out", to="hf").out)
+    del found["lm_head.weight"]
+    assert_same_bits(found, {name: tensor.bfloat16() for name, tensor in load(case / "expected").items()})
+
+
 def test_diff_reads_them():
     found = diff(CASES / "zero3/source", CASES / "zero3/expected")
     assert [(each.tensor, each.kind) for each in found.differences] == [("lm_head.weight", "only_in_a")]

@@ -71,6 +71,7 @@ def assemble(top: Folder, lone_file: str | None, given: GivenConfig | None, *, j
         warnings=tuple(derived.warnings),
         refusal=derived.refusal,
         unstated=derived.unstated,
+        completed=derived.completed,
     )
 
 

@@ -19,6 +19,7 @@ _TRAINER_ROOTS = (
     "ema",
     "model_ema",
     "rng_state",
+    "frozen_param_fragments",
 )
 LEFTOVERS = {
     "rotary tables are computed from the config": (

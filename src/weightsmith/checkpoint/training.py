@@ -37,4 +37,5 @@ class DerivedConfig(Struct, frozen=True):
     warnings: Sequence[str] = ()
     refusal: str = ""
     unstated: tuple[str, ...] = ()
-    """These two are as in `Checkpoint`."""
+    completed: Config | None = None
+    """These three are as in `Checkpoint`."""
