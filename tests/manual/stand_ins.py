@@ -71,7 +71,7 @@ STAND_INS = {
     "openai-community/gpt2": tiny_gpt2,
     **dict.fromkeys(("my-whisper", "openai/whisper-tiny"), tiny_whisper),
     # What trainers saved.
-    "global_step_900/actor": TRAINED / "verl-fsdp2/source",
+    **dict.fromkeys(("global_step_900/actor", "run/global_step_900/actor"), TRAINED / "verl-fsdp2/source"),
     "checkpoint-500": TRAINED / "zero3/source",
     "megatron-run": TRAINED / "megatron-qwen3-tp2/source",
     "checkpoints/iter_0010000": TRAINED / "megatron-qwen3-tp2/source/iter_0000010",
