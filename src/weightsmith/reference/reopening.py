@@ -4,7 +4,9 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
@@ -45,7 +47,8 @@ class _OpenFile(threading.local):
         try:
             if path != self._path or self._room < 0:
                 self._path, self._room, self._get = path, _MAPPED_BYTES, _nothing
-                self._get = safe_open(path, "pt").get_tensor if path.endswith(".safetensors") else _pickle(path).get
+                opened = safe_open(path, "pt").get_tensor if path.endswith(".safetensors") else _pickle(path).get
+                self._get = lru_cache(maxsize=1)(opened)  # A tensor is read one slice after another.
             self._room -= wanted
             found = self._get(name)
         except Exception:  # Each raises its own kinds, for what it lacks or cannot map.
@@ -72,7 +75,8 @@ class _LibraryStore:
         found = self.files.tensor(self.path, self.name, len(buffer))
         if found is None:
             raise InputError(f"{self.path}: changed during the run, and {self.name} can no longer be read.")
-        row = found.nbytes // len(found) if found.ndim and found.nbytes else 0
-        if row:  # So that a tensor with other strides is not copied whole.
+        if not found.is_contiguous():  # So that it is not copied whole.
+            row = found.nbytes // len(found)
             found, offset = found[offset // row : -((offset + len(buffer)) // -row)], offset % row
-        buffer[:] = found.contiguous().view(-1).view(torch.uint8)[offset : offset + len(buffer)].numpy().data
+        data = found.contiguous().view(-1).view(torch.uint8).numpy()
+        np.copyto(np.frombuffer(buffer, np.uint8), data[offset : offset + len(buffer)])  # It lets other threads run.

@@ -69,7 +69,18 @@ class Storage:
                 rows, shift = out[first + top - start : first + bottom - start], local_start - piece * height
                 shares = rows.chunk(ranks, 1) if weight.split == "columns" else [rows]
                 for rank, share in enumerate(shares, piece * ranks // weight.pieces(ranks)):
-                    share.copy_(self.local(stored, rank, expert, top + shift, bottom + shift))
+                    self._read(share, stored, rank, expert, top + shift)
+
+    def _read(self, out: Tensor, stored: Stored, rank: int, expert: int, start: int) -> None:
+        """Rows that need no cast go straight to their place."""
+        tensor = self.ranks[rank][stored.name_of(expert)]
+        height, width = stored.local_size(len(self.ranks))
+        fits = (out.dtype, out.shape[1]) == (torch_dtype(tensor.dtype), width) and out.is_cpu and out.is_contiguous()
+        if stored.arrange or not fits:
+            out.copy_(self.local(stored, rank, expert, start, start + len(out)))
+            return
+        first = start if stored.per_expert else expert * height + start
+        tensor.read_into(first * width * out.itemsize, out.view(-1).view(torch.uint8).numpy().data)
 
     def _whole(self, stored: Stored, expert: int) -> Tensor:
         """Only the latest is kept: a weight's slices are read one after another."""

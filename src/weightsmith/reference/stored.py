@@ -119,6 +119,15 @@ class Stored:
         return sum(self.rows or earlier.rows for earlier in self.parts[: self.parts.index(part)])
 
     def bands(self, ranks: int) -> list[Band]:
+        if ranks not in self._bands:  # Every slice that is read asks for them.
+            self._bands[ranks] = self._cut_into_bands(ranks)
+        return self._bands[ranks]
+
+    @cached_property
+    def _bands(self) -> dict[int, list[Band]]:
+        return {}
+
+    def _cut_into_bands(self, ranks: int) -> list[Band]:
         found, start, local_start = [], 0, 0
         for weight in self.stand_ins:
             height = weight.rows // (1 if weight.split == "columns" else weight.pieces(self.over(ranks)))
