@@ -64,6 +64,23 @@ def test_a_step_that_is_not_clear(tmp_path, files, cause):
         open_checkpoint(laid_out(tmp_path / "run", {".": "zero3/source"}, files))
 
 
+@pytest.mark.parametrize(
+    ("place", "case", "is_taken"),
+    [
+        ("checkpoints", "megatron-qwen3-tp2", False),
+        (".", "megatron-qwen3-tp2", False),
+        ("checkpoints/checkpoint-2", "trainer-fsdp2", False),
+        ("checkpoint-2", "trainer-fsdp2", True),
+        ("original", "meta-llama3", True),
+    ],
+)
+def test_a_config_that_merely_lies_near_is_not_taken(tmp_path, place, case, is_taken):
+    near = shutil.copy(CASES / case / "expected/config.json", laid_out(tmp_path, {place: f"{case}/source"}, {}))
+    for given in (tmp_path, open_checkpoint(tmp_path).location):
+        config = open_checkpoint(given).optional_config
+        assert (config is not None and config.path == Path(near)) == is_taken
+
+
 def test_two_models_of_one_step(tmp_path):
     copies = {f"pytorch_model_fsdp_{index}": "trainer-fsdp2/source/pytorch_model_fsdp_0" for index in (0, 1)}
     with pytest.raises(InputError, match="one of them: pytorch_model_fsdp_0, pytorch_model_fsdp_1"):

@@ -18,7 +18,7 @@ from weightsmith.checkpoint.loading_rules import rivals
 from weightsmith.checkpoint.manifest import MANIFEST_NAME, Manifest, manifest_beside, read_manifest
 from weightsmith.checkpoint.precision import commonest_dtype, stated_dtype
 from weightsmith.checkpoint.ranks import ONLY_RANK
-from weightsmith.checkpoint.runs import Whereabouts, find_weights, folders_around
+from weightsmith.checkpoint.runs import RELEASED_AS, Whereabouts, find_weights, folders_around
 from weightsmith.checkpoint.side_files import SideFile, select_side_files
 from weightsmith.checkpoint.trainers.recognition import recognised
 from weightsmith.checkpoint.training import STATE_DICT_KINDS, DerivedConfig
@@ -38,7 +38,9 @@ def assemble(top: Folder, lone_file: str | None, given: GivenConfig | None, *, j
         return _standing_alone(folder, opened, config)
     around = folders_around(found) if opened.training else [folder]
     notes = [*found.notes, *opened.notes, *(given.notes if given else ())]
-    config = config or opened.config or _first_config(around, notes)
+    # A trainer's own settings outrank a config that merely lies near them.
+    may_look_around = not opened.derive_config or folder.path.name == RELEASED_AS
+    config = config or opened.config or _first_config(around if may_look_around else around[:1], notes)
     derived = opened.derive_config(config) if opened.derive_config else DerivedConfig(config)
     notes += derived.notes
     config = _true_to_the_weights(derived.config, opened, notes)

@@ -16,6 +16,10 @@ _TAG_FILE = "latest"
 _ITERATION_FILE = "latest_checkpointed_iteration.txt"
 _STEP = re.compile(r"(checkpoint[-_]|global_step_?|iter_|step[-_])([0-9]{1,18})")
 _HOLDER = re.compile(r"actor|dist_ckpt|pytorch_model_fsdp_[0-9]+|checkpoints?|original")
+_ANYBODYS = ("checkpoint", "checkpoints")
+"""What lies beside such a folder is a project's, and need not belong to this model."""
+RELEASED_AS = "original"
+"""The folder for a maker's own files, inside the same model's repository."""
 _ASSETS = ("huggingface", "tokenizer")
 _BOOKKEEPING = re.compile(r"(data|(latest_)?train_state|custom_checkpoint_\d+)\.pt|(dl_state_dict|sampler)(_\d+)?\.bin")
 """Pickles that trainers leave beside the folder with the weights."""
@@ -50,8 +54,11 @@ def find_weights(given: Folder) -> Whereabouts:
 
 def folders_around(found: Whereabouts) -> list[Folder]:
     """The nearest first. A step's folder has the same ones whether it was given or found."""
-    chain = [found.folder, *found.above]
-    while len(chain) <= _MOST_LEVELS and (outer := _holder_of(chain[-1])):
+    chain = [found.folder]
+    while len(chain) <= _MOST_LEVELS and chain[-1].path.name not in _ANYBODYS:
+        outer = found.above[len(chain) - 1] if len(chain) <= len(found.above) else _holder_of(chain[-1])
+        if outer is None:
+            break
         chain.append(outer)
     return [each for folder in chain for each in (folder, *map(folder.inner, sorted(_subfolders(folder) & {*_ASSETS})))]
 
