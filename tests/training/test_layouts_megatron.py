@@ -184,6 +184,14 @@ def test_a_config_that_contradicts_the_arguments_wins_with_a_warning(saved, chan
     assert f"gives {key} =" in warning
 
 
+def test_an_export_lends_only_what_the_arguments_lack(saved, verdict_only):
+    source, config = saved("mixtral", vocab_size=None)
+    assert verify(config.parent, source=source).verdict == "pass"
+    source, config = saved("mixtral", vocab_size=None, rotary_base=10_000)
+    report = verify(config.parent, source=source)
+    assert report.verdict == "fail" and "rope_theta is 500" in str(report.to_json())
+
+
 def test_the_number_of_groups_counts_only_with_its_flag(tmp_path):
     tensors, args, _ = megatron_run("linear-rope")
     tensors["decoder.layers.self_attention.linear_qkv.weight"] = torch.randn(3, 3 * 6 * 8, 24)

@@ -108,7 +108,8 @@ class Derivation:
             refusal = f"{self.path}: no model that it can be converted to computes the same: {found}."
             return DerivedConfig(given, refusal=refusal)
         if given is not None:
-            return DerivedConfig(given, warnings=[*self.warnings, *self._contradictions(config, given)])
+            warnings = [*self.warnings, *self._contradictions(config, given)]
+            return DerivedConfig(given, warnings=warnings, completed=self._completed(config, given))
         if self._questions:
             found = "; ".join(dict.fromkeys(self._questions))
             advice = "Give the model's config with --config FILE or a hub id."
@@ -122,6 +123,11 @@ class Derivation:
         # Null must be written only where an absent key means something else.
         needless = {"rope_scaling", *(["sliding_window"] if family in ("Llama", "DeepseekV3") else [])}
         return Config.of({k: raw[k] for k in sorted(raw) if raw[k] is not None or k not in needless}, self.path)
+
+    def _completed(self, derived: Config, given: Config) -> Config:
+        gaps, theirs = {*self._unsure, *self.unstated}, given.values.readable()
+        raw = {key: value for key, value in derived.raw.items() if key not in gaps}
+        return Config.of(raw | {key: theirs[key] for key in sorted(gaps & theirs.keys())}, self.path)
 
     def _contradictions(self, derived: Config, given: Config) -> Iterator[str]:
         ours, theirs = _in_effect(derived), _in_effect(given)
