@@ -23,6 +23,7 @@ def open_source(
     source: str | Path,
     *,
     base: str | Path | None = None,
+    base_revision: str | None = None,
     config: str | Path | None = None,
     revision: str | None = None,
     headers_only: bool = False,
@@ -33,7 +34,9 @@ def open_source(
         return with_its_base(
             stored,
             base,
-            lambda where, at: open_checkpoint(where, config=config, revision=at, headers_only=headers_only),
+            lambda where, at: open_checkpoint(
+                where, config=config, revision=base_revision or at, headers_only=headers_only
+            ),
         )
     if base is not None:
         raise InputError(f"{stored.location}: is no adapter, so it has no base. Leave --base out.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
+from weightsmith.checkpoint.manifest import SourceRecord
 from weightsmith.checkpoint.opening import open_source
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.codecs.packed.unpacking import dequantized
@@ -169,10 +170,11 @@ class SourceFinder:
             )
         try:
             checkpoint = self._open(
-                recorded.location, given.config or recorded.config, given.revision or recorded.revision, recorded.base
+                recorded.location, given.config or recorded.config, given.revision or recorded.revision, recorded
             )
         except InputError as error:
             advice = "the manifest's source cannot be read; give --source SRC or --golden FILE."
+            advice += " If only the adapter's base has moved, give --base BASE." if recorded.base else ""
             raise InputError(f"{self.folder.location}: {advice} {error}") from None
         return load_source(self.loader, checkpoint, given.layout or recorded.layout)
 
@@ -198,10 +200,16 @@ class SourceFinder:
         return replace(checkpoint, warnings=(*checkpoint.warnings, lent)) if self.folder.is_whole_folder else checkpoint
 
     def _open(
-        self, location: str | Path, config: str | Path | None, revision: str | None, base: object = None
+        self,
+        location: str | Path,
+        config: str | Path | None,
+        revision: str | None,
+        recorded: SourceRecord | None = None,
     ) -> Checkpoint:
-        watch, base = Watch(location, config), self.options.base or (base if isinstance(base, str) else None)
-        checkpoint = open_source(location, base=base, config=config, revision=revision)
+        watch, base, pinned = Watch(location, config), self.options.base, None
+        if recorded and recorded.base and base in (None, recorded.base):
+            base, pinned = recorded.base, recorded.base_revision or None
+        checkpoint = open_source(location, base=base, base_revision=pinned, config=config, revision=revision)
         watch.follow(checkpoint)
         self._opening.watches.append(watch)
         return as_far_as_it_says(checkpoint, self.folder)

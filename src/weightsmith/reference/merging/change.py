@@ -1,6 +1,6 @@
 """What an adapter does to one logical weight, in float32, and which rounded values are a right merge of it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -16,6 +16,7 @@ from weightsmith.reference.weight import Weight
 _NARROW = ("BF16", "F16")
 _FLOAT32_ROOM = 2.0**-20
 """Of the terms' sizes: what another order of float32 sums may change."""
+_FLOAT16_LEAST = 2.0**-24
 _EXPONENT_BITS = 0x7F800000
 
 
@@ -34,13 +35,17 @@ class Update:
     """Whether the product is transposed, as an embedding's is."""
     magnitude: StoredTensor | None = None
     """DoRA's norm for each row of the product."""
+    loaded_as: torch.dtype = torch.float32
 
     def factors(self, expert: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """[rows, rank] and [rank, columns]."""
-        left = _matrix(self.b).unflatten(1, (-1, self.experts))[..., expert % self.experts].float()
-        right = _matrix(self.a).chunk(self.experts)[expert % self.experts].float() if self.a else torch.ones(1, 1)
+        left = _matrix(self.b).unflatten(1, (-1, self.experts))[..., expert % self.experts]
+        right = _matrix(self.a).chunk(self.experts)[expert % self.experts] if self.a else torch.ones(1, 1)
         left, right = (right.T, left.T) if self.turned else (left, right)
-        return left[self.first + start : self.first + stop] * self.scale, right
+        return self.loaded(left[self.first + start : self.first + stop]) * self.scale, self.loaded(right)
+
+    def loaded(self, values: Tensor) -> Tensor:
+        return values.to(self.loaded_as).float()
 
 
 @lru_cache(maxsize=4)
@@ -59,15 +64,36 @@ class Change:
     """What the update is added to: the base's values, or those that replace them."""
     updates: Mapping[int, Update] = field(default_factory=dict)
     """By expert."""
+    decode: Callable[[Tensor], Tensor] = field(kw_only=True)
+    """From the numbers that the base stores, as all those above are, to the weight."""
 
     def scaled(self, factor: float) -> "Change":
         return replace(self, updates={e: replace(each, scale=each.scale * factor) for e, each in self.updates.items()})
+
+    def ways(self, dtype: str) -> Iterator["Change"]:
+        """To a copy in `dtype`. peft may round the base to 16 bits as it loads it, and the adapter too."""
+        yield self
+        for narrow in sorted({self.dtype, dtype}.intersection(_NARROW)):
+            yield from self._loaded_as(narrow)
+
+    def _loaded_as(self, dtype: str) -> Sequence["Change"]:
+        """Kept, as each has norms of its own to work out."""
+        if dtype not in self._loaded:
+            kind = torch_dtype(dtype)
+            cast = replace(self, dtype=dtype, start=lambda *span: self.start(*span).to(kind).float())
+            both = replace(cast, updates={e: replace(each, loaded_as=kind) for e, each in self.updates.items()})
+            self._loaded[dtype] = cast, both
+        return self._loaded[dtype]
+
+    @cached_property
+    def _loaded(self) -> dict[str, Sequence["Change"]]:
+        return {}
 
     def exact(self, expert: int, start: int, stop: int) -> Tensor:
         values, update = self._added(expert, start, stop), self.updates.get(expert)
         if update is None or update.magnitude is None:
             return values
-        wanted = read_tensor(update.magnitude).float().flatten()
+        wanted = update.loaded(read_tensor(update.magnitude)).flatten()
         if update.turned:
             return values * (wanted / self._column_norms)
         wanted = wanted[update.first + start : update.first + stop]
@@ -89,6 +115,8 @@ class Change:
             # peft rounds the product and its multiple; for DoRA also the sum, the norm and the ratio.
             unit = max(torch.finfo(torch_dtype(dtype)).eps for dtype in narrow) / 2
             room += 2 * unit * (left @ right).abs_() + (3 * unit * exact.abs() if update.magnitude else 0)
+        if "F16" in narrow:  # A small update is subnormal there, where the steps shrink no further.
+            room += _FLOAT16_LEAST * (1 + abs(update.scale)) / 2
         return room
 
     def spans(self) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from weightsmith.checkpoint.config import TEXT_CONFIG, Config
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.dtypes import ITEMSIZE, parse_dtype
 from weightsmith.checkpoint.layout_names import HF
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import StoredTensor
@@ -24,7 +25,7 @@ from weightsmith.reference.computed import computed, turned_rows
 from weightsmith.reference.loader import Loader, bind
 from weightsmith.reference.merging.change import Change
 from weightsmith.reference.merging.parameters import Parameters
-from weightsmith.reference.merging.reading import changes_of, unchanged
+from weightsmith.reference.merging.reading import changes_of, stored_rows, unchanged
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.stored import Stored
@@ -143,7 +144,7 @@ class _Merger:
                 "Save the adapter again with save_embedding_layers=True."
             )
         as_base = not self.is_cast and {self._own_dtype(change) for change in changes} == {changes[0].dtype}
-        rows: Rows = partial(self._joined, changes, stored.offset)
+        rows: Rows = partial(self._joined, changes)
         size = height, first.columns
         if stored.transposed or stored.arrange:
             rows, size = turned_rows(rows, height), size[::-1]
@@ -153,31 +154,47 @@ class _Merger:
             tensor = computed(name, (copies, *size), base.checkpoint.location, own, dtype=dtype)
             yield name, structs.replace(tensor, shape=stored.local_shape(1))
 
-    def _joined(self, changes: Sequence[Change], offset: float, expert: int, start: int, stop: int) -> Tensor:
+    def _joined(self, changes: Sequence[Change], expert: int, start: int, stop: int) -> Tensor:
         pieces, top = [], 0
         for change in changes:
             low, high = max(start - top, 0), min(stop - top, change.weight.rows)
             if low < high:
-                pieces.append(self._rounded(change, offset, expert, low, high))
+                pieces.append(self._rounded(change, expert, low, high))
             top += change.weight.rows
         return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
 
-    def _rounded(self, change: Change, offset: float, expert: int, start: int, stop: int) -> Tensor:
-        exact = change.exact(expert, start, stop)
-        ours = exact - offset if offset else exact
-        ours = ours if self.is_cast else ours.to(torch_dtype(change.dtype)).float()
-        if self.copy is None or offset or (own := self._plain_counterpart(change)) is None:
+    def _rounded(self, change: Change, expert: int, start: int, stop: int) -> Tensor:
+        exact, result = change.exact(expert, start, stop), self._result_dtype(change)
+        ours = exact.to(torch_dtype(result)).float()
+        if self.copy is None or (own := self._plain_counterpart(change)) is None:
             return ours
-        found = self.copy.reader.rows(own, expert, start, stop).cpu()
-        if found.equal(ours):
-            return ours
-        return found.where(change.allows(found, exact, expert, start, [self.copy.dtype(own, expert)]), ours)
+        found, dtype = stored_rows(self.copy, own, expert, start, stop), self.copy.dtype(own, expert)
+        # Rounding a float32 base is a cast like any other, which the usual checks repeat if it was meant.
+        written = ours.to(torch_dtype(dtype)).float() if ITEMSIZE[dtype] < ITEMSIZE[change.dtype] else ours
+        differing = found.view(torch.int32) != written.view(torch.int32)  # A zero's sign counts, as in a digest.
+        for way in change.ways(dtype):
+            if not differing.any():
+                break
+            wanted = exact if way is change else way.exact(expert, start, stop)
+            right = differing & way.allows(found, wanted, expert, start, [dtype, result])
+            ours, differing = found.where(right, ours), differing & ~right
+        return ours
+
+    def _result_dtype(self, change: Change) -> str:
+        """Our own merge into a 16-bit base is rounded straight to its `--dtype`, even where a layout widens it."""
+        manifest = self.copy.checkpoint.manifest if self.copy else None
+        return (
+            parse_dtype(manifest.dtype) if manifest and manifest.dtype and ITEMSIZE[change.dtype] < 4 else change.dtype
+        )
 
     def _plain_counterpart(self, change: Change) -> Weight | None:
+        """One whose stored numbers mean what the base's do."""
         if self.copy is None or change.weight.name not in self.changes:
             return None
         own = counterpart(self.copy, change.weight)
-        return None if own is None or is_noisy(self.copy, own) or self.copy.stored(own).arithmetic else own
+        if own is None or is_noisy(self.copy, own):
+            return None
+        return own if self.copy.stored(own).arithmetic == self.parameters.base.stored(own).arithmetic else None
 
     def _own_dtype(self, change: Change) -> str:
         own = self._plain_counterpart(change)

@@ -18,6 +18,7 @@ from weightsmith.reference.merging.change import Change, Update
 from weightsmith.reference.merging.parameters import ModuleWeight, Parameters
 from weightsmith.reference.reader import Rows
 from weightsmith.reference.storage import read_tensor, torch_dtype
+from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import HEAD_ROLE, Weight
 from weightsmith.support.errors import InputError
 
@@ -39,10 +40,16 @@ def changes_of(adapter: Adapter, parameters: Parameters) -> dict[str, Change]:
 
 
 def unchanged(parameters: Parameters, weight: Weight) -> Change:
-    def rows(expert: int, start: int, stop: int) -> Tensor:
-        return parameters.base.reader.rows(weight, expert, start, stop).cpu()
+    rows = partial(stored_rows, parameters.base, weight)
+    return Change(weight, parameters.base.dtype(weight), rows, rows, decode=parameters.base.stored(weight).decode)
 
-    return Change(weight, parameters.base.dtype(weight), rows, rows)
+
+def stored_rows(subject: Subject, weight: Weight, expert: int, start: int, stop: int) -> Tensor:
+    """Without a norm's offset and the like: adding 1 would lose the last bits of a small number."""
+    reader, stored = subject.reader, subject.stored(weight)
+    if stored.arithmetic:
+        reader = replace(reader, stored={weight.name: replace(stored, offset=0.0, logarithm=False, exponential=False)})
+    return reader.rows(weight, expert, start, stop).cpu()
 
 
 class _Reading:
@@ -59,11 +66,10 @@ class _Reading:
             self._refuse(f"its {name} is {list(tensor.shape)}, and the base's is {list(first.shape)}")
         height = tensor.shape[0] if resized else parameter.rows
         for part, top in parameter.placed():
-            change, rows = self._change(part), partial(_stored_rows, tensor, parameter, height, top)
+            change, rows = self._change(part), partial(_replacing_rows, tensor, parameter, height, top)
             if resized and height != part.rows:
                 change = replace(change, weight=replace(part, shape=tensor.shape), base=None)
-            decoded = partial(_decoded, rows, self.parameters.base.stored(part).offset)
-            self.changes[part.name] = replace(change, start=partial(_for, parameter.expert, decoded, change.start))
+            self.changes[part.name] = replace(change, start=partial(_for, parameter.expert, rows, change.start))
             self._replaced[part] = tensor
 
     def share_replacements(self) -> None:
@@ -162,7 +168,7 @@ def _by_pattern(patterns: Mapping[str, _Number], name: str, default: _Number) ->
     return next((value for key, value in patterns.items() if re.fullmatch(rf"(.*\.)?({key})", name)), default)
 
 
-def _stored_rows(
+def _replacing_rows(
     tensor: StoredTensor, parameter: ModuleWeight, height: int, top: int, expert: int, start: int, stop: int
 ) -> Tensor:
     if parameter.turned:
@@ -171,10 +177,6 @@ def _stored_rows(
     before = (expert if parameter.expert is None else 0) * height + top + start
     tensor.read_into(before * rows.shape[1] * ITEMSIZE[tensor.dtype], rows.view(-1).view(torch.uint8).numpy().data)
     return rows.float()
-
-
-def _decoded(rows: Rows, offset: float, expert: int, start: int, stop: int) -> Tensor:
-    return rows(expert, start, stop) + offset if offset else rows(expert, start, stop)
 
 
 def _for(only: int | None, own: Rows, others: Rows, expert: int, start: int, stop: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Names a wrong merge: the weight is what a right one would give with another multiple of the adapter's update."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -48,7 +49,10 @@ class WrongMerges:
         yield from ((factor, change.scaled(factor), 1.5) for factor in (2, *self._factors))
         fitted = self._fitted(change, weight, expert)
         alpha = change.updates[expert].alpha
-        plain = [round(fitted * alpha) / alpha, *(float(f"{fitted:.{digits}g}") for digits in (2, 3, 7))]
+        root = math.sqrt(change.updates[expert].factors(expert, 0, 1)[0].shape[1])
+        # Rounding drops small updates, and so biases the fit. These are the usual slips, with rsLoRA's among them.
+        usual = sorted((0.5, 0.25, 4, root, 1 / root), key=lambda factor: abs(factor - fitted))
+        plain = [round(fitted * alpha) / alpha, *(float(f"{fitted:.{digits}g}") for digits in (2, 3, 7)), *usual]
         yield from ((factor, change.scaled(factor), 1.5) for factor in dict.fromkeys(plain) if abs(factor - 1) > _STEP)
 
     def _fitted(self, change: Change, weight: Weight, expert: int) -> float:
@@ -65,6 +69,7 @@ class WrongMerges:
         dtypes = [self.subject.dtype(weight, expert)]
         for start, stop in wrong.spans():
             found, exact = self.subject.reader.rows(weight, expert, start, stop).cpu(), wrong.exact(expert, start, stop)
+            exact = wrong.decode(exact)
             if not ((found - exact).abs() <= doubt * wrong.room(found, exact, expert, start, dtypes)).all():
                 return False
         return True
