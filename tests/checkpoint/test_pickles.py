@@ -1,11 +1,14 @@
+import argparse
 import json
 import pickle
 import random
+import signal
 import zipfile
 from collections import OrderedDict
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -246,3 +249,22 @@ def test_a_damaged_distributed_checkpoint(tmp_path, state):
         damage()
         with pytest.raises(InputError, match=cause):
             open_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_settings_beside_the_weights_are_ignored_unless_they_hold_one(tmp_path, state, protocol):
+    file, loop = tmp_path / "a.pt", []
+    args = argparse.Namespace(out=Path("runs"), signal=signal.SIGTERM, loss=np.float32(1), loop=loop)
+    loop += [args, loop]
+    torch.save({**state, "args": args}, file, pickle_protocol=protocol)
+    checkpoint = open_checkpoint(file)
+    same(checkpoint, state)
+    assert checkpoint.notes == ("Ignored in a.pt, as they are not tensors: args.",)
+    for held, name in [
+        (argparse.Namespace(inner={"w": [state["whole"]]}), "argparse.Namespace"),
+        (torch.nn.Linear(2, 2), "torch.nn.modules.linear.Linear"),
+        (np.ones(3), "numpy"),
+    ]:
+        torch.save({**state, "held": held}, file, pickle_protocol=protocol)
+        with pytest.raises(InputError, match=f"needs {name}"):
+            open_checkpoint(file)

@@ -153,3 +153,23 @@ def test_transformers_files_beside_them_come_first(tmp_path):
     both = shutil.copytree(CASES / "mistral/source", tmp_path / "both")
     shutil.copytree(CASES / "mistral/expected", both, dirs_exist_ok=True)
     assert convert(both, to="hf", dry_run=True).from_layout == "hf"
+
+
+def test_a_head_that_equals_the_embedding_may_be_tied_in_an_export(tmp_path, verdict_only):
+    rows = 12_000  # The last of these lie past the part that is sampled on opening.
+    tensors, _ = published(tmp_path / "export", "llama", tie_word_embeddings=True)
+    embedding = torch.randn(rows, 48)
+    save_file(
+        load(tmp_path / "export") | {"model.embed_tokens.weight": embedding}, tmp_path / "export/model.safetensors"
+    )
+    (tmp_path / "export/config.json").write_text(json.dumps(config_of(tmp_path / "export") | {"vocab_size": rows}))
+    (source := tmp_path / "source").mkdir()
+    (source / "params.json").write_text(json.dumps(PARAMS))
+    tensors |= {"tok_embeddings.weight": embedding, "output.weight": embedding.clone()}
+    torch.save(tensors, source / "consolidated.00.pth")
+    assert verify(tmp_path / "export", source=source).verdict == "pass"
+    assert not convert(source, tmp_path / "out", to="hf", config=tmp_path / "export").warnings
+    tensors["output.weight"][-1, -1] += 1
+    torch.save(tensors, source / "consolidated.00.pth")
+    with pytest.raises(InputError, match=r"output\.weight"):
+        verify(tmp_path / "export", source=source)

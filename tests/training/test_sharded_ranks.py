@@ -1,5 +1,6 @@
 """FSDP and ZeRO in other sizes and variants than the cases have, and the folders that must be refused."""
 
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -205,3 +206,34 @@ def test_the_optimizers_moments_are_never_read(tmp_path, monkeypatch):
         file.write_bytes(b"")
     names = {name for source in (run, CASES / "zero2/source") for name in open_checkpoint(source).tensors}
     assert set(asked) - names == {"step", "group 0", "group 1"}
+
+
+def test_verls_schedulers_show_a_node_that_missed_a_save(tmp_path):
+    run = shutil.copytree(CASES / "verl-fsdp2/source", tmp_path / "run")
+    for rank, step in enumerate((900, 800)):
+        torch.save({"lr_scheduler": {"last_epoch": step}}, run / f"extra_state_world_size_2_rank_{rank}.pt")
+    refused(run, r"rank_1\.pt: is of step 800, and .*rank_0\.pt of step 900")
+    (run / "extra_state_world_size_2_rank_1.pt").write_bytes(b"cut")
+    assert not convert(run, tmp_path / "out", to="hf").warnings
+
+
+@pytest.mark.parametrize(
+    ("case", "file"), [("verl-fsdp2", "model_world_size_2_rank_1.pt"), ("megatron-qwen2-new", "*/__1_0.distcp")]
+)
+def test_a_file_from_hours_before_the_others_gets_a_warning(tmp_path, case, file):
+    run = shutil.copytree(CASES / case / "source", tmp_path / "run", copy_function=shutil.copyfile)
+    assert not open_checkpoint(run).warnings
+    (old,) = run.glob(file)
+    os.utime(old, (0, old.stat().st_mtime - 7200))
+    (warning,) = convert(run, tmp_path / "out", to="hf").warnings
+    assert f"120 minutes after {old.name}" in warning
+
+
+def test_a_megatron_checkpoint_that_lost_its_hidden_file(tmp_path):
+    run = shutil.copytree(CASES / "megatron-qwen3-tp2/source", tmp_path / "run", ignore=shutil.ignore_patterns(".*"))
+    refused(run, r"need the hidden file \.metadata")
+
+
+def test_left_out_frozen_weights_are_named_on_the_way_to_an_engine(tmp_path):
+    with pytest.raises(InputError, match="Frozen weights were left out"):
+        convert(CASES / "zero3-frozen-left-out/source", tmp_path / "out", to="vllm")

@@ -70,7 +70,7 @@ def assemble(top: Folder, lone_file: str | None, given: GivenConfig | None, *, j
         rivals=() if lone_file or folder.headers_only or rank_files else tuple(rivals(folder, opened, config)),
         own_layout=opened.own_layout,
         training=opened.training,
-        warnings=tuple(derived.warnings),
+        warnings=(*opened.warnings, *derived.warnings),
         refusal=derived.refusal,
         unstated=derived.unstated,
         completed=derived.completed,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 import msgspec
 
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.training import FROZEN_ADVICE
 from weightsmith.plan.nodes import Node
 from weightsmith.plan.problems import Claims
 from weightsmith.support.folding import summary
@@ -30,6 +31,8 @@ def explain_misfit(checkpoint: Checkpoint, claims: Claims, outputs: Collection[s
     converted = sum(name in outputs for name in claims.unclaimed)
     if converted and converted * 2 > len(claims.unclaimed) and len(claims.missing) >= converted / 4:
         yield f"Its names are those of the {target} layout: it seems to be converted already."
+    elif claims.missing and checkpoint.training and checkpoint.training.without_frozen:
+        yield f"Frozen weights were left out when it was saved. {FROZEN_ADVICE}"
     else:
         yield "Check that the config belongs to these weights. To cover other tensors, give --recipe FILE."
 

@@ -42,6 +42,7 @@ class Opened(Struct, frozen=True):
     training: Training | None = None
     derive_config: Callable[[Config | None], DerivedConfig] | None = None
     """Is given any other config, which wins and is checked. It never raises."""
+    warnings: Sequence[str] = ()
 
 
 class Container(Protocol):

@@ -36,11 +36,9 @@ class Distributed:
         return name == METADATA_NAME
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
-        from weightsmith.checkpoint.containers.distributed_metadata import read_distributed
+        from weightsmith.checkpoint.containers.distributed_metadata import Described
 
-        require_download(folder)
-        folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
-        opened = read_distributed(folder.fetch(files))
+        opened = Described(folder, files).opened()
         return _as_accelerate_saved(opened) if _ACCELERATE_FOLDER.fullmatch(folder.path.name) else opened
 
 

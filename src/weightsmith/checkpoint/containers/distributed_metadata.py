@@ -7,11 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from weightsmith.checkpoint.containers.container import Opened, not_tensors
+from weightsmith.checkpoint.containers.container import Opened, not_tensors, require_download
 from weightsmith.checkpoint.containers.distributed_chunks import SavedChunk, from_chunks
 from weightsmith.checkpoint.containers.inert import Record, as_shape, brief, expecting, load_pickle, load_saved
+from weightsmith.checkpoint.containers.step_evidence import written_far_apart
 from weightsmith.checkpoint.dtypes import ITEMSIZE, SHORT_NAME
 from weightsmith.checkpoint.files import inside_folder, refuse_placeholder
+from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_TENSORS, check_limit
 from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.tensors import Shape
@@ -33,8 +35,11 @@ class _Item(Struct):
 class Described:
     """There is one metadata file, or one for each rank. Items that are not `wanted` are neither checked nor listed."""
 
-    def __init__(self, metadata_files: Sequence[Path], wanted: Callable[[str], bool] = lambda name: True) -> None:
-        self._first, self._wanted = metadata_files[0], wanted
+    def __init__(self, folder: Folder, names: Sequence[str], wanted: Callable[[str], bool] = lambda name: True) -> None:
+        require_download(folder)
+        folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
+        metadata_files = folder.fetch(names)
+        self._folder, self._first, self._wanted = folder, metadata_files[0], wanted
         self._items: dict[str, _Item] = {}
         self._objects: dict[str, tuple[str, int, int]] = {}
         self._files: list[str] = []
@@ -50,7 +55,8 @@ class Described:
             for name, item in self._items.items()
         }
         notes = not_tensors(self._first.name, list(filter(self._wanted, self._objects)))
-        return Opened({ONLY_RANK: tensors}, self._files, notes, frozenset(self._nests))
+        warnings = written_far_apart(self._folder, self._files)
+        return Opened({ONLY_RANK: tensors}, self._files, notes, frozenset(self._nests), warnings=warnings)
 
     def object(self, name: str) -> Any:
         """The inert value of an item that is no tensor, wanted or not; None if there is none."""
@@ -105,10 +111,6 @@ class Described:
                 f"{list(item.shape)}. The files may come from different saves."
             )
         return item
-
-
-def read_distributed(metadata_files: Sequence[Path]) -> Opened:
-    return Described(metadata_files).opened()
 
 
 def _text(value: Any) -> str:

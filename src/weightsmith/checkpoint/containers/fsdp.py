@@ -36,14 +36,17 @@ class FsdpRanks:
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
         from weightsmith.checkpoint.containers.fsdp_pieces import join_ranks
+        from weightsmith.checkpoint.containers.step_evidence import require_one_step, written_far_apart
 
         require_download(folder)
         if len(files) < len(self.claims(folder.names, folder.location)):
             raise InputError(f"{folder.location}/{files[0]}: holds one rank's pieces. Give its folder.")
         used = [*files, *_check_settings(folder, len(files))]
-        table, notes = join_ranks(folder.location, folder.fetch(files))
+        paths = folder.fetch(files)
+        require_one_step(paths)
+        table, notes = join_ranks(folder.location, paths)
         training = Training(FSDP_RANKS, f"FSDP state, in the files of {len(files)} rank{'s' * (len(files) > 1)}")
-        return Opened({ONLY_RANK: table}, used, notes, training=training)
+        return Opened({ONLY_RANK: table}, used, notes, training=training, warnings=written_far_apart(folder, files))
 
 
 def _check_settings(folder: Folder, count: int) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.config import Config
-from weightsmith.checkpoint.containers.container import Opened, require_download
+from weightsmith.checkpoint.containers.container import Opened
 from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed
 from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.layout_names import MEGATRON
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from weightsmith.checkpoint.trainers.megatron_settings import MegatronSettings
 
 MEGATRON_EMBEDDING = "embedding.word_embeddings.weight"
-_BACKEND, _COMMON, _RUN_CONFIG = "metadata.json", "common.pt", "run_config.yaml"
+_BACKEND, COMMON_NAME, _RUN_CONFIG = "metadata.json", "common.pt", "run_config.yaml"
 _COMMON_ITEM = "common_state/shard_0_1"
 _STATE = re.compile(
     r"(chained_\d+\.)*optimizer[./].*|(rng_state|common_state|rerun_state_machine).*|.*\._extra_state.*"
@@ -36,7 +36,7 @@ class Megatron:
     """Gives each layer's tensors under its number, as the model's own state dict has them."""
 
     def claims(self, names: Sequence[str], location: str) -> list[str]:
-        return [METADATA_NAME] if METADATA_NAME in names and {_BACKEND, _COMMON, _RUN_CONFIG} & {*names} else []
+        return [METADATA_NAME] if METADATA_NAME in names and {_BACKEND, COMMON_NAME, _RUN_CONFIG} & {*names} else []
 
     def takes(self, name: str) -> bool:
         return False
@@ -45,9 +45,7 @@ class Megatron:
         from weightsmith.checkpoint.containers.distributed_metadata import Described
         from weightsmith.checkpoint.trainers.megatron_config import LAYOUT_FLAGS, config_from_megatron
 
-        require_download(folder)
-        folder.fetch([name for name in folder.names if name.endswith(".distcp") and "/" not in name])
-        described = Described(folder.fetch(files), wanted=lambda name: not _STATE.fullmatch(name))
+        described = Described(folder, files, wanted=lambda name: not _STATE.fullmatch(name))
         if MEGATRON_EMBEDDING not in described.names:
             return Distributed().open(folder, files)
         opened, settings = described.opened(), _settings(folder, described)
@@ -62,7 +60,7 @@ class Megatron:
         return replace(
             opened,
             ranks={ONLY_RANK: tensors},
-            files=[*opened.files, *filter(folder.has, (_BACKEND, _COMMON, _RUN_CONFIG))],
+            files=[*opened.files, *filter(folder.has, (_BACKEND, COMMON_NAME, _RUN_CONFIG))],
             own_layout=MEGATRON,
             training=Training("megatron", f"{program}'s torch_dist checkpoint", variant),
             derive_config=derive,
@@ -77,12 +75,12 @@ def _settings(folder: Folder, described: "Described") -> "MegatronSettings | Non
         return from_run_config(folder.fetch([_RUN_CONFIG])[0])
     if found := from_arguments(folder.path / _COMMON_ITEM.partition("/")[0], described.object(_COMMON_ITEM)):
         return found
-    paths = folder.fetch([_COMMON] if folder.has(_COMMON) else [])
+    paths = folder.fetch([COMMON_NAME] if folder.has(COMMON_NAME) else [])
     return from_arguments(paths[0], load_saved(paths[0]).value) if paths else None
 
 
 def _unstated(folder: Folder, given: Config | None) -> DerivedConfig:
-    lacking = f"has neither Megatron's args, which {_COMMON} usually holds, nor a {_RUN_CONFIG}"
+    lacking = f"has neither Megatron's args, which {COMMON_NAME} usually holds, nor a {_RUN_CONFIG}"
     if given is None:
         advice = "Copy that file here, or give the model's config with --config FILE or a hub id."
         return DerivedConfig(None, refusal=f"{folder.location}: {lacking}, so the config cannot be derived. {advice}")

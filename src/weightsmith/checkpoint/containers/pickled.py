@@ -17,7 +17,11 @@ _PLAIN_DATA = re.compile(
     r"|torch\.(cuda|storage)\.\w*(Storage|Tensor)|torch\.(_utils|_tensor)\._rebuild_\w+"
     r"|torch\.nn\.parameter\.Parameter|torch\.serialization\._get_layout"
 )
-"""Any other class might hold weights, and only a trainer's own container knows that it does not."""
+_SETTINGS = re.compile(
+    r"(?!numpy\.)([a-z_]\w*\.)+_?[A-Z]\w*(\.[A-Z]\w*)*|numpy\.(dtype|_?core\.multiarray\.scalar)|copy_?reg\._reconstructor"
+    r"|datetime\.\w+|collections\.(defaultdict|deque)|builtins\.(object|dict|list|int|float|frozenset|range|slice)"
+)
+"""Classes, such as `argparse.Namespace`, which count as long as no tensor is inside. numpy's arrays may be weights."""
 _MOST_REPEATS = 20_000  # A list that holds another twice, and so on, would double the names at every level.
 _NOT_READABLE = {
     "_rebuild_meta_tensor_no_storage": "was saved from the meta device and has no data.",
@@ -28,17 +32,35 @@ _NOT_READABLE = {
 def read_pickled(path: Path) -> tuple[dict[str, StoredTensor], list[str], set[str]]:
     """The file's tensors, nested names joined with dots; its other entries; and the prefixes of nested dicts."""
     loaded = load_saved(path)
-    for name in map(".".join, loaded.named):
-        if not _PLAIN_DATA.fullmatch(name):
-            raise InputError(
-                f"{path}: this pickle needs {name}, and only weights are loaded, never code. "
-                "If you trust it, load it yourself and save its state dict alone."
-            )
-    return flatten(loaded.value, str(path))
+    foreign = [name for name in map(".".join, loaded.named) if not _PLAIN_DATA.fullmatch(name)]
+    needed = next((name for name in foreign if not _SETTINGS.fullmatch(name)), None)
+    if foreign and (needed := needed or _holder_of_a_tensor(loaded.value)):
+        raise InputError(
+            f"{path}: this pickle needs {needed}, and only weights are loaded, never code. "
+            "If you trust it, load it yourself and save its state dict alone."
+        )
+    return _flatten(loaded.value, str(path))
 
 
-def flatten(state: Any, where: str) -> tuple[dict[str, StoredTensor], list[str], set[str]]:
-    """As `read_pickled`, for a loaded value. Records count among the other entries."""
+def _holder_of_a_tensor(root: Any) -> str | None:
+    """The class of an object that has a tensor somewhere inside, which ignoring the object would lose."""
+    pending: list[tuple[Any, str | None]] = [(root, None)]
+    seen: set[tuple[int, bool]] = set()
+    while pending:
+        value, holder = pending.pop()
+        if type(value) is SavedTensor and holder:
+            return holder
+        if type(value) not in (Record, dict, list, tuple) or (mark := (id(value), holder is None)) in seen:
+            continue
+        seen.add(mark)
+        if type(value) is Record:
+            holder = holder or f"{value.module}.{value.name}"
+            value = value.args, value.state, value.items, value.entries
+        pending += ((each, holder) for each in (value.values() if type(value) is dict else value))
+    return None
+
+
+def _flatten(state: Any, where: str) -> tuple[dict[str, StoredTensor], list[str], set[str]]:
     if type(state) is not dict:
         kind = "Tensor" if type(state) is SavedTensor else type(state).__name__
         raise InputError(f"{where}: expected a dict of named tensors, found a {kind}.")

@@ -27,13 +27,20 @@ def require_equal(original: Replica, copy: Replica) -> None:
         if original.checksum and original.checksum == copy.checksum:
             return
         # A view that repeats its elements can claim any size.
-        size = min(one.nbytes, os.path.getsize(one.store.path) if original.checksum and copy.checksum else _PIECE_BYTES)
-        if all(_piece(one, at) == _piece(other, at) for at in range(0, size, _PIECE_BYTES)):
+        most = os.path.getsize(one.store.path) if original.checksum and copy.checksum else _PIECE_BYTES
+        if begin_alike(one, other, most):
             return
     raise InputError(
         f"{one.store.path} and {other.store.path}: should hold the same {one.name}, but their copies differ. "
         f"{MIXED_SAVES}"
     )
+
+
+def begin_alike(one: StoredTensor, other: StoredTensor, size: int = _PIECE_BYTES) -> bool:
+    """Whether they have one dtype and shape, and the same first `size` bytes."""
+    starts = range(0, min(one.nbytes, size), _PIECE_BYTES)
+    is_same_kind = (one.dtype, one.shape) == (other.dtype, other.shape)
+    return is_same_kind and all(_piece(one, at) == _piece(other, at) for at in starts)
 
 
 def _piece(tensor: StoredTensor, offset: int) -> bytearray:

@@ -6,7 +6,7 @@ from weightsmith.checkpoint.containers.container import Container
 from weightsmith.checkpoint.containers.distributed import METADATA_NAME, Distributed, DistributedShards
 from weightsmith.checkpoint.containers.fsdp import FsdpRanks
 from weightsmith.checkpoint.containers.gguf import Gguf
-from weightsmith.checkpoint.containers.megatron import Megatron
+from weightsmith.checkpoint.containers.megatron import COMMON_NAME, Megatron
 from weightsmith.checkpoint.containers.model_parallel import ModelParallelFiles
 from weightsmith.checkpoint.containers.rank_files import RankFiles
 from weightsmith.checkpoint.containers.shards import PICKLES, SAFETENSORS, Shards
@@ -38,6 +38,8 @@ CONTAINERS: list[Container] = [
 def claimed(names: Sequence[str], location: str) -> tuple[Container, list[str]] | None:
     top = [name for name in names if "/" not in name and not name.startswith("._")]
     weights = [name for name in top if not TRAINER_FILE.fullmatch(name)]
+    if METADATA_NAME not in top and any(name.endswith(".distcp") for name in top):
+        weights = [name for name in weights if name != COMMON_NAME]  # What is wrong is the lost metadata.
     for container in CONTAINERS:  # ZeRO alone keeps weights in the optimizer's files.
         if files := container.claims(top if isinstance(container, Zero) else weights, location):
             return container, files

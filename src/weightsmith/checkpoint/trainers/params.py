@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from weightsmith.checkpoint.config import Config
+from weightsmith.checkpoint.containers.replicas import begin_alike
 from weightsmith.checkpoint.tensors import Table
 from weightsmith.checkpoint.trainers.deriving import MOST_LAYERS, Derivation, llama3_scaling
 from weightsmith.checkpoint.training import DerivedConfig
 
 PARAMS_NAME = "params.json"
 EMBEDDING, QUERIES = "tok_embeddings.weight", "layers.0.attention.wq.weight"
+_HEAD = "output.weight"
 _MISTRALS_OWN = {"head_dim", "hidden_dim", "sliding_window", "_sliding_window", "moe"}
 _KNOWN = {
     *_MISTRALS_OWN,
@@ -38,7 +40,7 @@ def config_from_params(path: Path, params: Mapping[str, Any], tensors: Table, gi
     nested = {f"moe.{key}": value for key, value in moe.items()} if isinstance(moe, dict) else {}
     found = Derivation(path, {**params, **nested})
     _sizes(found, tensors)
-    family = _mistral(found) if is_mistrals(params) else _llama(found)
+    family = _mistral(found) if is_mistrals(params) else _llama(found, tensors)
     _other_keys(found)
     return found.finish(family, tensors, given)
 
@@ -58,7 +60,7 @@ def _sizes(found: Derivation, tensors: Table) -> None:
     found.size("hidden_dim", "intermediate_size", gate.shape[0] if gate and gate.shape else None)
 
 
-def _llama(found: Derivation) -> str:
+def _llama(found: Derivation, tensors: Table) -> str:
     if found.settings.get("rope_theta") is None:
         found.assume("rope_theta", 10_000.0, f"{PARAMS_NAME} has none, and Llama 2's code has this one")
     else:
@@ -66,9 +68,11 @@ def _llama(found: Derivation) -> str:
     if scaled := found.flag("use_scaled_rope"):
         doubt = (
             "use_scaled_rope does not say by how much. The factor 8 of Meta's code is taken, but Llama 3.2 1B and 3B "
-            "need 32: for those, give their config with --config"
+            "need 32: for those, give their config with --config, or to `verify` with --source-config"
         )
         found.assume("rope_scaling", llama3_scaling(8.0), "Meta's code has these values", doubt=doubt)
+    if "tied_embeddings" not in found.settings and _HEAD in tensors and begin_alike(tensors[EMBEDDING], tensors[_HEAD]):
+        found.unstated.append("tie_word_embeddings")  # Llama 3.2's small models store their tied head twice.
     usual = {10_000: 4096, 1_000_000: 16_384}.get(found.config["rope_theta"], 8192)
     _context(found, 131_072 if scaled else usual)
     known = {_LLAMA_3_VOCABULARY: (128_000, 128_001), 32_000: (1, 2)}
