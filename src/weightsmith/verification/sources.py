@@ -10,6 +10,7 @@ from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import DEFAULT_TARGET, GGUF, HF
 from weightsmith.checkpoint.manifest import SourceRecord
 from weightsmith.checkpoint.opening import open_source
+from weightsmith.checkpoint.training import FROZEN_ADVICE
 from weightsmith.checkpoint.watching import Watch
 from weightsmith.reference.codecs.packed.unpacking import dequantized
 from weightsmith.reference.layouts.gguf.settings.reading import own_config, readable
@@ -58,6 +59,8 @@ def _sound(source: Subject) -> Subject:
     location = source.checkpoint.location
     if problems := [f"{p.tensor} {p.explanation}" for p in source.problems if p.mistake not in _TOLERATED]:
         listed = [f"  {text}" for text, _ in fold(problems)[:8]]
+        if (training := source.checkpoint.training) and training.without_frozen:
+            listed.append(f"Frozen weights were left out when it was saved. {FROZEN_ADVICE}")
         raise InputError(f"{location}: cannot serve as a source in the layout {source.layout}:", *listed)
     if not source.stands_alone:
         raise InputError(
