@@ -196,10 +196,10 @@ FAULTS = FORMAT_1_FAULTS + _NEWER_FAULTS
 
 
 def faults_against_a_trainer(is_merge: bool) -> list[Plantable]:
-    """Right merges differ in their last bits, and a right export may lack the generation file of a trainer's model."""
+    """Right merges differ in their last bits, and a right export may lack a generation file or bring its own."""
     lose_another = partial(settings.lose_side_file, but="generation_config.json")
     return [
         replace(fault, damage=lose_another) if fault.damage is settings.lose_side_file else fault
         for fault in FAULTS
-        if not (is_merge and fault.damage is subtle.flip_last_bit)
+        if fault.damage is not (subtle.flip_last_bit if is_merge else side_files.stray_generation_config)
     ]
