@@ -141,7 +141,10 @@ def _is_same(match: _Match) -> bool:
         for storage, side, piece in zip(storages, match.sides, pieces, strict=True):
             storage.fill(piece, side.stored, side.weight, match.expert, start)
         ours, theirs = (_bits(piece) for piece in pieces)
-        if not np.array_equal(ours, theirs) or not _is_finite(ours, _FIRST_NOT_FINITE[match.dtype]):
+        word = np.dtype("u8") if ours.nbytes % 8 == 0 else ours.dtype  # Wide words compare in half the time.
+        if not np.array_equal(ours.view(word), theirs.view(word)):
+            return False
+        if not _is_finite(ours, _FIRST_NOT_FINITE[match.dtype]):
             return False
     return True
 
@@ -176,7 +179,8 @@ def _on_ray(address: str, batches: Sequence[Sequence[_Match]]) -> Iterator[Colle
         task: Callable[..., object] = ray.remote(_differing).remote
         pending = [task(batch) for batch in batches]
         try:
-            yield from map(ray.get, pending)
+            while pending:
+                yield ray.get(pending.pop(0))
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", error), InputError):
                 raise cause from None
@@ -186,4 +190,4 @@ def _on_ray(address: str, batches: Sequence[Sequence[_Match]]) -> Iterator[Colle
             ) from None
         finally:
             for reference in pending:
-                ray.cancel(reference, force=True)
+                ray.cancel(reference)
