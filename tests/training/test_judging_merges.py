@@ -273,3 +273,12 @@ def test_a_base_that_has_moved_is_asked_for(tmp_path):
     with pytest.raises(InputError, match="give --base"):
         verify(tmp_path / "out")
     assert verify(tmp_path / "out", base=moved, weights_only=True).verdict == "pass"
+
+
+def test_a_merge_may_not_bring_generation_settings_that_its_base_lacks(tmp_path):
+    base = shutil.copytree(CASES / "lora-plain/base", tmp_path / "base", ignore=shutil.ignore_patterns("generation*"))
+    convert(CASES / "lora-plain/source", tmp_path / "out", to="hf", base=base)
+    settings = {"eos_token_id": config_of(base)["eos_token_id"], "do_sample": True, "temperature": 2.0}
+    (tmp_path / "out/generation_config.json").write_text(json.dumps(settings))
+    report = verify(tmp_path / "out", weights_only=True)
+    assert {finding.tensor for finding in report.findings} == {"generation_config.json"}

@@ -21,7 +21,8 @@ def as_far_as_it_says(source: Checkpoint, copy: Checkpoint) -> Checkpoint:
         raw = {key: value for key, value in source.config.raw.items() if key not in source.unstated}
         raw |= {key: value for key, value in copy.config.raw.items() if key in source.unstated}
         source = replace(source, optional_config=Config.of(raw, source.config.path))
-    source = with_the_copys_files(_with_the_trainers_dtype(source, copy), copy)
+    if not (source.adapter and source.adapter.base):  # A published base has all the files of a release.
+        source = with_the_copys_files(_with_the_trainers_dtype(source, copy), copy)
     lacking = source.side_files.keys() - copy.side_files.keys()
     papers = sorted(name for name in lacking if purpose_of(name) is Purpose.PAPER)
     idle = [GENERATION_NAME] if GENERATION_NAME in lacking and repeats_the_config(source) else []

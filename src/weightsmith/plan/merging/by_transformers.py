@@ -1,8 +1,6 @@
 """Asks transformers how it loads a base. That imports torch, so it is asked only when the files cannot tell."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from transformers import core_model_loading as loading
@@ -27,15 +25,9 @@ from weightsmith.plan.merging.holdings import (
 def as_loaded(tensors: Nodes, config: Config) -> tuple[HeldModel, ModelFacts] | None:
     """None where transformers has no such model of its own."""
     with hushed():
-        if (model := empty_model(_with_floats(config), len(tensors))) is None:
+        if (model := empty_model(config, len(tensors))) is None:
             return None
         return _Loading(model).of(tensors)
-
-
-def _with_floats(config: Config) -> Config:
-    """transformers writes infinity as an object, and undoes that only when it reads a file."""
-    text = json.dumps(config.raw)
-    return replace(config, raw=json.loads(text, object_hook=lambda d: float(d["__float__"]) if "__float__" in d else d))
 
 
 class _Loading:

@@ -103,6 +103,10 @@ class Change:
         """For each element, whether it is `exact` as a merge may round it. `dtypes` are those that it was in."""
         return (found - exact).abs_() <= self.room(found, exact, expert, start, dtypes)
 
+    def resembles(self, found: Tensor, expert: int, start: int, dtypes: Collection[str]) -> bool:
+        """Whether it allows the first row, which spares a wrong merge the work on all the others."""
+        return bool(self.allows(found[:1], self.exact(expert, start, start + 1), expert, start, dtypes).all())
+
     def room(self, found: Tensor, exact: Tensor, expert: int, start: int, dtypes: Collection[str]) -> Tensor:
         room = torch.zeros_like(found)
         for dtype in map(torch_dtype, {self.dtype, *dtypes}.intersection(_NARROW)):
@@ -110,7 +114,7 @@ class Change:
         if (update := self.updates.get(expert)) is None:
             return room
         left, right = update.factors(expert, start, start + len(found))
-        room += _FLOAT32_ROOM * torch.addr(exact.abs(), left.norm(dim=1), right.norm(dim=0))
+        room += _FLOAT32_ROOM * torch.addr(exact.abs(), left.norm(dim=1), right.square().sum(0).sqrt())
         if narrow := {self.dtype, update.b.dtype}.intersection(_NARROW):
             # peft rounds the product and its multiple; for DoRA also the sum, the norm and the ratio.
             unit = max(torch.finfo(torch_dtype(dtype)).eps for dtype in narrow) / 2

@@ -175,9 +175,10 @@ class _Merger:
         for way in change.ways(dtype):
             if not differing.any():
                 break
-            wanted = exact if way is change else way.exact(expert, start, stop)
-            right = differing & way.allows(found, wanted, expert, start, [dtype, result])
-            ours, differing = found.where(right, ours), differing & ~right
+            if way is change or way.resembles(found, expert, start, [dtype, result]):
+                wanted = exact if way is change else way.exact(expert, start, stop)
+                right = differing & way.allows(found, wanted, expert, start, [dtype, result])
+                ours, differing = found.where(right, ours), differing & ~right
         return ours
 
     def _result_dtype(self, change: Change) -> str:
