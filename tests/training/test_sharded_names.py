@@ -31,7 +31,7 @@ def as_fsdp(folder, state, config):
 @pytest.mark.parametrize("kind", ["qwen3_moe", "mixtral", "gpt_neox", "qwen2_vl", "nemotron_h", "bloom"])
 def test_names_and_ties_are_the_published_ones(tmp_path, monkeypatch, kind):
     state, config, published = trained(kind, tmp_path / "published")
-    if kind == "qwen3_moe":
+    if kind in ("qwen3_moe", "mixtral"):
         monkeypatch.delattr(by_transformers, "by_transformers")
     out = convert(as_fsdp(tmp_path / "run", state, config), tmp_path / "out", to="hf").out
     assert_same_bits(load(out), published)

@@ -9,6 +9,7 @@ from msgspec import structs
 from weightsmith.checkpoint.contents import Checkpoint
 from weightsmith.checkpoint.layout_names import MLX
 from weightsmith.checkpoint.prefixes import align_names, unwrap
+from weightsmith.plan.publishing.by_recipe import recipe_for
 from weightsmith.plan.stages.exporting import is_state_dict
 from weightsmith.plan.survey import likeliest_layout, names_by_layout
 from weightsmith.recipe.library import recipes_of
@@ -24,7 +25,11 @@ def prepare_export(checkpoint: Checkpoint, layout: str, *, stated: bool) -> Chec
         checkpoint = replace(checkpoint, training=structs.replace(checkpoint.training, taken_as_it_is=True))
     if (family := bundled_family(checkpoint)) is None:
         return checkpoint
-    names, _ = names_by_layout(checkpoint, recipes_of(family))
+    names: dict[str, list[str]] = {}
+    if is_state_dict(checkpoint):  # Only its own layout's names are needed, and each recipe takes time to compose.
+        names, _ = names_by_layout(checkpoint, filter(None, [recipe_for(checkpoint.config)]))
+    if layout not in names:
+        names, _ = names_by_layout(checkpoint, recipes_of(family))
     # Known names also show a `model.` too many, which a wrapper such as a Lightning module leaves.
     checkpoint = align_names(checkpoint, names.get(layout, ()), may_add=False)
     if is_state_dict(checkpoint):  # Publishing it holds it to the model's names.

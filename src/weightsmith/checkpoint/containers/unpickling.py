@@ -18,6 +18,8 @@ _TEXT_WIDTHS = {0x8C: 1, ord("X"): 4, 0x8D: 8, ord("U"): 1, ord("T"): 4}
 _BYTES_WIDTHS = {ord("C"): 1, ord("B"): 4, 0x8E: 8, 0x96: 8}
 _INTEGER_WIDTHS = {0x8A: 1, 0x8B: 4}
 _WIDTHS = _TEXT_WIDTHS | _BYTES_WIDTHS | _INTEGER_WIDTHS
+_MEMO_CODES = frozenset(b"jqr")
+_long_index = struct.Struct("<I").unpack_from
 
 
 Builders = Mapping[tuple[str, str], Callable[[tuple[Any, ...]], Any]]
@@ -42,21 +44,26 @@ class Machine:
         while at < end - 1:
             code = data[at]
             at += 1
-            if code == 0x94:  # MEMOIZE
+            if code == 0x68:  # BINGET
+                stack.append(memo[data[at]])
+                at += 1
+            elif code == 0x94:  # MEMOIZE
                 memo.append(stack[-1])
-            elif code in b"hjqr":  # BINGET and BINPUT, short and long
-                if code in b"hq":
+            elif code in _MEMO_CODES:  # LONG_BINGET, BINPUT, LONG_BINPUT
+                if code == 0x71:
                     index, at = data[at], at + 1
                 elif (at := at + 4) <= end:
-                    index = int.from_bytes(data[at - 4 : at], "little")
+                    index = _long_index(data, at - 4)[0]
                 else:
                     break
-                if code < 0x71:
+                if code == 0x6A:
                     stack.append(memo[index])
+                elif index == len(memo):
+                    memo.append(stack[-1])
                 elif index < len(memo):
                     memo[index] = stack[-1]
-                elif index <= len(memo) + 1:  # Python 2 counts from 1.
-                    memo += [stack[-1]] * (index + 1 - len(memo))
+                elif index == len(memo) + 1:  # Python 2 counts from 1.
+                    memo += [stack[-1]] * 2
                 else:
                     raise ValueError(f"memo index {index} is out of order")
             elif code == 0x4B:  # BININT1
@@ -74,7 +81,7 @@ class Machine:
             elif code == 0x74:  # TUPLE
                 items, stack = stack, below.pop()
                 stack.append(tuple(items))
-            elif code in b"R\x81":  # REDUCE, NEWOBJ
+            elif code == 0x52 or code == 0x81:  # REDUCE, NEWOBJ
                 args = stack.pop()
                 stack[-1] = self._call(stack[-1], args)
             elif code in _WIDTHS:
@@ -87,7 +94,7 @@ class Machine:
                 if (at := at + _FIXED[code].size) > end:
                     break
                 stack += _FIXED[code].unpack_from(data, at - _FIXED[code].size)
-            elif code in b"}]":
+            elif code == 0x7D or code == 0x5D:  # EMPTY_DICT, EMPTY_LIST
                 stack.append({} if code == 0x7D else [])
             elif code in b"ue\x90\x91":  # SETITEMS, APPENDS, ADDITEMS, FROZENSET
                 items, stack = stack, below.pop()

@@ -1,5 +1,6 @@
 """Megatron's settings that change the maths in ways that none of the models it converts to has."""
 
+import json
 from typing import Any
 
 from weightsmith.checkpoint.trainers.deriving import Derivation
@@ -36,7 +37,7 @@ def check_limits(found: Derivation) -> None:
     settings = found.settings
     for name, harmless in (_EVERYWHERE | (_WITH_EXPERTS if settings.get("num_experts") else {})).items():
         if settings.get(name) not in (None, *harmless):
-            found.refuse(name, "none has that" if harmless == _OFF else f"they need {str(harmless[0]).lower()}")
+            found.refuse(name, "none has that" if harmless == _OFF else f"they need {json.dumps(harmless[0])}")
     if not str(settings.get("activation_func", "silu")).lower().endswith("silu"):
         found.refuse("activation_func", "they need silu")
     if settings.get("spec") not in (None, ["local"]):

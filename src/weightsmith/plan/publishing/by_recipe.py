@@ -1,6 +1,7 @@
 """Publishes a state dict of a bundled family without importing transformers, where its recipe leaves no doubt."""
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from weightsmith.checkpoint.config import Config
@@ -20,7 +21,11 @@ from weightsmith.support.errors import InputError
 _HEAD = "lm_head.weight"
 _EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|embeddings?|wte)\.weight")
 _PACKED = re.compile(r"(.*\.experts)\.(gate_up_proj|down_proj)")
-_ROWS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
+_ROWS = {
+    "mlp": {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)},
+    "block_sparse_moe": {"gate_up_proj": ("w1", "w3"), "down_proj": ("w2",)},
+}
+"""By the published name of the block that is `mlp` in memory: what each packed tensor's rows are called."""
 
 
 def recipe_for(config: Config) -> Recipe | None:
@@ -36,9 +41,10 @@ def by_recipe(tensors: Nodes, config: Config, recipe: Recipe) -> Publication | N
         wanted, optional = _sources(expand(recipe, root_scope(recipe, config, "BF16"), "BF16", prefer(lambda _: ())))
     except InputError:
         return None
+    block = next((each for each in _ROWS if any(f".{each}.experts.0." in name for name in wanted)), "mlp")
     table: dict[str, Node] = {}
     for name, node in tensors.items():
-        table |= {name: node} if name in wanted else _unpacked(name, node)
+        table |= {name: node} if name in wanted else _unpacked(name.replace(".mlp.", f".{block}."), node, _ROWS[block])
     ties = tied_head(table, config) if _HEAD not in wanted else {}
     table = {name: node for name, node in table.items() if name not in ties}
     shapes = {name: node.shape for name, node in table.items() if name in wanted or not is_leftover(name)}
@@ -72,10 +78,10 @@ def _sources(expansion: Expansion) -> tuple[dict[str, Shape], set[str]]:
     return shapes, shapes.keys() - {name for part, optional in parts if not optional for name in part.names}
 
 
-def _unpacked(name: str, node: Node) -> dict[str, Node]:
+def _unpacked(name: str, node: Node, rows: Mapping[str, Sequence[str]]) -> dict[str, Node]:
     """`gate_up_proj` is [experts, 2 x width, hidden], gate first."""
     match = _PACKED.fullmatch(name)
-    if not match or len(node.shape) != 3 or node.shape[1] % len(roles := _ROWS[match[2]]):
+    if not match or len(node.shape) != 3 or node.shape[1] % len(roles := rows[match[2]]):
         return {name: node}
     sizes = [node.shape[1] // len(roles)] * len(roles)
     return {
