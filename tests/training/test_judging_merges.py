@@ -201,12 +201,13 @@ def test_only_the_merged_tensors_of_a_float32_base_are_narrowed(few_steps, tmp_p
     assert [(finding.tensor, finding.fault) for finding in beside(root, folder).findings] == [(UP, "narrowed")]
 
 
-def test_half_the_alpha_is_named_though_rounding_drops_much_of_it(few_steps, tmp_path):
+@pytest.mark.parametrize("alpha", [3, 4.2])
+def test_a_wrong_alpha_is_named_though_rounding_drops_much_of_the_update(few_steps, tmp_path, alpha):
     root = few_steps[torch.bfloat16]
     config = peft.LoraConfig.from_pretrained(root / "adapter")
-    config.lora_alpha /= 2
+    config.lora_alpha = alpha
     (finding,) = beside(root, merged_by_peft(root, tmp_path / "merged", config=config)).findings
-    assert finding.fault == "wrong_alpha" and "lora_alpha 3 for 6" in finding.explanation
+    assert finding.fault == "wrong_alpha" and f"lora_alpha {alpha} for 6" in finding.explanation
 
 
 @pytest.mark.parametrize("dtype", ["auto", torch.float32])

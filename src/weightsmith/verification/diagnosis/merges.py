@@ -1,6 +1,5 @@
 """Names a wrong merge: the weight is what a right one would give with another multiple of the adapter's update."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from weightsmith.reference.merging.change import Change
 from weightsmith.reference.merging.merged import counterpart
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.reader import Rows
+from weightsmith.reference.storage import torch_dtype
 from weightsmith.reference.subject import Subject
 from weightsmith.reference.weight import Weight
 from weightsmith.verification.diagnosis.repair import Repair
@@ -16,6 +16,7 @@ from weightsmith.verification.merges import named_share
 OF_A_MERGE = (Mistake.NOT_MERGED, Mistake.MERGED_TWICE, Mistake.WRONG_ALPHA)
 _UNDO = "with the adapter merged once"
 _STEP = 0.01
+_MOST_STEPS, _SETTLED = 40, 1e-5
 
 
 class WrongMerges:
@@ -49,20 +50,22 @@ class WrongMerges:
         yield from ((factor, change.scaled(factor), 1.5) for factor in (2, *self._factors))
         fitted = self._fitted(change, weight, expert)
         alpha = change.updates[expert].alpha
-        root = math.sqrt(change.updates[expert].factors(expert, 0, 1)[0].shape[1])
-        # Rounding drops small updates, and so biases the fit. These are the usual slips, with rsLoRA's among them.
-        usual = sorted((0.5, 0.25, 4, root, 1 / root), key=lambda factor: abs(factor - fitted))
-        plain = [round(fitted * alpha) / alpha, *(float(f"{fitted:.{digits}g}") for digits in (2, 3, 7)), *usual]
+        plain = [round(fitted * alpha) / alpha, *(float(f"{fitted:.{digits}g}") for digits in (2, 3, 7))]
         yield from ((factor, change.scaled(factor), 1.5) for factor in dict.fromkeys(plain) if abs(factor - 1) > _STEP)
 
     def _fitted(self, change: Change, weight: Weight, expert: int) -> float:
-        """By Gauss-Newton steps, as DoRA is not linear in it."""
+        """By Gauss-Newton steps, as DoRA is not linear in it. Nor is rounding, which drops small updates."""
         span, factor = (expert, *change.spans()[0]), 1.0
         found = self.subject.reader.rows(weight, *span).cpu()
-        for _ in range(6):
+        dtype = torch_dtype(self.subject.dtype(weight, expert))
+        for _ in range(_MOST_STEPS):
             here = change.scaled(factor).exact(*span)
             slope = (change.scaled(factor + _STEP).exact(*span) - here).double() / _STEP
-            factor += float((((found - here) * slope).sum() / slope.square().sum()).nan_to_num(0, 0, 0))
+            error = found - here.to(dtype).float()
+            step = float(((error * slope).sum() / slope.square().sum()).nan_to_num(0, 0, 0))
+            factor += step
+            if abs(step) < _SETTLED:
+                break
         return factor
 
     def _gives(self, wrong: Change, weight: Weight, expert: int, doubt: float) -> bool:
