@@ -139,7 +139,7 @@ def test_each_command_speaks_text_and_json(run, arguments, code, text):
     ("arguments", "message"),
     [
         (["convert", LLAMA], "OUT is missing"),
-        (["convert", LLAMA, "--dry-run", "--to", "onnx"], "has the layouts hf, gguf"),
+        (["convert", LLAMA, "--dry-run", "--to", "onnx"], "hf, consolidated, gguf"),
         (["convert", LLAMA, "--dry-run", "--dtype", "int8"], "unknown dtype"),
         (["convert", LLAMA, "--dry-run", "--tp", "0"], "--tp"),
         (["convert", LLAMA, "--dry-run", "--max-shard-size", "big"], "such as 5GB"),

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from folder_tools import GOLDEN, snapshot, source_of, variant
+from folder_tools import GOLDEN, save, snapshot, source_of, variant
 from safetensors.torch import load_file, save_file
 
 import weightsmith
@@ -79,3 +79,10 @@ def test_a_source_that_cannot_be_run(run, tmp_path, monkeypatch):
     recipe = tmp_path / "port/recipe.yaml"
     recipe.write_text(recipe.read_text().replace(", ops: *halves", ""))
     assert weightsmith.check("release.yaml").exit_code == 1
+
+
+def test_a_source_with_no_config_is_refused_before_a_verified_export(tmp_path):
+    source = save(tmp_path / "source", {"weight": torch.ones(2)})
+    with pytest.raises(weightsmith.InputError, match="Add --config"):
+        weightsmith.convert(source, tmp_path / "out", to="hf", verify=True)
+    assert not (tmp_path / "out").exists()

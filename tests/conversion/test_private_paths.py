@@ -1,12 +1,12 @@
 """A published folder names no absolute path, and `verify` still finds its source."""
 
-import json
 import shutil
 
 import pytest
-from folder_tools import RELEASED, snapshot, source_of
+from folder_tools import RELEASED, rewrite, snapshot, source_of
 
 from weightsmith import InputError, convert, verify
+from weightsmith.checkpoint import local_paths
 
 
 @pytest.fixture(autouse=True)
@@ -38,24 +38,34 @@ def test_ones_own_recipe_is_not_named_by_its_path(tmp_path):
 
 def test_the_source_is_found_after_the_output_has_moved(tmp_path):
     source = shutil.copytree(source_of("llama"), tmp_path / "source")
-    moved = shutil.move(convert(source, tmp_path / "out").out, tmp_path / "elsewhere/deeper")
+    moved = shutil.move(convert(source, tmp_path / "out").out, tmp_path / "a/b/c/d/e")
+    local_paths._concealed.clear()  # As in another process.
     assert source_found(moved) == str(source)
 
 
-def test_another_machine_finds_a_source_that_is_near_and_asks_for_one_that_is_far(tmp_path):
-    source = shutil.copytree(source_of("llama"), tmp_path / "run/source")
-    near, far = (convert(source, tmp_path / name).out for name in ("run/out", "a/b/c/d/out"))
-    shutil.rmtree(tmp_path / "cache")
+def test_the_manifest_does_not_depend_on_where_the_output_is(tmp_path):
+    near, far = (convert(source_of("llama"), tmp_path / name).out for name in ("out", "a/b/c/d/out"))
+    assert snapshot(near) == snapshot(far)
+
+
+def test_another_machine_finds_the_source_beside_the_output_and_no_other_model(tmp_path):
+    convert(shutil.copytree(source_of("llama"), tmp_path / "run/source"), tmp_path / "run/out")
+    copied = (tmp_path / "run").rename(tmp_path / "copied")
+    assert source_found(copied / "out") == str(copied / "source")
+    rewrite(copied / "source/model.safetensors", lambda tensors: [each.neg_() for each in tensors.values()])
     with pytest.raises(InputError, match="--source SRC"):
-        verify(far)
-    assert source_found(near.parent.rename(tmp_path / "copied") / "out") == str(tmp_path / "copied/source")
+        verify(copied / "out")
 
 
-def test_the_way_to_a_source_never_passes_through_a_users_name(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home/someone"))
-    source = shutil.copytree(source_of("llama"), tmp_path / "home/someone/model")
-    manifest = json.loads((convert(source, tmp_path / "out").out / "weightsmith.json").read_text())
-    assert manifest["source"]["location"] == ".../model"
+def test_a_cache_that_cannot_be_written_does_not_stop_a_verification(tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert convert(source_of("llama"), tmp_path / "out", verify=True, weights_only=True).report.verdict == "pass"
+
+
+def test_a_page_names_paths_from_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    convert(shutil.copytree(source_of("llama"), "source"), "out", verify=True, weights_only=True, html="page.html")
+    assert tmp_path.name not in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(("folder", "source"), [("converted", "source"), ("merged", "adapter")])

@@ -1,6 +1,7 @@
 """Ties, casts and narrow goldens are not faults, and do not hide faults either."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -146,3 +147,17 @@ def test_other_equations_are_not_taken_for_amplified_rounding(tmp_path, monkeypa
     monkeypatch.setattr(blocks, "silu", lambda x, **options: silu(x) * 1.0005)
     report = verify(source_of("llama"), golden=tmp_path / "golden")
     assert (report.verdict, "from layer 0, mlp on" in report.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("nudge", "verdict"), [(0, "pass"), (1e-6, "fail")])
+def test_gains_near_zero_survive_a_format_that_adds_one(tmp_path, nudge, verdict):
+    def shrink(by):
+        return lambda t: t.update(
+            {n: v.float() * 1e-4 + by for n, v in t.items() if n.endswith("input_layernorm.weight")}
+        )
+
+    sources = [shutil.copytree(source_of("gguf/gemma3"), tmp_path / name) for name in ("written", "judged")]
+    for source, by in zip(sources, (nudge, 0), strict=True):
+        rewrite(source / "model.safetensors", shrink(by))
+    out = convert(sources[0], tmp_path / "model.gguf").out
+    assert verify(out, source=sources[1], weights_only=True).verdict == verdict

@@ -1,7 +1,8 @@
 """How a manifest names a path on this machine without publishing it.
 
-It gives a key, which this user's cache resolves wherever the output is moved. For other machines it also gives the way
-from the output, if that is short and passes through no folder that says who or where the user is.
+It gives the last name and a key. This user's cache resolves the key, wherever the output is moved. Elsewhere,
+something of that name beside the output is taken if its bytes fit the key. Nothing depends on where the output is
+written, so that the same input gives the same manifest.
 """
 
 import os
@@ -11,38 +12,61 @@ from pathlib import Path
 import xxhash
 
 _MOST_STEPS_UP = 3
-_FAR = "..."
-"""Stands for the folders that are left out. No hub id begins so."""
+_SAMPLE_BYTES = 4096
+_LEFT_OUT = ".../"
+"""Stands for the folders. No hub id begins so."""
+_concealed: dict[str, Path] = {}
+"""For a verification in the same process, where the cache cannot be written."""
 
 
-def conceal(path: Path, holder: Path) -> tuple[str, str]:
-    """(what may be shown, the key). `holder` is the folder of the manifest."""
-    key = xxhash.xxh3_64_hexdigest(os.fsencode(path))
-    with suppress(OSError, RuntimeError):  # With no cache to write to, a far source takes --source.
+def conceal(path: Path) -> tuple[str, str]:
+    """(what may be shown, the key)."""
+    key = xxhash.xxh3_64_hexdigest(os.fsencode(path)) + _mark(path)
+    _concealed[key] = path
+    with suppress(OSError, RuntimeError):
         _entry(key).parent.mkdir(parents=True, exist_ok=True)
         _entry(key).write_bytes(os.fsencode(path))
-    return _short_way(path, holder) or f"{_FAR}/{path.name}", key
+    return _LEFT_OUT + path.name, key
 
 
 def reveal(shown: str, key: str, holder: Path) -> str:
-    """An absolute path, unless it is far and this machine does not know the key."""
-    with suppress(OSError, RuntimeError, ValueError):
-        if key.isalnum() and Path(known := os.fsdecode(_entry(key).read_bytes())).exists() and known:
-            return known
-    return shown if shown.startswith(f"{_FAR}/") else os.path.normpath(holder / shown)
+    """An absolute path, or `shown` if it is not found. `holder` is the folder of the manifest."""
+    if not key.isalnum():
+        return shown
+    known = [_concealed[key]] if key in _concealed else []
+    with suppress(OSError, RuntimeError):
+        known.append(Path(os.fsdecode(_entry(key).read_bytes())))
+    if there := next((path for path in known if path.is_absolute() and os.path.exists(path)), None):
+        return str(there)
+    near = (folder / Path(shown).name for folder in [holder, *holder.parents][: _MOST_STEPS_UP + 1])
+    return next(
+        (str(path) for path in near if path != holder and os.path.exists(path) and key.endswith(_mark(path))), shown
+    )
 
 
-def shortened(name: str) -> str:
-    """For a file that need not be found again."""
-    return f"{_FAR}/{Path(name).name}" if os.path.isabs(name) or name.startswith(("../", "..\\", "~")) else name
+def shortened(name: str, beside: str) -> str:
+    """For a file that need not be found again. Its folders are kept as far as they lie in that of the file `beside`."""
+    path, folder = Path(name), Path(beside).parent
+    if not (path.is_absolute() or path.parts[:1] in (("..",), ("~",))):
+        return name
+    return _LEFT_OUT + (
+        path.relative_to(folder).as_posix() if folder.name and path.is_relative_to(folder) else path.name
+    )
 
 
-def _short_way(path: Path, holder: Path) -> str | None:
-    for steps, shared in enumerate([holder, *holder.parents][: _MOST_STEPS_UP + 1]):
-        if path.is_relative_to(shared):
-            is_telling = shared == shared.parent or Path(os.path.expanduser("~")).parent.is_relative_to(shared)
-            return None if is_telling else Path(*[".."] * steps, path.relative_to(shared)).as_posix()
-    return None
+def _mark(path: Path) -> str:
+    """From the middle of its largest file, which tells a model from its fine-tunes. It only guards a guess."""
+    sample = b""
+    with suppress(OSError, ValueError):
+        largest = path if path.is_file() else max(filter(Path.is_file, path.iterdir()), key=_size_and_name)
+        with largest.open("rb") as stream:
+            stream.seek(largest.stat().st_size // 2)
+            sample = stream.read(_SAMPLE_BYTES)
+    return xxhash.xxh32_hexdigest(sample)
+
+
+def _size_and_name(file: Path) -> tuple[int, str]:
+    return file.stat().st_size, file.name
 
 
 def _entry(key: str) -> Path:

@@ -32,10 +32,9 @@ class SourceRecord(msgspec.Struct, frozen=True):
     local: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
     """Only in the file: the keys of the fields that are concealed paths. Formats 1 and 2 had them in full."""
 
-    def concealed(self, holder: Path) -> "SourceRecord":
-        """`holder` is the folder that the manifest will lie in."""
+    def concealed(self) -> "SourceRecord":
         paths = {field: Path(value) for field in _PATHS if (value := getattr(self, field))}
-        found = {field: conceal(path, holder) for field, path in paths.items() if path.is_absolute()}
+        found = {field: conceal(path) for field, path in paths.items() if path.is_absolute()}
         keys = {field: key for field, (_, key) in found.items()}
         return replace(self, **{field: shown for field, (shown, _) in found.items()}, local=keys or msgspec.UNSET)
 
@@ -100,8 +99,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def encode(self) -> bytes:
         """One's own recipe is named without its folders."""
-        last, *earlier = (r and replace(r, name=shortened(r.name)) for r in (self.recipe, *self.earlier_recipes))
-        rules = {rule: shortened(rule) for rule in {record.rule for record in self.tensors.values()}}
+        last, *earlier = (r and replace(r, name=shortened(r.name, "")) for r in (self.recipe, *self.earlier_recipes))
+        main = self.recipe.name if self.recipe else ""
+        rules = {rule: shortened(rule, main) for rule in {record.rule for record in self.tensors.values()}}
         tensors = {name: replace(record, rule=rules[record.rule]) for name, record in self.tensors.items()}
         shown = replace(self, recipe=last, earlier_recipes=earlier, tensors=tensors)
         return msgspec.json.format(msgspec.json.encode(shown), indent=1) + b"\n"

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,7 @@ def convert(
     fsync: bool = False,
     ray: str | None = None,
     dry_run: bool = False,
+    needs_config: bool = False,
     approve: Callable[[Path], bool] | None = None,
     progress: Progress = silent,
 ) -> Converted:
@@ -147,6 +148,14 @@ def convert(
 
             checkpoint = merge_adapter(checkpoint, adapter)
         checkpoint, route, warnings = _routed(checkpoint, path, from_layout, to, recipe, dequantize, encoding, given)
+        if needs_config and checkpoint.optional_config is None and not route.legs:
+            raise InputError(
+                f"{checkpoint.location}: has no config.json, without which the output can be neither loaded nor "
+                "verified. Add --config FILE, or the hub id of the model that the run started from."
+            )
+        if checkpoint.training and not (to or recipe) and route.target == DEFAULT_TARGET:
+            note = f"No --to was given, so the layout is {DEFAULT_TARGET}. For a transformers folder, add --to {HF}."
+            checkpoint = replace(checkpoint, notes=(*checkpoint.notes, note))
         check_quantize(route, encoding)
         check_gguf_options(route, path)
         split, source_split = split_options(checkpoint, route, given)
@@ -163,7 +172,7 @@ def convert(
         source_folder = None if is_file else checkpoint.folder
         recipe_files = [file for leg in route.legs for file in leg.recipe.files]
         destination = resolve_destination(out, source_folder, [*watch.stamps, *recipe_files])
-        inputs = checkpoint, plan, watch, origin, destination, max_shard_bytes
+        inputs = checkpoint, plan, watch, origin, max_shard_bytes
         contents = gguf_contents(*inputs, writer) if writer else folder_contents(*inputs)
         written = write_folder(contents, destination, RunOptions(overwrite, resume, fsync, ray, progress, approve))
         if writer:  # A split file is opened by its first part.

@@ -41,14 +41,14 @@ def source_record(checkpoint: Checkpoint, route: Route, config: Path | None, ada
 
 
 def folder_contents(
-    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, out: Path, most: int | None
+    checkpoint: Checkpoint, plan: Plan, watch: Watch, source: SourceRecord, most: int | None
 ) -> Contents:
     """`most` is a file's largest size."""
     stale = QUANTIZATION_NAMES if plan.options.dequantize else ()
     files = {name: file.read() for name, file in sorted(checkpoint.side_files.items()) if name not in stale}
     if plan.config:
         files[CONFIG_NAME] = plan.config.text
-    manifest, shown = _manifest(checkpoint, plan, source, files), source.concealed(out)
+    manifest, shown = _manifest(checkpoint, plan, source, files), source.concealed()
 
     def closing_files(digests: Digests, _: object) -> dict[str, bytes]:
         return {MANIFEST_NAME: replace(manifest, source=shown, tensors=_records(plan, digests)).encode()}
@@ -66,12 +66,11 @@ def gguf_contents(
     plan: Plan,
     watch: Watch,
     source: SourceRecord,
-    out: Path,
     most: int | None,
     writer: GgufWriter,
 ) -> Contents:
     """The file holds its own settings and tokenizer, so only the manifest lies beside it."""
-    manifest, shown = _manifest(checkpoint, plan, source, {}), source.concealed(out.parent)
+    manifest, shown = _manifest(checkpoint, plan, source, {}), source.concealed()
 
     def closing_files(digests: Digests, parts: Sequence[FileLayout]) -> dict[str, bytes]:
         headers = [xxhash.xxh3_128_hexdigest(part.head) for part in parts]

@@ -104,6 +104,7 @@ def convert(
         fsync=fsync,
         ray=ray,
         dry_run=dry_run,
+        needs_config=verify,
         approve=may_replace if check or approve else None,
         progress=progress,
     )

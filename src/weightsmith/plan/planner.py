@@ -70,6 +70,7 @@ def _plan(checkpoint: Checkpoint, route: Route, options: Options) -> Plan:
     if config and (stated := config.values.get("dtype")) not in (None, "auto", LONG_NAME[stored_dtype]):
         account.notes.append(
             f"the config says {stated}, but the weights are {LONG_NAME[stored_dtype]}; the headers decide"
+            + ("" if options.dtype else ". Loaders go by the config: --dtype makes the two agree")
         )
     if config and "rope_parameters" in config.values.readable():
         account.warnings.append(

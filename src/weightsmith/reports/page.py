@@ -1,5 +1,6 @@
 """A report as one self-contained HTML page."""
 
+import os
 from collections.abc import Iterator
 from html import escape
 
@@ -17,7 +18,7 @@ from weightsmith.version import __version__
 
 def render_html(report: Report) -> str:
     """Write the result as UTF-8."""
-    return document(report.verdict, report.folder, report_body(report))
+    return document(report.verdict, _shareable(report.folder), report_body(report))
 
 
 def report_body(report: Report) -> list[str]:
@@ -79,9 +80,9 @@ def _blocks(report: Report) -> Iterator[str]:
 def _run(report: Report) -> Iterator[str]:
     run = {"Run with": f"{report.reference}, on {report.device}", "Input": ran_on(report)}
     facts = {
-        "Folder": report.folder,
+        "Folder": _shareable(report.folder),
         "Layout": report.layout,
-        **measures(report),
+        **{name: _shareable(text) for name, text in measures(report).items()},
         **(run if report.relative_error is not None else {"Forward pass": "none"}),
         "Written by": f"weightsmith {__version__}",
     }
@@ -89,3 +90,8 @@ def _run(report: Report) -> Iterator[str]:
     if report.prompt is not None:
         prompt = escape(visible(report.prompt, keep="\n\t"))
         yield f"<details><summary>Prompt</summary><pre>\n{prompt}</pre></details>"
+
+
+def _shareable(path: str) -> str:
+    """Pages are passed around, so what lies in the working folder is named from there."""
+    return path.removeprefix(os.getcwd().rstrip(os.sep) + os.sep) if os.path.basename(os.getcwd()) else path

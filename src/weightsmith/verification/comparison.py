@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.ranks import SINGLE
@@ -101,8 +102,15 @@ class Comparison:
     def changed(self) -> dict[str, list[int]]:
         """As `wrong`, but with those that are waived."""
         expected, tolerance = self.baseline.fingerprints, self.baseline.tolerances.weights
-        found = self.observation.fingerprints.items()
+        found = [(name, self._as_resolved(name, own)) for name, own in self.observation.fingerprints.items()]
         return {name: experts for name, own in found if (experts := wrong_experts(expected.get(name), own, tolerance))}
+
+    def _as_resolved(self, name: str, own: Tensor) -> Tensor:
+        """A vector that is stored with 1 added keeps only float32's steps at 1, however small it is."""
+        stored, expected = self.subject.binding.stored.get(name), self.baseline.fingerprints.get(name)
+        if not (stored and stored.offset) or expected is None or expected.shape != own.shape or own.shape[-1] != 1:
+            return own
+        return expected.where((own - expected).abs() <= 2.0**-24 * abs(stored.offset), own)
 
 
 def compare(

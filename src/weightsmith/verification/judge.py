@@ -13,6 +13,7 @@ from weightsmith.checkpoint.ranks import Parallelism
 from weightsmith.reference.devices import exact_float32
 from weightsmith.reference.family import blaming_plugins
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.merging.merged import Merged
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.settings import UnusableSetting
 from weightsmith.reference.subject import Subject
@@ -91,7 +92,8 @@ def judge(request: Request) -> tuple[Report, Parallelism]:
             diagnosis = diagnose(hearing.lead, examiner.rounded_source, request.progress) if verdict == "fail" else None
             noise = _unexplained(explain_noise(), [result.finding for result in merges if result.finding])
             hearing = replace(hearing, other_findings=[*noise, *hearing.other_findings])
-            return _owning_up(assemble(verdict, hearing, diagnosis), computed), subject.binding.parallelism
+            report = _owning_up(assemble(verdict, hearing, diagnosis), computed)
+            return _as_a_merge(report, request.source.opened), subject.binding.parallelism
 
 
 def _hearing(request: Request, examiner: Examiner) -> tuple[Hearing, Callable[[], Sequence[Finding]]]:
@@ -127,6 +129,15 @@ def _owning_up(report: Report, computed: list[str]) -> Report:
     warning = f"{summary(computed)} were computed in float16, as llama.cpp's converter does for a float16 source."
     proves = report.proves and f"{report.proves} That is but for the rounding of {len(computed)} computed tensors."
     return replace(report, bit_identical=False, proves=proves, warnings=(*report.warnings, warning))
+
+
+def _as_a_merge(report: Report, source: Checkpoint | None) -> Report:
+    """Beside a copy, a merged source has the copy's own bits wherever they are right."""
+    if not (isinstance(source, Merged) and report.proves and report.bit_identical):
+        return report
+    rest = report.proves.partition(". ")[2]
+    proves = f"The adapted weights are a right merge, to rounding, and every other has the base's bits. {rest}"
+    return replace(report, bit_identical=False, proves=proves.strip())
 
 
 def _hear(request: Request, examiner: Examiner) -> Hearing:

@@ -106,4 +106,5 @@ class Causes:
         explanation = f"its values differ{' slightly' * small} from the golden's{where}, and no known repair fits"
         if rank:
             explanation += f". The difference has rank {rank}, as when an adapter is merged on one side only"
+            explanation += "; to judge a merge, give the adapter as --source"
         return Repair(Mistake.SMALL_CHANGE if small else Mistake.UNKNOWN, where, explanation)
