@@ -283,3 +283,12 @@ def test_a_merge_may_not_bring_generation_settings_that_its_base_lacks(tmp_path)
     (tmp_path / "out/generation_config.json").write_text(json.dumps(settings))
     report = verify(tmp_path / "out", weights_only=True)
     assert {finding.tensor for finding in report.findings} == {"generation_config.json"}
+
+
+@pytest.mark.parametrize("case", ["lora-plain", "lora-tied-head"])
+def test_the_unmerged_models_logits_serve_beside_the_adapter(case):
+    golden = CASES / case / "unmerged-logits.safetensors"
+    right, base = (judge(CASES / case / name, case, tokens=None, golden=golden) for name in ("expected", "base"))
+    assert (right.verdict, right.bit_identical, base.verdict) == ("pass", False, "fail")
+    other = CASES / "lora-rslora/unmerged-logits.safetensors"
+    assert judge(CASES / case / "expected", case, tokens=None, golden=other).verdict == "fail"

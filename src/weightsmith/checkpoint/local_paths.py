@@ -44,14 +44,12 @@ def reveal(shown: str, key: str, holder: Path) -> str:
     )
 
 
-def shortened(name: str, beside: str) -> str:
-    """For a file that need not be found again. Its folders are kept as far as they lie in that of the file `beside`."""
-    path, folder = Path(name), Path(beside).parent
+def shortened(name: str) -> str:
+    """For a recipe's file, which need not be found again. A layout's folder is named for the layout, and is kept."""
+    path = Path(name)
     if not (path.is_absolute() or path.parts[:1] in (("..",), ("~",))):
         return name
-    return _LEFT_OUT + (
-        path.relative_to(folder).as_posix() if folder.name and path.is_relative_to(folder) else path.name
-    )
+    return _LEFT_OUT + "/".join(path.parts[-2 if (path.parent / "layout.yaml").exists() else -1 :])
 
 
 def _mark(path: Path) -> str:

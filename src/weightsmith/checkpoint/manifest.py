@@ -99,9 +99,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def encode(self) -> bytes:
         """One's own recipe is named without its folders."""
-        last, *earlier = (r and replace(r, name=shortened(r.name, "")) for r in (self.recipe, *self.earlier_recipes))
-        main = self.recipe.name if self.recipe else ""
-        rules = {rule: shortened(rule, main) for rule in {record.rule for record in self.tensors.values()}}
+        last, *earlier = (r and replace(r, name=shortened(r.name)) for r in (self.recipe, *self.earlier_recipes))
+        rules = {rule: shortened(rule) for rule in {record.rule for record in self.tensors.values()}}
         tensors = {name: replace(record, rule=rules[record.rule]) for name, record in self.tensors.items()}
         shown = replace(self, recipe=last, earlier_recipes=earlier, tensors=tensors)
         return msgspec.json.format(msgspec.json.encode(shown), indent=1) + b"\n"

@@ -21,7 +21,7 @@ def by_type(quantization: QuantizationLoss) -> Iterator[tuple[str, str]]:
 
 def predictions(quantization: QuantizationLoss) -> str:
     if quantization.kl is None or quantization.top1 is None:
-        return "The quantised weights could not be run."
+        return "The quantised weights were not run."
     return (
         f"Quantising moves the predictions by a KL of {quantization.kl:.2g}, and the top token stays at "
         f"{quantization.top1:.0%} of positions. These inform, and do not decide."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from weightsmith.reference.loader import Loader
+from weightsmith.reference.merging.merged import Merged
 from weightsmith.reference.mistakes import Mistake
 from weightsmith.reference.programs.program import TOKENS
 from weightsmith.reference.subject import Subject
@@ -38,6 +39,10 @@ _TWO_STEPS_FOR_WAIVERS = (
 _MAIN_MODEL_ONLY = (
     "the golden says nothing of this part of the model, so the source was checked against the golden, and the "
     "folder against the source."
+)
+_UNMERGED = (
+    "the golden is of the unrounded model, so the adapter on its base was checked against the golden, and the folder "
+    "against the adapter."
 )
 _UNVOUCHED = "the golden says nothing of this part of the model, and the source does not pass that golden."
 _OWN_SOURCE = "the folder is its own source, which is no evidence. Give a golden, or the checkpoint that it came from."
@@ -162,11 +167,23 @@ class Examiner:
 
     def _against_run(self, golden: Golden) -> Hearing:
         direct = self._check(self.subject, golden)
+        if decide(direct.results) != "pass" and (by_the_adapter := self._through_an_exact_merge(direct, golden)):
+            return by_the_adapter
         if decide(direct.results) != "pass" and is_unrecorded(self.cast, self.subject, golden):
             return self._in_two_steps(self._allowing_for_the_cast(direct), golden, _TWO_STEPS)
         if decide(direct.results) != "pass" and self.waivers.patterns and isinstance(golden, OutsideGolden):
             return self._in_two_steps(Hearing.of(direct), golden, _TWO_STEPS_FOR_WAIVERS)
         return self._seconded(direct, golden)
+
+    def _through_an_exact_merge(self, direct: Checked, golden: Golden) -> Hearing | None:
+        """The golden may be of the unmerged model, from which rounding alone takes a right merge far."""
+        source = self.source.if_there if isinstance(golden, OutsideGolden) else None
+        if not (source and isinstance(source.checkpoint, Merged)):
+            return None
+        exact = self.loader.load_source(source.checkpoint.beside(None, True), source.layout)
+        if not _passes_as_source(self._check(exact, golden).results):
+            return None
+        return self._through(source, direct.comparison.baseline).warned(_UNMERGED)
 
     @property
     def _is_whole(self) -> bool:

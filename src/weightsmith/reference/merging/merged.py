@@ -40,7 +40,7 @@ _TIE = "tie_word_embeddings"
 class Merged(Checkpoint):
     changes: Mapping[str, Change] = field(default_factory=dict)
     """By logical weight."""
-    beside: Callable[[Subject, bool], "Merged"] = field(kw_only=True)
+    beside: Callable[[Subject | None, bool], "Merged"] = field(kw_only=True)
     """Takes a copy, and whether it was cast on purpose."""
 
 
