@@ -237,3 +237,13 @@ def test_a_megatron_checkpoint_that_lost_its_hidden_file(tmp_path):
 def test_left_out_frozen_weights_are_named_on_the_way_to_an_engine(tmp_path):
     with pytest.raises(InputError, match="Frozen weights were left out"):
         convert(CASES / "zero3-frozen-left-out/source", tmp_path / "out", to="vllm")
+
+
+@pytest.mark.parametrize(
+    ("case", "files"), [("zero3", "*/*optim_states.pt"), ("meta-llama3", "*.pth"), ("titan-llama3", "*.distcp")]
+)
+def test_one_ranks_file_under_anothers_name_gets_a_warning(tmp_path, case, files):
+    run = shutil.copytree(CASES / case / "source", tmp_path / "run", copy_function=shutil.copyfile)
+    assert "a copy" not in "".join(open_checkpoint(run).warnings)
+    shutil.copyfile(*sorted(run.glob(files), key=os.path.getsize, reverse=True))
+    assert "seems to be a copy" in open_checkpoint(run).warnings[0]

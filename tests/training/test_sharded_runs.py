@@ -134,3 +134,18 @@ def test_resuming_keeps_what_was_written(tmp_path):
     assert convert(source, out, to="hf", overwrite=True, approve=lambda folder: False).left_in
     assert convert(source, out, to="hf", overwrite=True, resume=True).reused
     assert_same_bits(load(out), load(CASES / "zero3/expected"))
+
+
+def test_trainers_folder_is_known_under_another_name(tmp_path):
+    case = CASES / "trainer-fsdp2"
+    source = shutil.copytree(case / "source/pytorch_model_fsdp_0", tmp_path / "best")
+    out = convert(source, tmp_path / "out", to="hf", config=case / "expected/config.json").out
+    assert_same_bits(load(out), load(case / "expected"))
+
+
+def test_megatrons_older_format_is_named(tmp_path):
+    (rank := tmp_path / "run/iter_0000001/mp_rank_00").mkdir(parents=True)
+    (rank / "model_optim_rng.pt").touch()
+    (tmp_path / "run/latest_checkpointed_iteration.txt").write_text("1")
+    with pytest.raises(InputError, match="--ckpt-format torch_dist"):
+        convert(tmp_path / "run", tmp_path / "out", to="hf")

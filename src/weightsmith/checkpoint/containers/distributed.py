@@ -38,8 +38,9 @@ class Distributed:
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
         from weightsmith.checkpoint.containers.distributed_metadata import Described
 
-        opened = Described(folder, files).opened()
-        return _as_accelerate_saved(opened) if _ACCELERATE_FOLDER.fullmatch(folder.path.name) else opened
+        described = Described(folder, files)
+        is_accelerates = any(map(_ACCELERATE_FOLDER.fullmatch, (folder.path.name, described.saved_as)))
+        return _as_accelerate_saved(described.opened()) if is_accelerates else described.opened()
 
 
 def _as_accelerate_saved(opened: Opened) -> Opened:

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from weightsmith.checkpoint.containers.container import Opened, not_tensors, require_download
 from weightsmith.checkpoint.containers.distributed_chunks import SavedChunk, from_chunks
+from weightsmith.checkpoint.containers.file_evidence import copies_among, written_far_apart
 from weightsmith.checkpoint.containers.inert import Record, as_shape, brief, expecting, load_pickle, load_saved
-from weightsmith.checkpoint.containers.step_evidence import written_far_apart
 from weightsmith.checkpoint.dtypes import ITEMSIZE, SHORT_NAME
 from weightsmith.checkpoint.files import inside_folder, refuse_placeholder
 from weightsmith.checkpoint.folders import Folder
@@ -45,6 +45,7 @@ class Described:
         self._files: list[str] = []
         self._nests: set[str] = set()
         self.names: list[str] = []  # Of all items, wanted or not.
+        self.saved_as = ""  # The folder's name at the time, if the metadata have it.
         for metadata in metadata_files:
             with expecting(metadata, _WHAT):
                 self._describe(load_pickle(metadata).value, metadata)
@@ -55,7 +56,8 @@ class Described:
             for name, item in self._items.items()
         }
         notes = not_tensors(self._first.name, list(filter(self._wanted, self._objects)))
-        warnings = written_far_apart(self._folder, self._files)
+        holders = {chunk.path for item in self._items.values() for chunk in item.chunks.values()}
+        warnings = written_far_apart(self._folder, self._files) + copies_among(map(Path, sorted(holders)))
         return Opened({ONLY_RANK: tensors}, self._files, notes, frozenset(self._nests), warnings=warnings)
 
     def object(self, name: str) -> Any:
@@ -68,6 +70,7 @@ class Described:
     def _describe(self, root: Any, metadata: Path) -> None:
         if type(root) is not Record or root.name != "Metadata":
             raise ValueError(f"it holds {brief(root)}")
+        self.saved_as = _folder_name(root.fields.get("storage_meta"))
         entries = root.fields["state_dict_metadata"]
         check_limit(metadata, "tensors", len(entries.keys() | self._items.keys()), MAX_TENSORS)
         places = {_index(key.fields): at.fields for key, at in root.fields["storage_data"].items()}
@@ -111,6 +114,12 @@ class Described:
                 f"{list(item.shape)}. The files may come from different saves."
             )
         return item
+
+
+def _folder_name(storage: Any) -> str:
+    path = storage.fields.get("checkpoint_id") if type(storage) is Record else None
+    last = path.args[-1] if type(path) is Record and path.args else path  # A Path is pickled whole, or in parts.
+    return last.rstrip("/").rpartition("/")[2] if type(last) is str else ""
 
 
 def _text(value: Any) -> str:

@@ -35,8 +35,8 @@ class FsdpRanks:
         return bool(_RANK_FILE.fullmatch(name))
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
+        from weightsmith.checkpoint.containers.file_evidence import require_one_step, written_far_apart
         from weightsmith.checkpoint.containers.fsdp_pieces import join_ranks
-        from weightsmith.checkpoint.containers.step_evidence import require_one_step, written_far_apart
 
         require_download(folder)
         if len(files) < len(self.claims(folder.names, folder.location)):

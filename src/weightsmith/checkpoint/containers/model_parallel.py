@@ -36,15 +36,18 @@ class ModelParallelFiles:
         return False
 
     def open(self, folder: Folder, files: Sequence[str]) -> Opened:
+        from weightsmith.checkpoint.containers.file_evidence import copies_among
         from weightsmith.checkpoint.containers.pickled import read_pickled
 
         require_download(folder)
-        tables, others, nests = zip(*map(read_pickled, folder.fetch(files)), strict=True)
+        paths = folder.fetch(files)
+        tables, others, nests = zip(*map(read_pickled, paths), strict=True)
         if len(tables) > 1 and all(_EMBEDDING in table for table in tables):
             table = _joined(tables, files, folder.location)
         else:
             table = join_tables(tables, "Their names are not Meta's, so it is not known how to join them.")
-        return Opened({ONLY_RANK: table}, files, not_tensors(files[0], others[0]), frozenset().union(*nests))
+        notes = not_tensors(files[0], others[0])
+        return Opened({ONLY_RANK: table}, files, notes, frozenset().union(*nests), warnings=copies_among(paths))
 
 
 def _joined(tables: Sequence[Table], files: Sequence[str], where: str) -> Table:

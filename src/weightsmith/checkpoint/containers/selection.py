@@ -69,6 +69,11 @@ def _no_weights(names: Sequence[str], location: str) -> InputError:
     subfolders = sorted({folder for folder, _, file in inner if any(each.takes(file) for each in CONTAINERS)})
     if any(name.endswith(".distcp") and "/" not in name for name in names):
         advice = f"Its *.distcp files need the hidden file {METADATA_NAME}, which is written last."
+    elif any(name.endswith("/model_optim_rng.pt") for name in names):
+        advice = (
+            "It is in Megatron's older `torch` format, and only torch_dist is read. Load it in Megatron, and save it "
+            "with --ckpt-format torch_dist."
+        )
     elif subfolders:
         advice = f"These subfolders hold weights; give one of them: {listing(subfolders, 20)}."
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from weightsmith.checkpoint.containers.container import MIXED_SAVES, Opened
+from weightsmith.checkpoint.containers.file_evidence import copies_among
 from weightsmith.checkpoint.containers.zero_evidence import check_against_module, lists_other_fragments, require_alike
 from weightsmith.checkpoint.containers.zero_files import (
     MasterStates,
@@ -51,7 +52,8 @@ def join_zero(location: str, model_files: Sequence[Path], master_files: Sequence
         notes.append("It was saved with exclude_frozen_parameters, so any weight that was frozen is left out.")
     text = f"DeepSpeed ZeRO stage {first.stage}, on {first.ranks} rank{'s' * (first.ranks > 1)}"
     text += "" if model.step is None else f", at step {model.step}"
-    return Opened({ONLY_RANK: whole}, files, notes, training=Training(ZERO, text, without_frozen=without_frozen))
+    training = Training(ZERO, text, without_frozen=without_frozen)
+    return Opened({ONLY_RANK: whole}, files, notes, training=training, warnings=copies_among(master_files))
 
 
 def _without_zero(location: str, model: ModelStates) -> Table:

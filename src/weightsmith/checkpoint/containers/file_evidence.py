@@ -1,7 +1,9 @@
-"""Signs that ranks' files are of different steps. FSDP's files and `*.distcp` have no step counter of their own."""
+"""Signs that ranks' files do not belong together, where they state neither their step nor their rank."""
 
+import os
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +13,7 @@ from weightsmith.checkpoint.containers.inert import expecting, load_saved
 from weightsmith.checkpoint.folders import Folder, LocalFolder
 from weightsmith.support.errors import InputError
 
+_END_BYTES = 1 << 16
 _LONGEST_PAUSE = 600
 _SLOWEST_COPY = 10e6  # Bytes a second. A copy that keeps no times writes one file after another.
 
@@ -44,4 +47,18 @@ def written_far_apart(folder: Folder, names: Sequence[str]) -> list[str]:
                 f"{later.name} was written {(after - before) / 60:,.0f} minutes after {earlier.name}. Check that "
                 "they are of the same step, as nothing in them can show it"
             ]
+    return []
+
+
+def copies_among(rank_files: Iterable[Path]) -> list[str]:
+    """At most one warning. A file's two ends hold weights, and the checksums of an archive."""
+    first: dict[tuple[int, int], Path] = {}
+    for file in rank_files:
+        size = os.path.getsize(file)
+        with file.open("rb") as stream:
+            head = stream.read(_END_BYTES)
+            stream.seek(max(0, size - _END_BYTES))
+            mark = size, zlib.crc32(head + stream.read(_END_BYTES))
+        if (original := first.setdefault(mark, file)) != file:
+            return [f"{file.name} seems to be a copy of {original.name}, though each rank has other weights to save"]
     return []
