@@ -106,7 +106,8 @@ def _warning(text: str) -> Result:
 
 
 def _name(checkpoint: Checkpoint, path: Path) -> str:
-    return path.relative_to(checkpoint.folder).as_posix()
+    """A source's file may lie elsewhere, as an adapter's base does."""
+    return path.relative_to(checkpoint.folder).as_posix() if path.is_relative_to(checkpoint.folder) else path.name
 
 
 def _unloadable(name: str, explanation: str) -> Finding:
