@@ -153,7 +153,7 @@ def use(seed):
 def fuzz(scratch, seed, goes_on, cases=None):
     """Counts of the outcomes. `goes_on` is told how many inputs have been tried."""
     canary, rng, outcomes = scratch / "canary", random.Random(seed), Counter()
-    seeds, hostile = list(seeds_in(scratch, cases or sorted(CASES.iterdir()))), bombs(canary)
+    seeds, hostile = list(seeds_in(scratch, cases or sorted(filter(Path.is_dir, CASES.iterdir())))), bombs(canary)
     for each in {each.folder: each for each in seeds}.values():
         use(each)  # A seed that is refused as it is would test nothing.
     while goes_on(outcomes.total()):
