@@ -71,6 +71,6 @@ def test_no_fault_is_planted_that_a_right_merge_may_have(tmp_path, monkeypatch):
 
 
 @pytest.mark.sweep(keep=lambda name: name == "verl-lora")
-@pytest.mark.parametrize("name", sorted({case.name for case in CASES.iterdir()} - REFUSED))
+@pytest.mark.parametrize("name", sorted({case.name for case in CASES.iterdir() if case.is_dir()} - REFUSED))
 def test_every_case_passes(name):
     assert statuses(check(CASES / name)) == {"expected": "pass", "hf": "pass"}

@@ -41,7 +41,7 @@ class Merged(Checkpoint):
     changes: Mapping[str, Change] = field(default_factory=dict)
     """By logical weight."""
     beside: Callable[[Subject | None, bool], "Merged"] = field(kw_only=True)
-    """Takes a copy, and whether it was cast on purpose."""
+    """Takes a copy, and whether it was cast on purpose. With a cast and no copy, nothing is rounded."""
 
 
 def merged(loader: Loader, base: Subject) -> Merged:
@@ -183,7 +183,9 @@ class _Merger:
 
     def _result_dtype(self, change: Change) -> str:
         """Our own merge into a 16-bit base is rounded straight to its `--dtype`, even where a layout widens it."""
-        manifest = self.copy.checkpoint.manifest if self.copy else None
+        if self.copy is None:
+            return "F32" if self.is_cast else change.dtype
+        manifest = self.copy.checkpoint.manifest
         return (
             parse_dtype(manifest.dtype) if manifest and manifest.dtype and ITEMSIZE[change.dtype] < 4 else change.dtype
         )
