@@ -11,6 +11,8 @@ from weightsmith.reference.weight import Weight
 
 TIE = 2e-5
 """Selection scores this close, relative to the best score, may be ordered either way by float32 noise."""
+_MANY_TOKENS = 128
+"""With fewer, as an expert has, rows @ x.T is up to twice as fast on a CPU. With more, transposing costs more."""
 
 
 @dataclass
@@ -43,21 +45,25 @@ class Run:
 
     def products(self, x: Tensor, weight: Weight, expert: int = 0) -> Iterator[tuple[int, Tensor]]:
         """x @ weight.T as (first column, columns), a slice at a time."""
-        across = self._across(x)
+        flat = self._flat(x)
         for start, rows in self.reader.slices(weight, expert):
-            yield start, self.rounded((rows @ across).T.contiguous()).view(*x.shape[:-1], len(rows))
+            yield start, self.rounded(flat @ rows.T).view(*x.shape[:-1], len(rows))
 
     def strided_linear(self, x: Tensor, weight: Weight, expert: int = 0) -> Tensor:
-        """`linear`, with tokens as the inner axis in memory, which a further product takes without a copy."""
-        across = self._across(x)
-        result = across.new_empty(weight.rows, across.shape[1])
+        """`linear`, in whichever order in memory is quicker. A further product takes either without a copy."""
+        flat = self._flat(x)
+        if len(flat) < _MANY_TOKENS:
+            across, turned = flat.T.contiguous(), flat.new_empty(weight.rows, len(flat))
+            for start, rows in self.reader.slices(weight, expert):
+                torch.mm(rows, across, out=turned[start : start + len(rows)])
+            return self.rounded(turned).T.view(*x.shape[:-1], weight.rows)
+        result = flat.new_empty(len(flat), weight.rows)
         for start, rows in self.reader.slices(weight, expert):
-            torch.mm(rows, across, out=result[start : start + len(rows)])
-        return self.rounded(result).T.view(*x.shape[:-1], weight.rows)
+            torch.mm(flat, rows.T, out=result[:, start : start + len(rows)])
+        return self.rounded(result).view(*x.shape[:-1], weight.rows)
 
-    def _across(self, x: Tensor) -> Tensor:
-        """[width, tokens]. On a CPU, rows @ x.T is faster than x @ rows.T: up to twice, for an expert's few tokens."""
-        return self.rounded(x).reshape(-1, x.shape[-1]).T.contiguous()
+    def _flat(self, x: Tensor) -> Tensor:
+        return self.rounded(x).reshape(-1, x.shape[-1])
 
     def rounded(self, x: Tensor) -> Tensor:
         if self.peak is not None and x.numel():
