@@ -24,7 +24,7 @@ from weightsmith.support.portable import open_descriptor, write_at
 
 PIECE_BYTES = 768 << 10
 """Small enough that a piece is still in the processor's cache when it is digested and written."""
-TILE_BYTES = 48 << 20
+TILE_BYTES = 32 << 20
 
 Advance = Callable[[int], None]
 """Told how many more bytes are done. It raises to stop the job."""
