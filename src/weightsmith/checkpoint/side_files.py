@@ -7,7 +7,7 @@ from enum import Enum
 from msgspec import Struct
 
 from weightsmith.checkpoint.config import CONFIG_NAME
-from weightsmith.checkpoint.tensors import Store
+from weightsmith.checkpoint.tensors import Store, read_bytes
 
 GENERATION_NAME = "generation_config.json"
 TOKENIZER_NAME = "tokenizer.json"
@@ -59,8 +59,7 @@ class SideFile(Struct, frozen=True):
     size: int
 
     def read(self, most: int | None = None) -> bytes:
-        data = bytearray(self.size if most is None else min(most, self.size))
-        self.store.read_into(0, memoryview(data))
+        data = read_bytes(self.store, 0, self.size if most is None else min(most, self.size))
         return bytes(data)
 
 

@@ -97,3 +97,9 @@ class StoredTensor(Struct, frozen=True):
 
 Table = Mapping[str, StoredTensor]
 """One rank's tensors, by name."""
+
+
+def read_bytes(source: Store | StoredTensor, offset: int, size: int) -> bytearray:
+    data = bytearray(size)
+    source.read_into(offset, memoryview(data))
+    return data

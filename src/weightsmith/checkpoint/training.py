@@ -13,6 +13,7 @@ FROZEN_ADVICE = (
     "Save it again without exclude_frozen_parameters, or load the model that training started from, apply this "
     "checkpoint to it and save that."
 )
+GIVE_CONFIG = "Give the model's config with --config FILE or a hub id."
 
 
 class Training(Struct, frozen=True):

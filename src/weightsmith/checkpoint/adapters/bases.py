@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from weightsmith.checkpoint.adapters.settings import SettingsFile
+from weightsmith.checkpoint.config import CONFIG_NAME
 from weightsmith.checkpoint.contents import Checkpoint
+from weightsmith.checkpoint.folders import HUB_ID
 from weightsmith.checkpoint.layout_names import HF
-from weightsmith.checkpoint.side_files import TEMPLATE_NAMES, Purpose, SideFile, purpose_of
+from weightsmith.checkpoint.side_files import TEMPLATE_NAMES, Purpose, SideFile, is_vocabulary, purpose_of
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
 OpenBase = Callable[[str | Path, str | None], Checkpoint]
 """Opens a location at a revision."""
 _NAMED = "base_model_name_or_path"
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 _CACHED = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/")
-_NO_VOCABULARY = re.compile(r"(tokenizer_config|special_tokens_map|added_tokens)\.json")
 _CARD = re.compile(r"readme[^/]*", re.IGNORECASE)
 _ASK = "Give the model that it was trained on with --base FOLDER or --base OWNER/NAME."
 
@@ -34,7 +34,7 @@ def find_base(file: SettingsFile, given: str | Path | None, open_base: OpenBase)
         if len(local) > 1:
             raise InputError(f"{file.path}: {_NAMED} is {named!r}, which may be {local[0]} or {local[1]}. {_ASK}")
         return _plain(open_base(local[0], None)), []
-    if not _HUB_ID.fullmatch(named):
+    if not HUB_ID.fullmatch(named):
         raise InputError(f"{file.path}: {_NAMED} is {named!r:.200}, and there is no such folder here. {_ASK}")
     try:
         base = open_base(named, revision)
@@ -49,7 +49,7 @@ def _on_this_machine(named: str, adapter: Path) -> list[Path]:
     def found(*starts: Path) -> list[Path]:
         try:
             paths = ((start / Path(named).expanduser()).resolve() for start in starts)
-            return [path for path in paths if path != adapter and (path / "config.json").is_file()][:1]
+            return [path for path in paths if path != adapter and (path / CONFIG_NAME).is_file()][:1]
         except (OSError, ValueError, RuntimeError):
             return []
 
@@ -74,7 +74,7 @@ def _doubts(named: str | None, base: Checkpoint, adapter: Path) -> list[str]:
         differs = base.folder not in local
     else:
         cached = _CACHED.search(f"{base.folder.as_posix()}/")
-        differs = bool(cached and _HUB_ID.fullmatch(named) and "/".join(cached.groups()).lower() != named.lower())
+        differs = bool(cached and HUB_ID.fullmatch(named) and "/".join(cached.groups()).lower() != named.lower())
     doubt = (
         f"The adapter was trained on {named}, but --base is {base.location}. "
         "Unless the two hold the same weights, the result is not the trained model."
@@ -86,7 +86,7 @@ def side_files_of_both(adapter: Checkpoint, base: Checkpoint) -> tuple[Mapping[s
     """The files, and notes. Two tokenizers' files are never mixed: a loader would take a part from each."""
     own = {name: file for name, file in adapter.side_files.items() if not _CARD.fullmatch(name)}
     replaced: set[Purpose | None] = set()
-    if any(purpose_of(name) is Purpose.TOKENIZER and not _NO_VOCABULARY.fullmatch(name) for name in own):
+    if any(is_vocabulary(name) for name in own):
         replaced = {Purpose.TOKENIZER, Purpose.TEMPLATE}
     kept = {name for name in base.side_files if purpose_of(name) not in replaced or name == TEMPLATE_NAMES[1]}
     if any(purpose_of(name) is Purpose.TEMPLATE for name in own):

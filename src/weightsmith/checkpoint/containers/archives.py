@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from weightsmith.checkpoint.limits import MAX_METADATA_BYTES, check_limit
-from weightsmith.checkpoint.tensors import FileStore, Store
+from weightsmith.checkpoint.tensors import FileStore, Store, read_bytes
 from weightsmith.support.errors import InputError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # Its mark, and the lengths of the name and the extra field.
@@ -40,8 +40,7 @@ class Archive:
         most = min(MAX_METADATA_BYTES, max(1 << 20, _MOST_PICKLE_RATIO * member.compress_size))
         check_limit(self.where, "bytes in its pickle", member.file_size, most)
         store, start, size = self.locate("data.pkl")
-        data = bytearray(size)
-        store.read_into(start, memoryview(data))
+        data = read_bytes(store, start, size)
         if member.CRC not in (0, zlib.crc32(data)):  # torch can be told to save no checksums.
             raise InputError(f"{self.where}: damaged: its pickle fails the checksum. Download or copy it again.")
         return bytes(data)
@@ -55,8 +54,7 @@ class Archive:
         member = self._member(name)
         if not 0 <= member.header_offset <= self._length - _LOCAL_HEADER.size:
             raise self._damaged()
-        header = bytearray(_LOCAL_HEADER.size)
-        self._file.read_into(self._offset + member.header_offset, memoryview(header))
+        header = read_bytes(self._file, self._offset + member.header_offset, _LOCAL_HEADER.size)
         mark, *lengths = _LOCAL_HEADER.unpack(header)
         start, size, packed = member.header_offset + len(header) + sum(lengths), member.file_size, member.compress_size
         if mark != b"PK\x03\x04" or start + packed > self._length:
@@ -94,8 +92,7 @@ class _Deflated(Struct, frozen=True):
 
 @lru_cache(maxsize=4)
 def _inflated(member: _Deflated) -> bytes:
-    packed = bytearray(member.packed)
-    FileStore(member.path).read_into(member.start, memoryview(packed))
+    packed = read_bytes(FileStore(member.path), member.start, member.packed)
     try:
         data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size + 1)
     except zlib.error:
@@ -122,7 +119,6 @@ class _ByteRange(io.BytesIO):
         left = max(0, self.length - self.position)
         count = left if size is None or size < 0 else min(size, left)
         check_limit(self.file.path, "bytes in the archive's directory", count, MAX_METADATA_BYTES)
-        data = bytearray(count)
-        self.file.read_into(self.start + self.position, memoryview(data))
+        data = read_bytes(self.file, self.start + self.position, count)
         self.position += count
         return bytes(data)

@@ -16,7 +16,7 @@ from weightsmith.checkpoint.containers.inert import SavedTensor, load_saved
 from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.limits import MAX_TENSORS, check_limit
 from weightsmith.checkpoint.strided import StridedStore, View, row_major
-from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor, Table
+from weightsmith.checkpoint.tensors import FileStore, Shape, StoredTensor, Table, read_bytes
 from weightsmith.support.boxes import Box
 from weightsmith.support.errors import InputError, cause
 
@@ -85,8 +85,7 @@ def _tiled(shape: Shape, chunks: Sequence[SavedChunk]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _open_chunk(chunk: SavedChunk) -> View:
-    start = bytearray(4)
-    FileStore(chunk.path).read_into(chunk.offset, memoryview(start))
+    start = read_bytes(FileStore(chunk.path), chunk.offset, 4)
     if view := _in_archive(chunk) if start == b"PK\x03\x04" else _in_safetensors(chunk):
         return view
     raise InputError(

@@ -18,7 +18,7 @@ from weightsmith.checkpoint.limits import (
     check_limit,
 )
 from weightsmith.checkpoint.metadata import ARRAY, NUMBER_CODES, STRING, Entry
-from weightsmith.checkpoint.tensors import Store, StoredTensor
+from weightsmith.checkpoint.tensors import Store, StoredTensor, read_bytes
 from weightsmith.support.errors import InputError
 
 _FIRST_READ = 1 << 20
@@ -73,8 +73,7 @@ class _Cursor:
             )
         check_limit(self.store.path, "bytes of GGUF header", end, MAX_HEADER_BYTES)
         ahead = min(max(_FIRST_READ, 2 * len(self.data)), self.size, MAX_HEADER_BYTES)
-        more = bytearray(max(end, ahead) - len(self.data))
-        self.store.read_into(len(self.data), memoryview(more))
+        more = read_bytes(self.store, len(self.data), max(end, ahead) - len(self.data))
         self.data += more
 
     def take(self, count: int) -> bytes:

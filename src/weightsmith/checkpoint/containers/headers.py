@@ -10,7 +10,7 @@ from weightsmith.checkpoint.dtypes import ITEMSIZE
 from weightsmith.checkpoint.files import parse_object, refuse_placeholder
 from weightsmith.checkpoint.folders import Folder
 from weightsmith.checkpoint.limits import MAX_DIMENSIONS, MAX_HEADER_BYTES, MAX_NAME_LENGTH, MAX_TENSORS, check_limit
-from weightsmith.checkpoint.tensors import Store, StoredTensor, Table
+from weightsmith.checkpoint.tensors import Store, StoredTensor, Table, read_bytes
 from weightsmith.support.errors import InputError
 
 MLX_FORMAT = "mlx"
@@ -55,10 +55,8 @@ def read_safetensors(folder: Folder, files: Sequence[str]) -> dict[str, Table]:
 
 def stated_format(tensor: StoredTensor) -> object:
     """The `format` in the header of this tensor's file, which has been validated."""
-    length = bytearray(8)
-    tensor.store.read_into(0, memoryview(length))
-    header = bytearray(int.from_bytes(length, "little"))
-    tensor.store.read_into(8, memoryview(header))
+    length = read_bytes(tensor.store, 0, 8)
+    header = read_bytes(tensor.store, 8, int.from_bytes(length, "little"))
     try:
         stated = msgspec.json.decode(header, type=_Preamble).stated
     except msgspec.DecodeError:
@@ -68,8 +66,7 @@ def stated_format(tensor: StoredTensor) -> object:
 
 def read_header(store: Store, size: int) -> bytearray:
     """The JSON header of a file of `size` bytes."""
-    head = bytearray(min(size, 64))
-    store.read_into(0, memoryview(head))
+    head = read_bytes(store, 0, min(size, 64))
     refuse_placeholder(store.path, bytes(head))
     if head.startswith((b"PK\x03\x04", b"GGUF")) and head[8:9] != b"{":
         kind = "a GGUF file, whose name must end in .gguf" if head[0:1] == b"G" else "a zip archive (a PyTorch .bin?)"
@@ -80,9 +77,7 @@ def read_header(store: Store, size: int) -> bytearray:
     check_limit(store.path, "bytes of safetensors header", length, MAX_HEADER_BYTES)
     if 8 + length > size:
         raise _truncated(store, f"at least {8 + length}", size)
-    header = bytearray(length)
-    store.read_into(8, memoryview(header))
-    return header
+    return read_bytes(store, 8, length)
 
 
 def count_tensors(header: bytearray) -> int:

@@ -19,7 +19,7 @@ from weightsmith.checkpoint.containers.saved_tensors import BUILDERS, SavedStora
 from weightsmith.checkpoint.containers.unpickling import Machine
 from weightsmith.checkpoint.files import read_limited, refuse_placeholder
 from weightsmith.checkpoint.limits import MAX_METADATA_BYTES
-from weightsmith.checkpoint.tensors import FileStore, Store
+from weightsmith.checkpoint.tensors import FileStore, Store, read_bytes
 from weightsmith.support.errors import InputError
 
 __all__ = ["Loaded", "Record", "SavedTensor", "as_shape", "brief", "expecting", "load_pickle", "load_saved"]
@@ -113,6 +113,4 @@ def _parse_old(data: bytes, file: FileStore, offset: int, length: int, where: st
 
 
 def _read(file: FileStore, offset: int, size: int) -> bytes:
-    data = bytearray(size)
-    file.read_into(offset, memoryview(data))
-    return bytes(data)
+    return bytes(read_bytes(file, offset, size))

@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from weightsmith.checkpoint.containers.container import MIXED_SAVES
-from weightsmith.checkpoint.tensors import StoredTensor
+from weightsmith.checkpoint.tensors import StoredTensor, read_bytes
 from weightsmith.support.errors import InputError
 
 _PIECE_BYTES = 1 << 20
@@ -44,6 +44,4 @@ def begin_alike(one: StoredTensor, other: StoredTensor, size: int = _PIECE_BYTES
 
 
 def _piece(tensor: StoredTensor, offset: int) -> bytearray:
-    data = bytearray(min(_PIECE_BYTES, tensor.nbytes - offset))
-    tensor.read_into(offset, memoryview(data))
-    return data
+    return read_bytes(tensor, offset, min(_PIECE_BYTES, tensor.nbytes - offset))

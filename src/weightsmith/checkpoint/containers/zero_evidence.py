@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from weightsmith.checkpoint.containers.container import MIXED_SAVES
 from weightsmith.checkpoint.containers.zero_files import MasterStates, ModelStates
 from weightsmith.checkpoint.joined import RunsStore
-from weightsmith.checkpoint.tensors import Store, Table
+from weightsmith.checkpoint.tensors import Store, Table, read_bytes
 from weightsmith.support.errors import InputError
 from weightsmith.support.text import listing
 
@@ -88,8 +88,7 @@ def _is_rounded(masters: Sequence[float], rounded: Sequence[float], spacing: flo
 
 
 def _floats(store: Store, start: int, count: int, dtype: str) -> Sequence[float]:
-    data = bytearray(count * (4 if dtype == "F32" else 2))
-    store.read_into(start, memoryview(data))
+    data = read_bytes(store, start, count * (4 if dtype == "F32" else 2))
     if dtype == "BF16":  # The upper half of a float32.
         halves, data = data, bytearray(4 * count)
         data[2::4], data[3::4] = halves[::2], halves[1::2]

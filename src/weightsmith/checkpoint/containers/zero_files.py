@@ -13,7 +13,7 @@ from weightsmith.checkpoint.containers.pickled import refuse_odd_tensor
 from weightsmith.checkpoint.containers.zero_names import refuse_parallelism
 from weightsmith.checkpoint.dtypes import FLOATS
 from weightsmith.checkpoint.limits import MAX_NAME_LENGTH, MAX_TENSORS, check_limit
-from weightsmith.checkpoint.tensors import Shape, StoredTensor, Table
+from weightsmith.checkpoint.tensors import Shape, StoredTensor, Table, read_bytes
 from weightsmith.support.errors import InputError
 
 _MOST_GROUPS = 100_000
@@ -118,8 +118,8 @@ def _optimizer_step(state: dict[str, Any]) -> float | None:
     step = next((each["step"] for each in holders if type(each) is dict and each.get("step") is not None), None)
     if type(step) is SavedTensor and step.shape in ((), (1,)):
         with suppress(InputError, KeyError):  # It may have been cut out to save space.
-            data = bytearray((tensor := step.stored("step")).nbytes)
-            tensor.read_into(0, memoryview(data))
+            tensor = step.stored("step")
+            data = read_bytes(tensor, 0, tensor.nbytes)
             (step,) = struct.unpack(_STEP_FORMATS[tensor.dtype], data)
     return step if isinstance(step, int | float) and 0 <= step < 1 << 62 else None
 

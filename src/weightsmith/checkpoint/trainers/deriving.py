@@ -10,7 +10,7 @@ from weightsmith.checkpoint.config import Config
 from weightsmith.checkpoint.dtypes import LONG_NAME
 from weightsmith.checkpoint.precision import commonest_dtype
 from weightsmith.checkpoint.tensors import Table
-from weightsmith.checkpoint.training import DerivedConfig
+from weightsmith.checkpoint.training import GIVE_CONFIG, DerivedConfig
 
 MOST_LAYERS = 10_000
 TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -112,8 +112,7 @@ class Derivation:
             return DerivedConfig(given, warnings=warnings, completed=self._completed(config, given))
         if self._questions:
             found = "; ".join(dict.fromkeys(self._questions))
-            advice = "Give the model's config with --config FILE or a hub id."
-            return DerivedConfig(None, refusal=f"{self.path}: the config cannot be derived: {found}. {advice}")
+            return DerivedConfig(None, refusal=f"{self.path}: the config cannot be derived: {found}. {GIVE_CONFIG}")
         notes = [f"The config is derived from {self.path.name}, as {config.architecture}.", *self._notes]
         return DerivedConfig(config, notes, [*self.warnings, *self._doubts], unstated=tuple(self.unstated))
 

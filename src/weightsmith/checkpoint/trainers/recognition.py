@@ -22,7 +22,7 @@ from weightsmith.checkpoint.ranks import ONLY_RANK
 from weightsmith.checkpoint.side_files import TOKENIZER_FILE, TOKENIZER_NAME
 from weightsmith.checkpoint.tensors import Table
 from weightsmith.checkpoint.trainers.params import EMBEDDING, PARAMS_NAME, QUERIES, config_from_params, is_mistrals
-from weightsmith.checkpoint.training import DerivedConfig, Training
+from weightsmith.checkpoint.training import GIVE_CONFIG, DerivedConfig, Training
 from weightsmith.support.errors import InputError
 
 _RELEASES = (
@@ -31,7 +31,6 @@ _RELEASES = (
     (TITAN_0_2, "0.2", ("wq.weight", "wq_a.weight")),
 )
 """Each with the endings of names that no older release has."""
-_GIVE_CONFIG = "Give the model's config with --config FILE or a hub id."
 
 
 def recognised(folder: Folder, opened: Opened) -> Opened:
@@ -57,7 +56,7 @@ def _torchtitan(folder: Folder, opened: Opened) -> Opened:
     for layout, release, endings in _RELEASES:
         if has(*endings):
             training = Training("torchtitan", f"torchtitan {release}'s distributed checkpoint")
-            lacking = f"{folder.location}: torchtitan saves no config. {_GIVE_CONFIG}"
+            lacking = f"{folder.location}: torchtitan saves no config. {GIVE_CONFIG}"
             return replace(opened, own_layout=layout, training=training, derive_config=partial(_only_given, lacking))
     return opened
 
@@ -73,7 +72,7 @@ def _consolidated(folder: Folder, opened: Opened) -> Opened:
         derive = partial(_from_params, folder, path, params, tensors, _lost_ranks(folder, files, params, tensors))
         opened, mistrals = replace(opened, files=[*files, PARAMS_NAME]), is_mistrals(params)
     else:
-        lacking = f"{folder.location}: has no {PARAMS_NAME} to derive a config from. {_GIVE_CONFIG}"
+        lacking = f"{folder.location}: has no {PARAMS_NAME} to derive a config from. {GIVE_CONFIG}"
         derive, mistrals = partial(_only_given, lacking), not NUMBERED_FILE.fullmatch(files[0])
     ranks = f", on {len(files)} ranks" if len(files) > 1 and NUMBERED_FILE.fullmatch(files[0]) else ""
     publisher = "Mistral" if mistrals else "Meta"
